@@ -1,0 +1,93 @@
+"""What a backend is. Each file beside this one defines a subclass and names it `BACKEND`."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from attnbench._records.case import Case
+from attnbench._records.toolchain import Platform
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+GPUS = ("cuda", "rocm", "xpu")
+
+
+class Unsupported(Exception):
+    """The backend does not claim this case. For limits that show only once the inputs exist."""
+
+
+class Unavailable(Exception):
+    """The backend is absent here, which is no fault. A broken install raises anything else."""
+
+
+@dataclass
+class Inputs:
+    """q, k and v are (B, H, S, D) views of memory in the backend's layout. Packed sequences are (1, H, total, D)."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    bias: Tensor | None = None  # (1, H, Sq, Sk), added to the scaled scores; it takes no gradient
+    cu_seqlens_q: Tensor | None = None  # int32, B + 1 offsets
+    cu_seqlens_k: Tensor | None = None
+
+
+class Output(NamedTuple):
+    out: Tensor  # shaped like q; a view will do
+    lse: Any = None  # in the backend's own form: see Backend.natural_lse
+
+
+Call = Callable[[], Output]
+
+
+class Backend(abc.ABC):
+    # What it claims. `refusal` may narrow this further.
+    platforms: Collection[str] = ("cuda",)
+    min_sm = 0
+    dtypes: Collection[str] = ("fp16", "bf16")
+    features: Collection[str] = ()  # from case.FEATURES
+    head_dims: Container[int] | None = None
+    has_backward = True
+
+    layout = "bhsd"  # the order of the inputs in memory: "bhsd" or "bshd"
+    package = ""  # the third-party module without which it is `unavailable`
+    uses_triton = False  # without a GPU it is then compiled for a target, and interpreted
+    default_on: Collection[str] = GPUS  # where it runs without being named, if it is installed
+    sources: Collection[str] = ()  # its kernels' files and folders, relative to the package, to be hashed
+
+    def load(self, platform: Platform) -> str:
+        """Imports the implementation, proves that its native code loads, and returns its version, if it has one."""
+        return ""
+
+    def refusal(self, case: Case, platform: Platform) -> str:
+        """Why it does not claim this case, or an empty string. Called after `load`."""
+        if case.dtype not in self.dtypes:
+            return f"no {case.dtype}"
+        if case.backward and not self.has_backward:
+            return "no backward pass"
+        if self.head_dims is not None and case.head_dim not in self.head_dims:
+            return f"no head size {case.head_dim}"
+        missing = sorted(case.features.difference(self.features))
+        return f"does not claim {', '.join(missing)}" if missing else ""
+
+    @abc.abstractmethod
+    def bind(self, case: Case, inputs: Inputs) -> Call:
+        """Does the untimed preparation and returns the timed call. Backward goes through autograd.
+
+        The inputs are refilled in place between calls, so keep views of them, never copies.
+        """
+
+    def natural_lse(self, case: Case, lse: Any) -> Tensor:
+        """Turns `Output.lse` into natural logs shaped (B, H, Sq), or (1, H, total) for packed sequences. Untimed.
+
+        A row with no keys may be either infinity.
+        """
+        return lse
+
+    def kernel_name(self, case: Case) -> str:
+        """The kernel that the last call reached, where the backend chooses among several."""
+        return ""

@@ -1,0 +1,13 @@
+"""Where attnbench keeps what it can rebuild."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("ATTNBENCH_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("attnbench")

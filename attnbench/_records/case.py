@@ -1,0 +1,210 @@
+"""One attention problem, and the id that spells it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from attnbench._errors import InputError, suggestion
+
+DTYPES = ("fp16", "bf16", "fp32", "fp8")
+MODES = ("fwd", "bwd", "fwd_bwd")
+ALIGNMENTS = ("bottom_right", "top_left")
+# What a case may ask for beyond dense attention with equal lengths. See Case.features.
+FEATURES = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "dropout", "varlen", "strided")
+
+# Far beyond any device's memory: a larger tensor is a typing mistake.
+MAX_ELEMENTS = 2**38
+MAX_HEAD_DIM = 4096
+# The backward pass does five matrix products to the forward's two.
+_FLOPS_IN_FORWARDS = {"fwd": 1.0, "bwd": 2.5, "fwd_bwd": 3.5}
+
+
+@dataclass(frozen=True)
+class Case:
+    """Query i sees key j unless `causal` and j > i + shift, or `window` and |i + shift - j| >= window.
+
+    The shift is 0 at `top_left` alignment, and the key length less the query length at `bottom_right`.
+    """
+
+    batch: int
+    heads: int
+    seq_len: int
+    head_dim: int
+    dtype: str = "fp16"
+    mode: str = "fwd"
+    causal: bool = False
+    kv_len: int = 0  # 0 becomes seq_len
+    kv_heads: int = 0  # 0 becomes heads
+    align: str = "bottom_right"
+    window: int = 0
+    bias: bool = False
+    dropout: float = 0.0
+    scale: float = 0.0  # 0 stands for 1 / sqrt(head_dim)
+    strided: bool = False
+    # Packed sequences, one length for each of `batch`. seq_len and kv_len are then the longest.
+    q_lens: tuple[int, ...] = ()
+    kv_lens: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        # One problem has one spelling, so that cells of different runs match by id.
+        fill = functools.partial(object.__setattr__, self)
+        fill("q_lens", tuple(self.q_lens))
+        fill("kv_lens", tuple(self.kv_lens or self.q_lens))
+        fill("kv_len", self.kv_len or max(self.kv_lens, default=self.seq_len))
+        fill("kv_heads", self.kv_heads or self.heads)
+        problem = self._size_problem() or self._option_problem()
+        if problem:
+            raise InputError(f"Impossible case: {problem}")
+        if not self._needs_alignment:
+            fill("align", "bottom_right")
+
+    def _size_problem(self) -> str:
+        for name in ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads"):
+            if getattr(self, name) < 1:
+                return f"{name} is {getattr(self, name)}, and must be at least 1."
+        if self.heads % self.kv_heads:
+            return f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})."
+        if self.head_dim > MAX_HEAD_DIM:
+            return f"head_dim is {self.head_dim}, and the limit is {MAX_HEAD_DIM}. The order is B,H,S,D."
+        if self.batch * self.heads * max(self.seq_len, self.kv_len) * self.head_dim > MAX_ELEMENTS:
+            return f"one input would hold more than {MAX_ELEMENTS:,} elements. Choose a smaller shape."
+        for lens, longest in ((self.q_lens, self.seq_len), (self.kv_lens, self.kv_len)) if self.kv_lens else ():
+            if len(lens) != self.batch or min(lens) < 0 or max(lens) != longest:
+                return f"give {self.batch} lengths from 0 to {longest}, with {longest} among them, not {list(lens)}."
+        return ""
+
+    def _option_problem(self) -> str:
+        for name, known in (("dtype", DTYPES), ("mode", MODES), ("align", ALIGNMENTS)):
+            if getattr(self, name) not in known:
+                return f"unknown {name} {getattr(self, name)!r}. {suggestion(getattr(self, name), known)}"
+        rules = (
+            (self.window >= 0, f"window is {self.window}, and must be a number of keys, or 0 for none."),
+            (0 <= self.dropout < 1, f"dropout is {self.dropout}, and must be at least 0 and under 1."),
+            (0 <= self.scale < math.inf, f"scale is {self.scale}, and must be positive."),
+            (self.dtype != "fp8" or self.mode == "fwd", "fp8 has no backward pass. Use the mode fwd."),
+            (not (self.varlen and self.bias), "packed sequences take no bias."),
+        )
+        return next((problem for holds, problem in rules if not holds), "")
+
+    @property
+    def varlen(self) -> bool:
+        return bool(self.q_lens)
+
+    @property
+    def backward(self) -> bool:
+        return self.mode != "fwd"
+
+    @property
+    def softmax_scale(self) -> float:
+        return self.scale or 1 / math.sqrt(self.head_dim)
+
+    @property
+    def _lengths_differ(self) -> bool:
+        return self.seq_len != self.kv_len or self.q_lens != self.kv_lens
+
+    @property
+    def _needs_alignment(self) -> bool:
+        return self._lengths_differ and (self.causal or self.window > 0)
+
+    @property
+    def features(self) -> frozenset[str]:
+        """What a backend must claim to be given this case."""
+        asked = {
+            "gqa": self.kv_heads != self.heads,
+            "cross": self._lengths_differ,
+            self.align: self._needs_alignment,
+            "window": self.window > 0,
+            "bias": self.bias,
+            "dropout": self.dropout > 0,
+            "varlen": self.varlen,
+            "strided": self.strided,
+        }
+        return frozenset(name for name, wanted in asked.items() if wanted)
+
+    def shift(self, q_len: int, kv_len: int) -> int:
+        return kv_len - q_len if self.align == "bottom_right" else 0
+
+    def key_range(self, row: int, q_len: int, kv_len: int) -> range:
+        """The keys that one query sees."""
+        diagonal = row + self.shift(q_len, kv_len)
+        first = diagonal - self.window + 1 if self.window else 0
+        stop = diagonal + 1 if self.causal else diagonal + self.window if self.window else kv_len
+        return range(max(first, 0), max(min(stop, kv_len), 0))
+
+    @property
+    def flops(self) -> float:
+        """Counted from the mask, so skipping masked blocks earns nothing."""
+        if self.varlen:
+            pairs = sum(map(self._visible_pairs, self.q_lens, self.kv_lens))
+        else:
+            pairs = self.batch * self._visible_pairs(self.seq_len, self.kv_len)
+        return 4 * pairs * self.heads * self.head_dim * _FLOPS_IN_FORWARDS[self.mode]
+
+    def _visible_pairs(self, q_len: int, kv_len: int) -> int:
+        def left_of(offset: int) -> int:
+            """The pairs with j < i + offset."""
+            return _ramp(offset + q_len, kv_len) - _ramp(offset, kv_len)
+
+        shift = self.shift(q_len, kv_len)
+        right = 1 if self.causal else self.window
+        upper = left_of(shift + right) if right else q_len * kv_len
+        return upper - (left_of(shift - self.window + 1) if self.window else 0)
+
+    @functools.cached_property
+    def id(self) -> str:
+        """For example `2x16x4096x64-fp16-fwd-causal`. It needs no quoting in a shell, and `parse_case` reads it."""
+        options = {
+            "causal": self.causal,
+            f"kv={self.kv_len}": self.kv_len != self.seq_len,
+            f"kv_heads={self.kv_heads}": self.kv_heads != self.heads,
+            "top_left": self.align == "top_left",
+            f"window={self.window}": self.window,
+            "bias": self.bias,
+            f"dropout={self.dropout!r}": self.dropout,
+            f"scale={self.scale!r}": self.scale,
+            "strided": self.strided,
+            f"q_lens={'+'.join(map(str, self.q_lens))}": self.varlen,
+            f"kv_lens={'+'.join(map(str, self.kv_lens))}": self.kv_lens != self.q_lens,
+        }
+        shape = f"{self.batch}x{self.heads}x{self.seq_len}x{self.head_dim}"
+        return "-".join([shape, self.dtype, self.mode, *(word for word, used in options.items() if used)])
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def _ramp(stop: int, ceiling: int) -> int:
+    """The sum of min(n, ceiling) over 0 <= n < stop."""
+    rising = max(min(stop, ceiling), 0)
+    return rising * (rising - 1) // 2 + max(stop - ceiling, 0) * ceiling
+
+
+def _parse_option(word: str) -> tuple[str, Any]:
+    name, _, value = word.partition("=")
+    if word in ("causal", "bias", "strided"):
+        return word, True
+    if word in ALIGNMENTS:
+        return "align", word
+    if name in ("kv", "kv_heads", "window"):
+        return "kv_len" if name == "kv" else name, int(value)
+    if name in ("dropout", "scale"):
+        return name, float(value)
+    if name in ("q_lens", "kv_lens"):
+        return name, tuple(map(int, value.split("+")))
+    raise ValueError(word)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def parse_case(text: str) -> Case:
+    try:
+        # A dash inside a number such as 1e-05 separates nothing.
+        shape, dtype, mode, *words = re.split(r"-(?!\d)", text)
+        batch, heads, seq_len, head_dim = map(int, shape.split("x"))
+        options = dict(map(_parse_option, words))
+    except ValueError:
+        raise InputError(f"{text[:200]!r} is not a case id. One looks like 2x16x4096x64-fp16-fwd-causal.") from None
+    return Case(batch, heads, seq_len, head_dim, dtype, mode, **options)
