@@ -1,0 +1,66 @@
+"""Our own FlashAttention in portable Triton: plain pointers, on NVIDIA and AMD."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from collections.abc import Collection, Container
+
+from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
+from attnbench._records.case import FEATURES, Case
+from attnbench._records.toolchain import Platform
+
+AUTOTUNE_VARIABLE = "ATTNBENCH_AUTOTUNE"
+# The first with matrix instructions for fp8.
+_FP8_MIN_SM = 89
+
+
+class Triton(Backend):
+    platforms: Collection[str] = (*GPUS, "cpu")
+    default_on: Collection[str] = (*GPUS, "cpu")
+    min_sm = 80
+    dtypes: Collection[str] = ("fp16", "bf16", "fp32", "fp8")
+    features: Collection[str] = tuple(feature for feature in FEATURES if feature != "dropout")
+    head_dims: Container[int] = range(1, 257)
+    package = "triton"
+    uses_triton = True
+    sources = ("_kernels",)
+
+    family = "triton"
+    passes_module = "attnbench._kernels.portable"
+    min_triton = (3, 1)
+
+    def load(self, platform: Platform) -> str:
+        import triton
+
+        if tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) < self.min_triton:
+            major, minor = self.min_triton
+            raise Unavailable(f"needs Triton {major}.{minor} or later, and this is {triton.__version__}")
+        self.arch = platform.arch
+        self.passes = importlib.import_module(self.passes_module).PASSES
+        return ""
+
+    def refusal(self, case: Case, platform: Platform) -> str:
+        if case.dtype == "fp8" and platform.sm < _FP8_MIN_SM:
+            return f"no fp8 before sm{_FP8_MIN_SM}"
+        return super().refusal(case, platform)
+
+    def bind(self, case: Case, inputs: Inputs) -> Call:
+        from attnbench._kernels.autograd import attention
+        from attnbench._kernels.problem import Problem
+
+        problem = Problem(
+            case,
+            self.family,
+            self.arch,
+            inputs.q.device,
+            inputs.bias,
+            inputs.cu_seqlens_q,
+            inputs.cu_seqlens_k,
+            autotune=os.environ.get(AUTOTUNE_VARIABLE) == "1",
+        )
+        return lambda: Output(*attention(self.passes, problem, inputs.q, inputs.k, inputs.v))
+
+
+BACKEND = Triton

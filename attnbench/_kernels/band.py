@@ -1,0 +1,68 @@
+"""The mask, and the order of the tiles.
+
+Every mask is a band: row r sees the columns from r + low to r + high that exist. The two numbers arrive at run time,
+so dense, causal and windowed attention share one compiled kernel.
+"""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+
+@triton.jit
+def band_edges(q_len: tensor, kv_len: tensor, left: tensor, right: tensor, bottom_right: tensor) -> tuple[tensor, ...]:
+    """`low` and `high` with queries as rows. With keys as rows they are `-high` and `-low`."""
+    shift = (kv_len - q_len) * bottom_right
+    return shift - left, shift + right
+
+
+@triton.jit
+def band_span(
+    first: tensor, rows: tensor, low: tensor, high: tensor, length: tensor, BLOCK: constexpr
+) -> tuple[tensor, ...]:
+    """The columns that any of `rows` rows from `first` sees: where their first block begins, and where they end."""
+    return tl.maximum(first + low, 0) // BLOCK * BLOCK, tl.minimum(first + rows + high, length)
+
+
+@triton.jit
+def inner_span(
+    first: tensor, rows: tensor, low: tensor, high: tensor, length: tensor, BLOCK: constexpr
+) -> tuple[tensor, ...]:
+    """The least and the greatest start of a block of columns that needs no mask."""
+    return first + rows - 1 + low, tl.minimum(first + high + 1, length) - BLOCK
+
+
+@triton.jit
+def hide_outside(
+    scores: tensor, rows: tensor, columns: tensor, start: tensor, low: tensor, high: tensor, length: tensor
+) -> tensor:
+    """`columns` count from `start`, so that all that changes from block to block is two bounds for each row."""
+    least = rows + (low - start)
+    greatest = tl.minimum(rows + high, length - 1) - start
+    seen = (columns[None, :] >= least[:, None]) & (columns[None, :] <= greatest[:, None])
+    return tl.where(seen, scores, float("-inf"))
+
+
+@triton.jit
+def locate_tile(tile: tensor, blocks: tensor, batches: tensor, heads: tensor, cohort: tensor) -> tuple[tensor, ...]:
+    """The batch, head and block of a tile.
+
+    A cohort is as many heads as fit the L2 cache. Its heads go through their blocks together, so that under a causal
+    mask the launch ends on many short tiles, and not on the last head's longest.
+    """
+    leader = tile // (cohort * blocks) * cohort
+    members = tl.minimum(cohort, batches * heads - leader)
+    place = tile - leader * blocks
+    member = leader + place % members
+    return member // heads, member % heads, place // members
+
+
+@triton.jit
+def sequence_extent(Offsets: tensor, batch: tensor, longest: tensor) -> tuple[tensor, ...]:
+    """The first row and the length of a sequence. `Offsets` is None unless sequences are packed."""
+    origin = batch * 0
+    length = longest
+    if Offsets is not None:
+        origin = tl.load(Offsets + batch)
+        length = tl.load(Offsets + batch + 1) - origin
+    return origin, length

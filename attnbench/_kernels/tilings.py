@@ -1,0 +1,100 @@
+"""Which tiling each kernel runs with: tuned ones from tilings.json, and safe ones for whatever it does not list."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attnbench._records.case import Case
+
+TABLE = Path(__file__).with_name("tilings.json")
+# No block is longer. Buffers with one entry for each query are padded to a multiple of it.
+MAX_BLOCK = 256
+
+
+class Tiling(NamedTuple):
+    block_m: int  # queries
+    block_n: int  # keys
+    warps: int
+    stages: int
+    registers: int = 0  # a limit for each thread, on NVIDIA; 0 leaves it to the compiler
+
+
+def _tilings(*rows: tuple[int, ...]) -> tuple[Tiling, ...]:
+    return tuple(Tiling(*row) for row in rows)
+
+
+# By kernel, for padded head sizes up to 64, of 128 and of 256. They fit the 64 KiB of shared memory of gfx942.
+_SAFE = {
+    "forward": _tilings((128, 64, 4, 2), (64, 64, 4, 2), (64, 32, 4, 1)),
+    "dq": _tilings((64, 64, 4, 2), (64, 32, 4, 2), (32, 32, 4, 1)),
+    "dkdv": _tilings((64, 64, 4, 2), (32, 64, 4, 2), (32, 32, 4, 1)),
+    "decode": _tilings((16, 64, 4, 3), (16, 64, 4, 2), (16, 32, 4, 2)),
+}
+# Exact fp32 products use no matrix unit and are unrolled, so a large tile would take minutes to compile.
+_SAFE_FP32 = _tilings((32, 32, 4, 1), (32, 32, 8, 1), (16, 16, 8, 1))
+
+_CANDIDATES = {
+    "forward": (
+        _tilings(
+            (64, 64, 4, 3), (64, 128, 4, 2), (64, 128, 4, 3), (128, 64, 4, 3), (128, 64, 8, 3, 128), (128, 128, 8, 3),
+            (128, 128, 8, 2, 128), (128, 128, 4, 2),
+        ),
+        _tilings(
+            (64, 64, 4, 2), (64, 64, 4, 3), (128, 64, 8, 2, 128), (128, 64, 8, 3), (128, 128, 8, 2), (128, 128, 8, 3),
+            (128, 64, 4, 2), (256, 64, 16, 3),
+        ),
+        _tilings((64, 32, 4, 2), (128, 32, 8, 3), (128, 64, 8, 2)),
+    ),
+    "dq": (
+        _tilings((64, 64, 4, 3), (64, 128, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3, 128), (128, 128, 8, 3)),
+        _tilings((64, 64, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2), (128, 32, 8, 3)),
+        _tilings((64, 32, 4, 2), (128, 32, 8, 2)),
+    ),
+    "dkdv": (
+        _tilings((64, 64, 4, 3), (64, 64, 4, 2, 168), (128, 64, 4, 2), (32, 128, 4, 3), (64, 128, 8, 3), (32, 64, 4, 3, 128)),
+        _tilings((64, 64, 4, 2), (32, 64, 4, 3), (64, 128, 8, 2), (64, 128, 8, 3), (32, 128, 8, 3)),
+        _tilings((32, 64, 8, 2), (64, 64, 8, 2)),
+    ),
+    "decode": (
+        _tilings((16, 64, 4, 3), (16, 128, 4, 3)),
+        _tilings((16, 64, 4, 2), (16, 64, 4, 3)),
+        _tilings((16, 32, 4, 3), (16, 64, 4, 2)),
+    ),
+}  # fmt: skip
+
+
+def padded_head_dim(case: Case) -> int:
+    """A power of two, and no less than the depth of one matrix instruction."""
+    return max(1 << (case.head_dim - 1).bit_length(), 32 if case.dtype == "fp8" else 16)
+
+
+def _size_class(case: Case) -> int:
+    return (case.head_dim > 64) + (case.head_dim > 128)
+
+
+def table_key(family: str, kernel: str, case: Case) -> str:
+    return f"{family} {kernel} d{64 << _size_class(case)}{' causal' if case.causal else ''}"
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return dict(json.loads(TABLE.read_text()))
+
+
+def choose(family: str, kernel: str, arch: str, case: Case) -> Tiling:
+    if case.dtype == "fp32":
+        return _SAFE_FP32[_size_class(case)]
+    # A tuned tiling may leave no shared memory for the tiles of a bias.
+    tuned = None if case.bias else _table().get(arch, {}).get("tilings", {}).get(table_key(family, kernel, case))
+    return Tiling(*tuned) if tuned else _SAFE[kernel][_size_class(case)]
+
+
+def candidates(family: str, kernel: str, arch: str, case: Case) -> tuple[Tiling, ...]:
+    """What is worth trying. Some may not fit the device."""
+    if case.dtype == "fp32":
+        return ()
+    listed = _CANDIDATES[kernel][_size_class(case)]
+    return listed if arch.startswith("sm") else tuple(tiling._replace(registers=0) for tiling in listed)
