@@ -1,0 +1,134 @@
+"""A stand-in for Triton's GPU driver: it names a target, accepts any binary and launches nothing. Imports Triton."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from attnbench._triton.limits import StandInLimit
+from attnbench._triton.targets import Target
+
+MAX_THREADS = 1024  # per block, on every target
+REGISTERS_PER_PROCESSOR = 65536
+# Host code divides by a kernel's register count to estimate occupancy, so it must be plausible.
+NOMINAL_REGISTERS = 128
+
+
+def install(target: Target) -> None:
+    triton.runtime.driver.set_active(StandInDriver(target))
+
+
+def gpu_target(target: Target) -> Any:
+    if target.is_amd:
+        return GPUTarget("hip", target.arch, target.warp_size)
+    return GPUTarget("cuda", target.platform.sm, target.warp_size)
+
+
+def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
+    """Stands in for `do_bench`. Every config ties, so the autotuner keeps the first that compiles and fits."""
+    call()
+    return [1.0] * len(quantiles) if quantiles else 1.0
+
+
+class StandInLauncher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._scratch_bytes = getattr(metadata, "global_scratch_size", 0)
+        self._scratch_alignment = getattr(metadata, "global_scratch_align", 1)
+
+    def __call__(self, x: int, y: int, z: int, stream: int, *args: Any) -> None:
+        # The real launcher asks for scratch memory, and so fails if `triton.set_allocator` was never called.
+        if self._scratch_bytes:
+            allocator = importlib.import_module("triton.runtime._allocation")._allocator
+            allocate = allocator.get() if hasattr(allocator, "get") else allocator
+            allocate(x * y * z * self._scratch_bytes, self._scratch_alignment, stream)
+
+
+class StandInUtils:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    def get_device_properties(self, device: Any = None) -> dict[str, Any]:
+        return {
+            "arch": self._target.arch,
+            "max_shared_mem": self._target.shared_bytes,
+            "max_num_regs": REGISTERS_PER_PROCESSOR,
+            "max_threads_per_sm": 2 * MAX_THREADS,
+            "multiprocessor_count": self._target.processors,
+            "warpSize": self._target.warp_size,
+        }
+
+    def load_binary(self, name: str, *args: Any) -> tuple[Any, ...]:
+        handles = (name, name, NOMINAL_REGISTERS, 0)
+        wants_thread_limit = "n_max_threads" in triton.compiler.CompiledKernel._init_handles.__code__.co_names
+        return (*handles, MAX_THREADS) if wants_thread_limit else handles
+
+    def unload_module(self, module: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        # Which helpers exist is itself a source of breakage, so only those of the real driver are answered.
+        if not _real_utils_offer(self._target, name):
+            raise AttributeError(f"'{'HIP' if self._target.is_amd else 'Cuda'}Utils' object has no attribute {name!r}")
+        if name.startswith(("fill_", "set_")):  # these fill a TMA descriptor or set a limit, and return nothing
+            return lambda *args, **kwargs: None
+        return _refusal(f"driver.utils.{name}")
+
+
+class StandInDriver:
+    launcher_cls = StandInLauncher
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.utils = StandInUtils(target)
+
+    def is_active(self) -> bool:
+        return True
+
+    def get_current_target(self) -> Any:
+        return gpu_target(self._target)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, device: Any) -> None:
+        pass
+
+    def get_current_stream(self, device: Any = None) -> int:
+        return 0
+
+    def get_device_capability(self, device: Any = None) -> tuple[int, int]:
+        return self._target.capability
+
+    def __getattr__(self, name: str) -> Any:
+        """What only some releases offer is offered only there: its absence breaks a kernel on a GPU too."""
+        real = "HIPDriver" if self._target.is_amd else "CudaDriver"
+        if name.startswith("_") or not hasattr(getattr(_real_driver_module(self._target), real), name):
+            raise AttributeError(f"{real!r} object has no attribute {name!r}")
+        answers = {
+            "get_active_torch_device": lambda: torch.device("cuda", 0),
+            "get_benchmarker": lambda: call_once,
+            "get_device_interface": lambda: torch.cuda,
+        }
+        return answers.get(name) or _refusal(f"driver.{name}")
+
+
+def _real_driver_module(target: Target) -> Any:
+    vendor = "amd" if target.is_amd else "nvidia"
+    return importlib.import_module(f"triton.backends.{vendor}.driver")
+
+
+def _real_utils_offer(target: Target, name: str) -> bool:
+    """The real class takes its helpers from a C module as it starts, which needs a GPU; so read which it would take."""
+    utils = getattr(_real_driver_module(target), "HIPUtils" if target.is_amd else "CudaUtils")
+    return not name.startswith("_") and (hasattr(utils, name) or name in utils.__init__.__code__.co_names)
+
+
+def _refusal(name: str) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise StandInLimit(f"{name} needs a GPU")
+
+    return refuse

@@ -1,0 +1,109 @@
+"""Right arithmetic on bf16 and fp8 in Triton's interpreter. Imports Triton, torch and NumPy.
+
+The interpreter keeps these types as unsigned integers, and then adds, compares and multiplies the integers. Here each
+operation widens its operands to float32 and rounds its result to nearest even, as a GPU does.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+
+from attnbench._triton.patches import wrap
+
+NARROW = {
+    "bf16": (torch.bfloat16, torch.int16, np.uint16),
+    "fp8e4nv": (torch.float8_e4m3fn, torch.uint8, np.uint8),
+    "fp8e5": (torch.float8_e5m2, torch.uint8, np.uint8),
+    "fp8e4b8": (torch.float8_e4m3fnuz, torch.uint8, np.uint8),
+    "fp8e5b16": (torch.float8_e5m2fnuz, torch.uint8, np.uint8),
+}
+ELEMENTWISE = ("binary_op", "unary_op", "create_clampf", "create_fma")
+
+
+def install() -> None:
+    builder = interpreter.InterpreterBuilder
+    for name in ELEMENTWISE:
+        wrap(builder, name, _elementwise)
+    wrap(builder, "cast_impl", _cast)
+    wrap(builder, "create_fp_to_fp", _cast_with_rounding)
+    wrap(builder, "create_dot", _dot)
+    wrap(builder, "create_atomic_rmw", _atomic)
+    builder.get_bf16 = lambda self, value: _narrow(np.array([value]), tl.bfloat16)
+    wrap(interpreter.ReduceOps, "apply_impl", _reduce)
+    wrap(interpreter.ScanOps, "apply_impl", _reduce)
+
+
+def _is_narrow(value: Any) -> bool:
+    return isinstance(value, interpreter.TensorHandle) and value.dtype.scalar.name in NARROW
+
+
+def _widen(value: Any) -> Any:
+    if not _is_narrow(value):
+        return value
+    name = value.dtype.scalar.name
+    if name == "bf16":
+        data = (value.data.astype(np.uint32) << np.uint32(16)).view(np.float32)
+    else:
+        data = torch.from_numpy(np.array(value.data, np.uint8)).view(NARROW[name][0]).float().numpy()
+    return interpreter.TensorHandle(data, tl.float32)
+
+
+def _narrow(data: Any, dtype: Any) -> Any:
+    torch_type, torch_bits, numpy_bits = NARROW[dtype.name]
+    values = torch.from_numpy(np.array(data, np.float32))
+    if dtype.name != "bf16":  # a GPU's conversion to fp8 saturates
+        values = values.clamp(torch.finfo(torch_type).min, torch.finfo(torch_type).max)
+    return interpreter.TensorHandle(values.to(torch_type).view(torch_bits).numpy().view(numpy_bits), dtype)
+
+
+def _elementwise(original: Any, builder: Any, first: Any, *rest: Any) -> Any:
+    if not _is_narrow(first):
+        return original(builder, first, *rest)
+    result = original(builder, _widen(first), *map(_widen, rest))
+    if result.data.dtype == np.bool_:
+        return interpreter.TensorHandle(result.data, tl.int1)
+    return _narrow(result.data, first.dtype.scalar)
+
+
+def _cast(original: Any, builder: Any, source: Any, dtype: Any) -> Any:
+    source = _widen(source)
+    return _narrow(source.data, dtype.scalar) if dtype.scalar.name in NARROW else original(builder, source, dtype)
+
+
+def _cast_with_rounding(original: Any, builder: Any, source: Any, dtype: Any, rounding: Any) -> Any:
+    if "RTZ" in str(rounding) or "fp8e4b15" in (source.dtype.scalar.name, dtype.scalar.name):
+        return original(builder, source, dtype, rounding)
+    return builder.cast_impl(source, dtype)
+
+
+def _dot(original: Any, builder: Any, a: Any, b: Any, *rest: Any) -> Any:
+    return original(builder, _widen(a), _widen(b), *rest)
+
+
+def _atomic(original: Any, builder: Any, operation: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+    """An atomic add, as in a backward pass that sums dQ. Programs run in turn, so a load and a store will do."""
+    if not _is_narrow(value) or "FADD" not in str(operation):
+        return original(builder, operation, pointers, value, mask, *rest)
+    live = np.broadcast_to(mask.data, pointers.data.shape)
+    if len(np.unique(pointers.data[live])) != live.sum():
+        raise NotImplementedError(f"an atomic add of {value.dtype.scalar} to one address from several lanes")
+    zeros = np.zeros_like(value.data)
+    old = interpreter.TensorHandle(interpreter._interpreter.load(pointers.data, live, zeros, zeros.dtype), value.dtype)
+    interpreter._interpreter.store(pointers.data, builder.create_fadd(old, value).data, live)
+    return old
+
+
+def _reduce(original: Any, operation: Any, inputs: Any) -> Any:
+    dtype = inputs[0].dtype
+    if len(inputs) != 1 or dtype.name not in NARROW:
+        return original(operation, inputs)
+    result = original(operation, (operation.to_tensor(_widen(inputs[0].handle).data, tl.float32),))
+    wide = result[0] if isinstance(result, list | tuple) else result
+    shape = list(wide.shape)
+    narrow = tl.tensor(_narrow(wide.handle.data, dtype), tl.block_type(dtype, shape) if shape else dtype)
+    return type(result)([narrow]) if isinstance(result, list | tuple) else narrow

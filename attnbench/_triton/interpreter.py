@@ -1,0 +1,79 @@
+"""Mends to Triton's interpreter, so that it does what a GPU would, and sooner. Imports Triton and NumPy."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from attnbench._triton import floats
+from attnbench._triton.patches import wrap
+
+# The modules whose builtins are already redirected to the interpreter, during the present launch.
+_redirected: set[str] = set()
+
+
+def install() -> None:
+    np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
+    floats.install()
+    wrap(interpreter.GridExecutor, "__call__", _launch)
+    wrap(interpreter, "_implicit_cvt", _convert_argument)
+    wrap(interpreter, "_patch_lang", _redirect_once)
+    wrap(interpreter, "_patch_lang_tensor", _mend_tensor)
+    interpreter._get_np_dtype = _cached_by_name(interpreter._get_np_dtype)
+    builder = interpreter.interpreter_builder
+    if hasattr(builder.options, "sanitize_overflow"):  # it repeats integer arithmetic for checks that are switched off
+        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
+def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("warmup"):
+        return None
+    # Launch options mean nothing here, and older releases know only some of them.
+    kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
+    if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
+        executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
+    executor.grid = tuple(executor.grid)
+    _redirected.clear()
+    return original(executor, *args, **kwargs)
+
+
+def _convert_argument(original: Any, value: Any) -> Any:
+    """A float argument is a float32 scalar on a GPU: it has `.to`, and it promotes fp16."""
+    if isinstance(value, float):
+        return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+    if isinstance(value, bool):
+        return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
+    return original(value)
+
+
+def _redirect_once(original: Any, function: Any) -> Any:
+    """The interpreter redoes this on every call of a helper, `tl.max` included, which takes most of its time."""
+    module = function.__globals__.get("__name__", "")
+    if module in _redirected:
+        return None
+    _redirected.add(module)
+    return original(function)
+
+
+def _mend_tensor(original: Any, tensor: Any, *scope: Any) -> None:
+    original(tensor, *scope)
+    tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
+
+
+def _cached_by_name(numpy_type: Any) -> Any:
+    known: dict[str, Any] = {}
+
+    @functools.wraps(numpy_type)
+    def lookup(dtype: Any) -> Any:
+        name = dtype.scalar.name
+        if name not in known:
+            known[name] = numpy_type(dtype)
+        return known[name]
+
+    return lookup

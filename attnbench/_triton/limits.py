@@ -1,0 +1,83 @@
+"""Telling a limit of the interpreter, or of the stand-in for the GPU, from a fault of the kernel."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from dataclasses import dataclass
+
+# What torch says when host code gets past the disguise and reaches for a real GPU.
+NEEDS_A_GPU = re.compile(
+    r"no NVIDIA driver|No (CUDA|HIP) GPUs|not compiled with CUDA|CUDA driver version is insufficient|libcuda\.so"
+    r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|StandIn\w+' object has no attribute"
+    r"|'_Queue' object has no attribute|with arguments from the 'CPU' backend|not implemented for '(Half|BFloat16|Float8)"
+    r"|0 active drivers|is not resizable"
+)
+# The interpreter's names for `tl.static_assert`, and for `tl.device_assert` and `tl.assume`.
+STATIC_ASSERTION = "_new_static_assert"
+RUNTIME_ASSERTIONS = ("create_assert", "create_assume")
+
+
+class StandInLimit(Exception):
+    """The kernel asked for something that only a real GPU has."""
+
+
+@dataclass
+class _State:
+    interpreting: bool = False
+    read_a_missing_value: bool = False
+
+
+state = _State()
+
+
+def note_missing_value() -> None:
+    """Host code has read from a tensor that holds no real values, so what it does next proves nothing."""
+    state.read_a_missing_value = True
+
+
+def limit_of(error: BaseException) -> str:
+    chain = _chain(error)
+    root = chain[-1]
+    for link in chain:
+        if isinstance(link, StandInLimit):
+            return str(link)
+        if NEEDS_A_GPU.search(str(link)):
+            return f"the host code needs a real GPU: {_first_line(link)}"
+    files = [frame.filename for link in chain for frame in traceback.extract_tb(link.__traceback__)]
+    if state.interpreting:
+        return _interpreter_limit(root, files)
+    if state.read_a_missing_value and not any("/triton/compiler/" in file for file in files):
+        return "the host code reads tensors' values, which compiling does not produce"
+    return ""
+
+
+def is_static_assertion(error: BaseException) -> bool:
+    return _raised_in(_chain(error)[-1]) == STATIC_ASSERTION
+
+
+def _interpreter_limit(root: BaseException, files: list[str]) -> str:
+    """Whether a kernel's body is valid is for the compiler to say, so nearly all that fails inside it is a limit."""
+    if not any(file.endswith("/triton/runtime/interpreter.py") for file in files):
+        return ""
+    if _raised_in(root) in (STATIC_ASSERTION, *RUNTIME_ASSERTIONS):
+        return ""
+    if isinstance(root, AttributeError) and str(root).startswith("module 'triton"):
+        return ""
+    return f"Triton's interpreter cannot run this kernel: {_first_line(root)}"
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _raised_in(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return frames[-1].name if frames else ""
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:160] or type(error).__name__
