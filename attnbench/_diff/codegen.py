@@ -1,0 +1,146 @@
+"""What changed in the compiled code between two sides, and which of those changes are for the worse."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from attnbench._records.evidence import KernelEvidence
+
+# Up to 16 registers go in and out of memory from one release to the next, at no cost that can be measured.
+MIN_SPILL_GROWTH_BYTES = 64
+# A kernel that already spills has to spill this many times as much. Its spills drift as register counts do.
+MIN_SPILL_GROWTH_RATIO = 1.5
+# Splitting a vector load makes at least two loads of it; a few more scalar loads are just another loop shape.
+MIN_SCALAR_LOAD_GROWTH = 16
+# Registers are handed out eight at a time, so a smaller step changes nothing, not even as evidence.
+MIN_NOTABLE_REGISTERS = 8
+# Barriers and reductions take a few bytes of shared memory here and there; a buffer takes kilobytes.
+MIN_NOTABLE_SHARED_BYTES = 1024
+
+MATRIX = ("tcgen05", "wgmma", "mma")  # the fastest first
+OVERLAPPED_LOADS = ("async_copy", "tma")
+
+Pair = tuple[KernelEvidence, KernelEvidence]
+
+
+def regressions(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[str]:
+    """One sentence for each change that is known to cost time. Sizes and counts that merely drift give none."""
+    found = []
+    for old, new in _pairs(before, after):
+        # Another tiling explains a change, and a reader must know that it is not the same code compiled worse.
+        aside = " (with another autotune config)" if new.autotuned and old.config != new.config else ""
+        found += [f"{new.name}: {loss}{aside}" for loss in _losses(old, new)]
+    return list(dict.fromkeys(found))
+
+
+def changes(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[str]:
+    """Every notable difference, the regressions first, as evidence for a change in measured time."""
+    found = regressions(before, after)
+    for old, new in _pairs(before, after):
+        found += [f"{new.name}: {difference}" for difference in _differences(old, new)]
+    if before and after:
+        paired = [id(kernel) for pair in _pairs(before, after) for kernel in pair]
+        found += [f"{kernel.name}: no longer launched" for kernel in before if id(kernel) not in paired]
+        found += [f"{kernel.name}: newly launched" for kernel in after if id(kernel) not in paired]
+    return list(dict.fromkeys(found))
+
+
+def first_differing_stage(before: list[KernelEvidence], after: list[KernelEvidence]) -> str:
+    """The earliest over all kernels: an IR's name, "machine code" where only the assembler differs, or nothing."""
+    differing = []
+    for old, new in _pairs(before, after):
+        shared = [stage for stage in old.stage_hashes if stage in new.stage_hashes]
+        stages = [(stage, old.stage_hashes[stage], new.stage_hashes[stage]) for stage in shared]
+        if old.code_hash and new.code_hash:
+            stages.append(("machine code", old.code_hash, new.code_hash))
+        # Counted back from the end, where all pipelines agree: Gluon's starts later than Triton's.
+        differing += [(index - len(stages), stage) for index, (stage, a, b) in enumerate(stages) if a != b]
+    return min(differing)[1] if differing else ""
+
+
+def _pairs(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[Pair]:
+    """By name, and by order among namesakes. A single kernel left over on each side has been renamed."""
+    waiting = defaultdict(list)
+    for old in before:
+        waiting[old.name].append(old)
+    pairs, arrived = [], []
+    for new in after:
+        if waiting[new.name]:
+            pairs.append((waiting[new.name].pop(0), new))
+        else:
+            arrived.append(new)
+    left = [old for namesakes in waiting.values() for old in namesakes]
+    if len(left) == len(arrived) == 1:
+        pairs.append((left[0], arrived[0]))
+    return pairs
+
+
+def _losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
+    if old.instructions and new.instructions:
+        yield from _matrix_losses(old, new)
+        yield from _load_losses(old, new)
+    if new.registers is not None and old.registers is not None:  # so both sides have the assembler's log
+        if _serialised(new) and not _serialised(old):
+            yield "ptxas now serialises its wgmma instructions"
+    if _spills_grew(old.spill_bytes, new.spill_bytes):
+        yield f"register spills grew from {old.spill_bytes} to {new.spill_bytes} bytes"
+
+
+def _matrix_losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
+    was, now = (next((name for name in MATRIX if _count(side, name)), "") for side in (old, new))
+    if was and not now:
+        yield f"no longer uses tensor cores ({was} {_count(old, was)} -> 0)"
+    elif was and MATRIX.index(now) > MATRIX.index(was):
+        yield f"fell back from {was} to the slower {now} instructions"
+
+
+def _load_losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
+    was, now = _count(old, *OVERLAPPED_LOADS), _count(new, *OVERLAPPED_LOADS)
+    waits_before, waits_now = _count(old, "blocking_load"), _count(new, "blocking_load")
+    if was and not now:
+        yield f"loads are no longer pipelined (asynchronous copies {was} -> 0)"
+    elif now < was and waits_now > waits_before:
+        yield f"some loads are no longer pipelined (blocking loads in loops {waits_before} -> {waits_now})"
+    elif _devectorised(old, new):
+        yield f"loads are no longer vectorised (scalar loads {_count(old, 'scalar_load')} -> {_count(new, 'scalar_load')})"
+
+
+def _devectorised(old: KernelEvidence, new: KernelEvidence) -> bool:
+    wide = ("vector_load", *OVERLAPPED_LOADS)
+    growth = _count(new, "scalar_load") - _count(old, "scalar_load")
+    return growth >= max(MIN_SCALAR_LOAD_GROWTH, _count(old, "scalar_load")) and _count(new, *wide) < _count(old, *wide)
+
+
+def _serialised(kernel: KernelEvidence) -> bool:
+    return any("wgmma" in note and "serialized" in note for note in kernel.notes)
+
+
+def _spills_grew(was: int | None, now: int | None) -> bool:
+    if was is None or now is None:
+        return False
+    return now - was > MIN_SPILL_GROWTH_BYTES and now >= was * MIN_SPILL_GROWTH_RATIO
+
+
+def _differences(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
+    settings = [name for name in new.config if old.config.get(name, new.config[name]) != new.config[name]]
+    if settings:
+        yield "config " + ", ".join(f"{name} {old.config[name]} -> {new.config[name]}" for name in settings)
+    yield from _moved("registers", old.registers, new.registers, MIN_NOTABLE_REGISTERS)
+    if not _spills_grew(old.spill_bytes, new.spill_bytes):
+        yield from _moved("spilled bytes", old.spill_bytes, new.spill_bytes, 1)
+    yield from _moved("bytes of shared memory", old.shared_bytes, new.shared_bytes, MIN_NOTABLE_SHARED_BYTES)
+    for name in new.instructions:
+        yield from _moved(name, old.instructions.get(name), new.instructions[name], 1)
+    if new.registers is not None and old.registers is not None:
+        yield from (f"ptxas now notes: {note}" for note in new.notes if note not in old.notes)
+        yield from (f"ptxas no longer notes: {note}" for note in old.notes if note not in new.notes)
+
+
+def _moved(what: str, was: int | None, now: int | None, step: int) -> Iterator[str]:
+    if was is not None and now is not None and abs(now - was) >= step:
+        yield f"{what} {was} -> {now}"
+
+
+def _count(kernel: KernelEvidence, *names: str) -> int:
+    return sum(kernel.instructions.get(name, 0) for name in names)

@@ -1,0 +1,160 @@
+"""One line that says why a cell failed. Cells that fail for one reason get the same line, so that they group."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from dataclasses import dataclass
+
+from attnbench._triton import sources
+
+MAX_LENGTH = 200  # two lines of a table's cell; the whole error is kept elsewhere
+
+# What differs between cells, or between runs, that fail for one reason.
+NOISE = (
+    (r"\x1b\[[0-9;]*m", ""),
+    (r"out of resource: ([\w ]+), Required: \d+, Hardware limit: (\d+)\..*", r"out of resource: \1 (limit \2)"),
+    (r"(out of memory)\. Tried to allocate.*", r"\1"),
+    (r".*(can't allocate memory): you tried to allocate.*", r"\1"),
+    (r"\s*\((?:Triggered internally at )?/[^()]*\)", ""),
+    (r"(?<![\w.])(?:/[\w.+@=-]+)+/([\w.+-]+)", r"\1"),
+    (r"\btmp\w{8}\b", "tmp"),
+    (r" at 0x[0-9a-f]+", ""),
+    (r"\b0x[0-9a-f]{6,}\b", "0x..."),
+    (r"\[\d+(?:, ?\d+)+\]", "[...]"),
+    (r"\(\d+(?:, ?\d+)+\)", "(...)"),
+    (r"<(?:\d+x)+", "<...x"),
+    (r"\b(tensor [ab]|input of size) \(?\d+\)?", r"\1"),
+    (r"\s+", " "),
+)
+# A native library's last words. The group is the part that stays the same from one build to the next.
+LAST_WORDS = (
+    r"LLVM ERROR: (.+)",
+    r"(Assertion [`'].+' failed)",
+    r"(.+)\nUNREACHABLE executed",
+    r"(UNREACHABLE executed)",
+    r"terminate called .*\n\s*what\(\):\s*(.+)",
+    r"terminate called after (throwing .+)",
+    r"(?m)^((?:free|malloc|realloc|munmap_chunk)\(\): .+|double free.+|corrupted .+|\*\*\* .+ \*\*\*.*)",
+)
+MLIR_ERROR = re.compile(r"(?m)^(?P<place>\S+:\d+:\d+: |loc\(.*\): |)error: (?P<message>.+)")
+MLIR_PLACE = re.compile(r'([^\s"(]+\.py)"?:(\d+):\d+')
+MLIR_SUMMARY = "Failures have been detected"
+MLIR_PASS = re.compile(r"Pipeline failed while executing .*`(\w+)` on")
+# Errors whose own text says only that the compiler failed. It has written why to descriptor 2.
+SEE_THE_LOG = re.compile(r"PassManager::run failed|error encountered during parsing|[Ff]ailed to translate")
+PTXAS_ERROR = re.compile(r"ptxas.*?\b(?:error|fatal)\s+: (.+)")
+STACK_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
+
+
+@dataclass(frozen=True)
+class Cause:
+    message: str
+    location: str = ""  # "file.py:LINE" in the kernel's own source, where that is known
+
+
+def cause_of_exception(error: BaseException, log: str) -> Cause:
+    """The exception's class is left out, because releases raise one fault under different classes."""
+    chain = _innermost_first(error)
+    message = _message(chain[0])
+    places = [place for link in chain for place in sources.compiled_places(link)]
+    if SEE_THE_LOG.search(message):
+        message = _compiler_failure(log) or message
+        places = _diagnosed_places(log) + places
+    places += [place for link in chain for place in sources.running_places(link)]
+    return Cause(_tidy(message), sources.first_own(places))
+
+
+def cause_of_death(how: str, log: str) -> Cause:
+    """`log` ends with faulthandler's stacks, in which the thread that died is the "Current" one."""
+    before, _, after = log.rpartition("Current thread")
+    frames = STACK_FRAME.findall(after) + STACK_FRAME.findall(before)
+    places = _diagnosed_places(log) + [(file, int(line)) for file, line, _ in frames]
+    if words := _last_words(log) or _diagnosis(log):
+        message = f"{how}: {words}"
+    elif frames and sources.TRITON_FILE.search(frames[0][0]):
+        part = "interpreter" if frames[0][0].endswith("interpreter.py") else frames[0][2]
+        message = f"{how} in Triton's {part}"
+    else:
+        message = how
+    return Cause(_tidy(message), sources.first_own(places))
+
+
+def _innermost_first(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while True:
+        inner = getattr(chain[0], "inner_exception", None) or chain[0].__cause__  # the first is torch.compile's
+        if not isinstance(inner, BaseException) or inner in chain:
+            return chain
+        chain.insert(0, inner)
+
+
+def _message(error: BaseException) -> str:
+    text = str(getattr(error, "error_message", None) or error).strip()
+    if ptxas := PTXAS_ERROR.search(text):
+        return f"ptxas: {ptxas[1]}"
+    if "Traceback (most recent call last)" in text:  # it came from a compile worker, as text
+        text = _last_error_in(text)
+    if isinstance(error, KeyError) and " " not in text or isinstance(error, SystemExit):
+        return f"{type(error).__name__}: {text}"
+    line = _without_class(text.partition("\n")[0].strip("'") if isinstance(error, KeyError) else text)
+    line = line.strip().partition("\n")[0]
+    if hasattr(error, "src") and (not line or line.startswith("at ")):
+        return _silent_compile_error(error)
+    return line or _silent_error(error)
+
+
+def _last_error_in(text: str) -> str:
+    """A compile error's message follows the caret under the offending line; any other follows its class."""
+    found = re.findall(r"(?m)^\s*\^\n(\w.+)|^[\w.]+(?:Error|Exception|Resources): (?!at \d)(.+)", text)
+    return "".join(found[-1]) if found else text
+
+
+def _without_class(text: str) -> str:
+    """Triton wraps an error by quoting its repr."""
+    while quoted := re.fullmatch(r"""\w+(?:Error|Exception)\((?:(["'])(.*)\1)?\)""", text, re.DOTALL):
+        text = re.sub(r"""\\(['"\\n])""", lambda escape: escape[1].replace("n", "\n"), quoted[2] or "")
+    return text
+
+
+def _silent_compile_error(error: BaseException) -> str:
+    """Such as `tl.static_assert` without a message: the line itself says the most."""
+    lines = str(getattr(error, "src", "")).splitlines()
+    number = getattr(getattr(error, "node", None), "lineno", 1)
+    return f"cannot compile `{lines[number - 1].strip()}`" if 0 < number <= len(lines) else type(error).__name__
+
+
+def _silent_error(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return f"{type(error).__name__} at `{frames[-1].line}`" if frames and frames[-1].line else type(error).__name__
+
+
+def _compiler_failure(log: str) -> str:
+    """Triton catches an abort inside a pass, and reports it as the pass's failure."""
+    passes = MLIR_PASS.findall(log)
+    parts = [f"pass {passes[-1]} failed" if passes else "", _diagnosis(log) or _last_words(log)]
+    return ": ".join(filter(None, parts))
+
+
+def _last_words(log: str) -> str:
+    return next((found[-1] for pattern in LAST_WORDS if (found := re.findall(pattern, log))), "")
+
+
+def _diagnosis(log: str) -> str:
+    return next((found["message"] for found in MLIR_ERROR.finditer(log) if MLIR_SUMMARY not in found["message"]), "")
+
+
+def _diagnosed_places(log: str) -> list[sources.Place]:
+    """The summary comes last, and points at the kernel's `def`. An error inside `tl.max`, say, notes its caller."""
+    lines = re.findall(r"(?m)^(\S+:\d+:\d+|loc\(.*\)): (?:error:|note: called from)", log)
+    return [(file, int(number)) for line in lines for file, number in MLIR_PLACE.findall(line)]
+
+
+def _tidy(message: str) -> str:
+    for pattern, replacement in NOISE:
+        message = re.sub(pattern, replacement, message)
+    if len(message) > MAX_LENGTH:
+        message = re.split(r"(?<=[a-z)`'])\. (?=[A-Z])", message, maxsplit=1)[0]
+    if len(message) > MAX_LENGTH:
+        message = message[: MAX_LENGTH - 3].rsplit(" ", 1)[0] + "..."
+    return message.strip()
