@@ -1,0 +1,1 @@
+"""Building wheels from source. The recipes themselves are in the top-level folder install/."""
