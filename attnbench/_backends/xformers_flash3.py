@@ -1,0 +1,30 @@
+"""FlashAttention-3, through xformers."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from attnbench._backends._base import Unavailable
+from attnbench._backends._fa3_build import load_fa3
+from attnbench._backends._xformers import Xformers
+from attnbench._records.case import Case
+from attnbench._records.toolchain import Platform
+
+
+class XformersFlash3(Xformers):
+    operators = "flash3"
+    takes_keyless_rows = True
+    min_sm = 80
+    dtypes = ("fp16", "bf16", "fp8")
+
+    def load(self, platform: Platform) -> str:
+        if not importlib.util.find_spec("flash_attn_3"):
+            raise Unavailable("flash_attn_3 is not installed, and xformers has no copy of its own")
+        self._build = load_fa3()
+        return super().load(platform)
+
+    def refusal(self, case: Case, platform: Platform) -> str:
+        return super().refusal(case, platform) or self._build.refusal(case, platform)
+
+
+BACKEND = XformersFlash3
