@@ -1,0 +1,142 @@
+"""Finds what the base of an ENV stands for: a spec, or an interpreter that is already there."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import sys
+from pathlib import Path
+
+from attnbench._envs import freeze_file, spec_file, specs, syntax
+from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
+from attnbench._envs.specs import Indexes, Spec
+from attnbench._envs.user_text import redact
+from attnbench._errors import ExecutionError, InputError, suggestion
+
+CURRENT = "current"
+
+_RELEASE = re.compile(r"(torch|triton)-(\d+\.\d+)(\.\d+(?:\.post\d+)?)?")
+_DEFAULT = "pytorch"
+_SIGNS_OF_A_PROGRAM = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ")
+
+
+def find(text: str, folder: Path, within: tuple[Path, ...] = ()) -> Spec | Path:
+    """A name wins over a file of that name, which `./NAME` reaches. `within` holds the specs that led here."""
+    if text == CURRENT:
+        return Path(sys.executable)
+    name, at, ref = text.partition("@")
+    if name in specs.names():
+        spec = _load(specs.SPEC_DIR / f"{name}.toml", name, within)
+        return _at_ref(spec, ref) if at else spec
+    if release := _RELEASE.fullmatch(text):
+        return _release(text, f"{release[1]}=={release[2]}{release[3] or '.*'}")
+    if path := syntax.existing_path(text, folder):
+        return _from_path(path, text if not within else str(path), within)
+    raise _unknown(text)
+
+
+def _unknown(text: str) -> InputError:
+    shown = redact(text)
+    if syntax.looks_like_path(text):
+        return InputError(f"{shown} does not exist. Give the path of an interpreter, a venv or an environment file.")
+    if re.fullmatch(r"(torch|triton)(==.*|-.*\+.*)", text):
+        package, version = re.split("==|-", shown, maxsplit=1)
+        return InputError(f"Unknown environment {shown!r}. Write {_DEFAULT}+{package}=={version}.")
+    return InputError(f"Unknown environment {shown!r}. {suggestion(text, [CURRENT, *specs.names()])}")
+
+
+def _release(name: str, requirement: str) -> Spec:
+    parent = _load(specs.SPEC_DIR / f"{_DEFAULT}.toml", _DEFAULT, ())
+    return _inherit(Spec(name, f"{_DEFAULT} with {requirement}", packages=(requirement,)), parent)
+
+
+def _at_ref(spec: Spec, ref: str) -> Spec:
+    if not spec.builds_triton:
+        raise InputError(f"{spec.name} is not built from source, so it takes no @REF. Use triton-main@{ref}.")
+    if not re.fullmatch(r"\w[\w./-]*", ref):
+        raise InputError(f"{spec.name}@{ref}: write a branch, a tag or a commit after the @.")
+    recipes = [dataclasses.replace(one, ref=ref) if one.name == "triton" else one for one in spec.recipes]
+    return dataclasses.replace(spec, recipes=tuple(recipes))
+
+
+def _load(path: Path, name: str, within: tuple[Path, ...]) -> Spec:
+    if path.resolve() in within:
+        raise InputError(f"{path} is its own base. Give it another `base`.")
+    spec = spec_file.read(path, name)
+    if not spec.base:
+        return spec
+    if spec.base.startswith("docker:"):
+        raise InputError(f"{path}: an image cannot be a base. Build another image, or use a local environment.")
+    first, *layers = syntax.split(spec.base, path.parent)
+    base = find(first, path.parent, (*within, path.resolve()))
+    if isinstance(base, Spec) and not base.base and not layers:
+        return _inherit(spec, base)
+    if spec.conda:
+        raise InputError(f"{path}: the base {spec.base!r} brings its own Python. Remove `python`.")
+    return spec
+
+
+def _inherit(spec: Spec, parent: Spec) -> Spec:
+    """Third-party recipes take many minutes, so each spec lists its own. A source-built Triton does carry over."""
+    has_own_triton = spec.builds_triton or any(name_of(text) in TRITON_PROVIDERS for text in spec.packages)
+    triton = () if has_own_triton else tuple(one for one in parent.recipes if one.name == "triton")
+    return dataclasses.replace(
+        spec,
+        parent=parent,
+        base="",
+        frozen=parent.frozen,
+        indexes=parent.indexes if spec.indexes == Indexes() else spec.indexes,
+        prereleases=spec.prereleases or parent.prereleases,
+        conda=(*spec.conda, *(one for one in parent.conda if not (spec.conda and re.match(r"python\b[^-]", one)))),
+        channels=parent.channels,
+        backends=tuple(dict.fromkeys((*parent.backends, *spec.backends))),
+        recipes=(*triton, *spec.recipes),
+        variables={**parent.variables, **spec.variables},
+    )
+
+
+def _from_path(path: Path, name: str, within: tuple[Path, ...]) -> Spec | Path:
+    if path.is_dir():
+        return _interpreter_in(path)
+    suffix = path.suffix.lower()
+    if suffix == ".toml":
+        return _load(path, name, within)
+    if suffix in (".yml", ".yaml"):
+        return _conda_file(path, name)
+    if suffix == ".whl":
+        raise InputError(f"{path} is a wheel. Lay it over an environment: {_DEFAULT}+{name}.")
+    if not _is_program(path):
+        return freeze_file.read(path, name)
+    if not os.access(path, os.X_OK):
+        raise InputError(f"{path} is not executable. Give the path of a Python interpreter.")
+    return path
+
+
+def _conda_file(path: Path, name: str) -> Spec:
+    try:
+        from attnbench._envs import conda_file
+    except ModuleNotFoundError as error:
+        raise ExecutionError(f"Reading {path} needs PyYAML: run `pip install pyyaml`.") from error
+    return conda_file.read(path, name)
+
+
+def _is_program(path: Path) -> bool:
+    """By content, since every file on a Windows share or a USB stick is marked executable."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4).startswith(_SIGNS_OF_A_PROGRAM)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _interpreter_in(folder: Path) -> Path:
+    candidates = [folder / name for name in ("bin/python", "bin/python3", "python", "python3")]
+    if python := next((path for path in candidates if path.is_file()), None):
+        return python
+    if candidates[0].is_symlink():
+        raise InputError(f"{candidates[0]} points to {candidates[0].readlink()}, which is gone. Create the venv again.")
+    raise InputError(
+        f"{folder} has no bin/python, so it is no venv or conda prefix. "
+        f"To lay its packages over an environment, write {CURRENT}+{folder}."
+    )

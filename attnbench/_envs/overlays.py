@@ -1,0 +1,92 @@
+"""Lays packages over an environment, in folders of their own, and leaves it untouched."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from attnbench._envs import inventory, pins, requirements, sites, store
+from attnbench._envs.environment import Environment, Promise
+from attnbench._envs.inventory import Inventory
+from attnbench._envs.pins import Pins, Question
+from attnbench._envs.requirements import PROMISED_MODULES
+from attnbench._envs.specs import Indexes
+from attnbench._envs.user_text import redact
+
+
+def lay_path(environment: Environment, path: Path, report: store.Report) -> Environment:
+    if path.suffix == ".whl" and path.name.startswith("torch-"):
+        # torch finds CUDA's libraries beside itself, so it needs its dependencies in the same folder.
+        return lay_packages(environment, [f"torch @ {path.as_uri()}"], report, key=sites.wheel_folder(path).name)
+    found = inventory.take(environment)
+    site = sites.site_of(path, report)
+    sites.require_python(path, site, found.python)
+    return _lay(environment, site, found, report)
+
+
+def lay_packages(
+    environment: Environment,
+    packages: Sequence[str],
+    report: store.Report,
+    *,
+    indexes: Indexes | None = None,
+    prereleases: bool = False,
+    key: str = "",
+) -> Environment:
+    found = inventory.take(environment)
+    python = ["--python", environment.python]
+    question = Question(
+        packages, python, indexes or Indexes(), prereleases, without=_held(environment, packages, found)
+    )
+    shown = redact(", ".join(packages))
+
+    def fill(folder: Path) -> None:
+        report(f"Installing {shown} over {redact(environment.name)}")
+        chosen = _choose(question, found, own_numpy=environment.isolated, doing=f"find {shown}")
+        pins.install(chosen, [*python, "--target", folder], question.indexes, doing=f"install {shown}")
+
+    asked = (packages, dataclasses.astuple(question.indexes), prereleases, sorted(question.without), key)
+    folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)
+    return _lay(environment, store.ensure(folder, fill, report), found, report)
+
+
+def _held(environment: Environment, packages: Sequence[str], found: Inventory) -> set[str]:
+    """What no dependency may replace: the versions under test change only when the user names them."""
+    named = _slots(packages)
+    held = {"torch", "triton"} & set(found.by_slot) - named
+    chosen_triton = any(
+        "triton" in (modules := sites.modules_in(site)) and "torch" not in modules for site in environment.overlays
+    )
+    return held - {"triton"} if "torch" in named and not chosen_triton else held
+
+
+def _choose(question: Question, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
+    """The named packages, and those of their dependencies that the base lacks."""
+    named = _slots(question.packages)
+    preferred = {name: version for name, version in found.versions.items() if requirements.slot_of(name) not in named}
+    chosen = pins.choose(question, preferred, doing=doing)
+    # In the user's own environment, other packages may rely on its NumPy.
+    if own_numpy and "numpy" not in named and "numpy" not in chosen:
+        versions = found.by_slot | pins.versions_by_slot(chosen)
+        if requirements.needs_old_numpy(versions):
+            chosen |= pins.choose(Question([requirements.OLD_NUMPY], question.python), {}, doing=doing)
+    if "torch" in named:  # it finds CUDA's libraries beside itself, so none may be left to the base
+        return chosen
+    return {name: pin for name, pin in chosen.items() if preferred.get(name) != pin.version}
+
+
+def _slots(packages: Sequence[str]) -> set[str]:
+    return {requirements.slot_of(requirements.name_of(text)) for text in packages}
+
+
+def _lay(environment: Environment, site: Path, found: Inventory, report: store.Report) -> Environment:
+    modules = sites.modules_in(site)
+    metadata = sites.triton_metadata(site, found.versions, report) if "triton" in modules else None
+    # The folder is promised, and not the version: a local build often leaves `__version__` behind its wheel's name.
+    promises = {module: Promise(folder=site / module) for module in PROMISED_MODULES if module in modules}
+    return dataclasses.replace(
+        environment,
+        overlays=(site, *([metadata] if metadata else []), *environment.overlays),
+        promises={**environment.promises, **promises},
+    )

@@ -1,0 +1,71 @@
+"""Requirements, and what swapping one package for another means."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from attnbench._envs.user_text import redact
+from attnbench._errors import InputError
+
+# Each of these distributions installs the `triton` package, so only one may be present.
+TRITON_PROVIDERS = frozenset(
+    {
+        "triton",
+        "triton-nightly",
+        "triton-rocm",
+        "triton-xpu",
+        "pytorch-triton",
+        "pytorch-triton-rocm",
+        "pytorch-triton-xpu",
+        "fbtriton",
+    }
+)
+PROMISED_MODULES = ("torch", "triton", "numpy")
+
+# Triton's interpreter fails with NumPy 2.4 before Triton 3.7. One NumPy for all keeps it out of the comparison.
+NUMPY = "numpy<2.4"
+# Before Triton 3.2, the interpreter is silently wrong with any NumPy 2.
+OLD_NUMPY = "numpy<2"
+_FIRST_TRITON_FOR_NUMPY_2 = (3, 2)
+
+
+def parse(text: str, where: str) -> Requirement:
+    """A requirement that a wheel can meet. `where` starts the error message."""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        mend = "Write it as pip does, such as triton==3.4.0."
+        raise InputError(f"{where}: {redact(text)!r} is not a requirement. {mend}") from error
+    if requirement.url and not re.match(r"https?://", requirement.url):
+        raise InputError(
+            f"{where}: {redact(text)!r} cannot be pinned by a hash. "
+            "Build a wheel of it, and lay that over the environment with ENV+PATH."
+        )
+    return requirement
+
+
+def name_of(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)
+
+
+def slot_of(distribution: str) -> str:
+    """Distributions in one slot replace each other."""
+    return "triton" if distribution in TRITON_PROVIDERS else distribution
+
+
+def swapped(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    replacements = list(new)
+    taken = {slot_of(name_of(text)) for text in replacements}
+    return [text for text in old if slot_of(name_of(text)) not in taken] + replacements
+
+
+def needs_old_numpy(versions: dict[str, str]) -> bool:
+    """Whether these versions, by slot, pair Triton with a NumPy that makes its interpreter wrong."""
+    if "triton" not in versions or "numpy" not in versions:
+        return False
+    return Version(versions["triton"]).release < _FIRST_TRITON_FOR_NUMPY_2 and Version(versions["numpy"]).major >= 2

@@ -1,0 +1,108 @@
+"""From what the user typed to a ready environment."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnbench._envs import catalog, inventory, overlays, requirements, sites, syntax, venvs, wheel_lock
+from attnbench._envs.environment import Environment
+from attnbench._envs.specs import Spec
+from attnbench._envs.store import Report
+from attnbench._envs.user_text import redact
+from attnbench._errors import InputError
+
+DOCKER = "docker:"
+
+_IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A local ENV, understood and checked, with nothing built yet."""
+
+    base: Spec | Path  # a path is an interpreter
+    layers: tuple[str | Path, ...]  # requirements and paths, lowest first
+    below: Blueprint | None = None  # what a spec with a `base` of this kind lies on
+
+
+def check(text: str) -> None:
+    """Raise InputError for all that can be known to be wrong without a network or a build."""
+    if not _image(text):
+        understand(text, Path())
+
+
+def resolve(text: str, *, report: Callable[[str], None], target: str = "") -> Environment:
+    """Build whatever is missing. `target` asks for third-party kernels even where no GPU can run them."""
+    if image := _image(text):
+        return Environment(text, "python3", image=image)
+    environment = _build(understand(text, Path()), report)
+    return dataclasses.replace(environment, name=redact(text))
+
+
+def understand(text: str, folder: Path) -> Blueprint:
+    first, *layers = syntax.split(text, folder)
+    base = catalog.find(first, folder)
+    below = None
+    if isinstance(base, Path):
+        if first != catalog.CURRENT:
+            inventory.probe(str(base))
+    elif base.base:
+        below = understand(base.base, base.folder)
+    else:
+        wheel_lock.find(base)
+    return Blueprint(base, tuple(_layer(layer, text, folder) for layer in layers), below)
+
+
+def _image(text: str) -> str:
+    if not text.startswith(DOCKER):
+        return ""
+    image = text.removeprefix(DOCKER)
+    if "+" in image:
+        raise InputError(f"{text}: nothing can be laid over an image. Build an image that holds the package.")
+    if not _IMAGE.fullmatch(image):
+        raise InputError(f"{text!r} names no image. Write docker:NAME or docker:NAME:TAG.")
+    return image
+
+
+def _layer(text: str, whole: str, folder: Path) -> str | Path:
+    if path := syntax.existing_path(text, folder):
+        sites.check(path)
+        return path
+    if "://" in text and syntax.looks_like_path(text):
+        raise InputError(f"{redact(whole)}: an address needs its package's name, as in 'triton @ {redact(text)}'.")
+    if syntax.looks_like_path(text):
+        raise InputError(f"{redact(whole)}: {text} does not exist. Give a folder, a wheel or a requirement.")
+    if release := re.fullmatch(r"(torch|triton)-(\d[\d.]*)", text):
+        raise InputError(
+            f"{redact(whole)}: there is no folder {text}. For the release, write {'=='.join(release.groups())}."
+        )
+    return str(requirements.parse(text, redact(whole)))
+
+
+def _build(blueprint: Blueprint, report: Report) -> Environment:
+    base = blueprint.base
+    if isinstance(base, Path):
+        environment = Environment(str(base), str(base))
+    else:
+        environment = _from_spec(base, blueprint.below, report)
+    for layer in blueprint.layers:
+        if isinstance(layer, Path):
+            environment = overlays.lay_path(environment, layer, report)
+        else:
+            environment = overlays.lay_packages(environment, [layer], report)
+    return environment
+
+
+def _from_spec(spec: Spec, below: Blueprint | None, report: Report) -> Environment:
+    if spec.left_out:
+        report(f"Left out of {spec.name}, having no wheel to pin: {', '.join(spec.left_out)}")
+    environment = _build(below, report) if below else venvs.ensure(spec, report)
+    if below and spec.packages:
+        environment = overlays.lay_packages(
+            environment, spec.packages, report, indexes=spec.indexes, prereleases=spec.prereleases
+        )
+    return dataclasses.replace(environment, variables={**environment.variables, **spec.variables})

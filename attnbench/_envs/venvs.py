@@ -1,0 +1,80 @@
+"""Environments built from a spec's two locks: a conda prefix with Python, and a venv of wheels on top of it."""
+
+from __future__ import annotations
+
+import platform
+import re
+import sys
+from pathlib import Path
+
+from attnbench._cache import cache_dir
+from attnbench._envs import bytecode, conda_lock, pins, store, wheel_lock
+from attnbench._envs.conda_lock import CondaLock
+from attnbench._envs.environment import Environment, Promise
+from attnbench._envs.pins import Pins
+from attnbench._envs.requirements import PROMISED_MODULES
+from attnbench._envs.specs import Spec
+from attnbench._envs.uv_program import run_uv
+from attnbench._errors import ExecutionError
+
+# The oldest environments have run the most, and so hold the most bytecode. Each one costs a walk of its folders.
+_MAX_DONORS = 3
+
+
+def require_supported_host() -> None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise ExecutionError(
+            f"Pinned environments are locked for Linux on x86-64, and this is {sys.platform} on {platform.machine()}. "
+            "Install torch yourself, then use `current` or the path of that interpreter."
+        )
+
+
+def folder_of(spec: Spec) -> Path | None:
+    """Where the spec's environment lies, built or not. None until it is locked."""
+    conda, wheels = conda_lock.find(spec), wheel_lock.find(spec)
+    return None if conda is None or wheels is None else _folder(conda, wheels)
+
+
+def ensure(spec: Spec, report: store.Report) -> Environment:
+    require_supported_host()
+    conda, wheels = conda_lock.for_spec(spec, report), wheel_lock.ensure(spec, report)
+    versions = conda.slots | pins.versions_by_slot(wheels)
+    modules = [module for module in PROMISED_MODULES if module in versions]
+    prefix = conda_lock.install(conda, f"Python {conda.python_version}", report)
+
+    def fill(folder: Path) -> None:
+        python = folder / "bin" / "python"
+        shared = ["--system-site-packages"] if spec.conda else []
+        run_uv(["venv", "--python", prefix / "bin" / "python", *shared, folder], doing=f"create {spec.name}")
+        summary = ", ".join(f"{module} {versions[module]}" for module in modules)
+        report(f"Installing {spec.name}: {summary} ({len(wheels)} wheels; a first download takes minutes)")
+        pins.install(wheels, ["--python", python], spec.indexes, doing=f"install {spec.name}")
+        report(f"Checking {spec.name}")
+        site = Path("lib", f"python{conda.python_version}", "site-packages")
+        bytecode.borrow(folder / site, [donor / site for donor in _donors(versions.get("torch", ""), site)])
+        bytecode.warm(python, modules, spec.name)
+
+    folder = store.ensure(_folder(conda, wheels), fill, report)
+    python = folder / "bin" / "python"
+    if not python.exists():
+        raise ExecutionError(f"{python} is gone: was the cache moved? Run `attnbench env remove {spec.name}`.")
+    promises = {
+        module: Promise(_as_imported(versions[module]), folder if module in pins.versions_by_slot(wheels) else prefix)
+        for module in modules
+    }
+    return Environment(spec.name, str(python), isolated=True, promises=promises, lock_hash=folder.name)
+
+
+def _folder(conda: CondaLock, wheels: Pins) -> Path:
+    return cache_dir() / "envs" / store.digest(conda.digest, pins.pins_digest(wheels))
+
+
+def _donors(torch: str, site: Path) -> list[Path]:
+    same_torch = (cache_dir() / "envs").glob(f"*/{site}/torch-{torch}.dist-info")
+    folders = [path.parents[len(site.parts)] for path in same_torch]
+    return sorted(filter(store.is_ready, folders), key=lambda folder: folder.stat().st_mtime)[:_MAX_DONORS]
+
+
+def _as_imported(version: str) -> str:
+    """A post release repackages a wheel, and leaves its `__version__` as it was."""
+    return re.sub(r"\.post\d+", "", version).partition("+")[0]

@@ -1,0 +1,117 @@
+"""The lock of a spec's wheels: where it lies, whether it is fresh, and how it is made."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from pathlib import Path
+
+from attnbench._cache import cache_dir
+from attnbench._envs import conda_lock, pins, requirements, store
+from attnbench._envs.pins import Pins, Question
+from attnbench._envs.specs import LOCK_DIR, Spec
+from attnbench._envs.user_text import read_text, redact
+from attnbench._errors import InputError
+
+_HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
+_STAMP = re.compile(r"^# spec: (\w+)", re.MULTILINE)
+
+
+def find(spec: Spec) -> Pins | None:
+    """The spec's pins, or None if it is yet to be locked. Needs no network."""
+    stamp = _stamp(spec)
+    if spec.lock_file and (spec.lock_file.exists() or spec.lock_file.parent == LOCK_DIR):
+        text = read_text(spec.lock_file) if spec.lock_file.exists() else ""
+        if _STAMP.findall(text) != [stamp]:
+            raise InputError(
+                f"{spec.lock_file} does not match its spec: the spec or its base has changed since it was locked. "
+                f"Run `attnbench env lock {spec.name}`."
+            )
+        return pins.parse(text)
+    cached = cached_file(spec)
+    return pins.parse(read_text(cached)) if cached.exists() else None
+
+
+def ensure(spec: Spec, report: store.Report) -> Pins:
+    if spec.parent:
+        ensure(spec.parent, report)
+    found = find(spec)
+    if found is None:
+        found = _choose(spec, {}, report)
+        with store.cache_errors():
+            _write(spec, cached_file(spec), found)
+    return found
+
+
+def renew(spec: Spec, *, upgrade: bool, report: store.Report) -> Path:
+    """Lock the spec again. Without `upgrade`, only what the spec now rules out moves."""
+    if spec.parent:
+        ensure(spec.parent, report)
+    path = spec.lock_file or cached_file(spec)
+    kept = pins.parse(read_text(path)) if path.exists() and not upgrade else {}
+    chosen = _choose(spec, kept, report)
+    try:
+        _write(spec, path, chosen)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Copy the spec to a writable folder.") from error
+    return path
+
+
+def forget(spec: Spec) -> None:
+    """Drop a lock that was made on first use."""
+    with store.cache_errors(), contextlib.suppress(FileNotFoundError):
+        cached_file(spec).unlink()
+
+
+def cached_file(spec: Spec) -> Path:
+    return cache_dir() / "locks" / f"{_stamp(spec)}.lock"
+
+
+def _packages(spec: Spec) -> list[str]:
+    inherited = _packages(spec.parent) if spec.parent else []
+    if spec.builds_triton:
+        inherited = [text for text in inherited if requirements.name_of(text) not in requirements.TRITON_PROVIDERS]
+    return requirements.swapped(inherited, spec.packages)
+
+
+def _stamp(spec: Spec) -> str:
+    """Covers all that decides the pins, the parent's pins included, and nothing else."""
+    parent = pins.pins_digest(find(spec.parent) or {}) if spec.parent else ""
+    indexes = [redact(address) for address in (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)]
+    flags = (spec.prereleases, spec.frozen, spec.builds_triton)
+    return store.digest(sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent)
+
+
+def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
+    report(f"Locking {spec.name}")
+    conda = conda_lock.for_spec(spec, report)
+    packages = _packages(spec)
+    named = {requirements.slot_of(requirements.name_of(text)) for text in packages}
+    without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
+    python = pins.portable(conda.python_version)
+    question = Question(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
+    preferred = {name: pin.version for name, pin in (kept | _inherited_pins(spec)).items()}
+
+    def with_numpy(*numpy: str) -> Pins:
+        asked = dataclasses.replace(question, packages=[*packages, *numpy])
+        return pins.choose(asked, preferred, doing=f"lock {spec.name}")
+
+    if "numpy" in named | without:
+        return with_numpy()
+    # torch does not require NumPy, but Triton's interpreter does.
+    chosen = with_numpy(requirements.NUMPY)
+    if requirements.needs_old_numpy(dict(conda.slots) | pins.versions_by_slot(chosen)):
+        return with_numpy(requirements.OLD_NUMPY)
+    return chosen
+
+
+def _inherited_pins(spec: Spec) -> Pins:
+    """Keeping them makes the spec differ from its parent in what it names, and in nothing else."""
+    own = {requirements.name_of(text) for text in spec.packages}
+    inherited = (find(spec.parent) if spec.parent else None) or {}
+    return {name: pin for name, pin in inherited.items() if name not in own}
+
+
+def _write(spec: Spec, path: Path, chosen: Pins) -> None:
+    store.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(chosen))
