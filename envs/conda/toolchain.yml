@@ -4,18 +4,13 @@ channels:
 dependencies:
   - cuda-version=13.0
   - cuda-nvcc
-  - cuda-cuobjdump
-  - gxx=13
-  - cmake
-  - ninja
-  # torch's own headers include these.
   - cuda-cudart-dev
   - cuda-driver-dev
-  - cuda-nvrtc-dev
-  - cuda-profiler-api
-  - libcublas-dev
-  - libcurand-dev
-  - libcusolver-dev
-  - libcusparse-dev
+  # What gcc 13 compiles needs a newer libstdc++ than Debian 12 and Ubuntu 22.04 have.
+  - gxx=12
+  - sysroot_linux-64=2.28
+  # Triton asks for a cmake below 4.
+  - cmake>=3.20,<4
+  - ninja
   # LLVM, which Triton links, needs it.
   - zlib
