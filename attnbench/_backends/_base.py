@@ -56,8 +56,10 @@ class Backend(abc.ABC):
     layout = "bhsd"  # the order of the inputs in memory: "bhsd" or "bshd"
     package = ""  # the third-party module without which it is `unavailable`
     uses_triton = False  # without a GPU it is then compiled for a target, and interpreted
+    triton_on_gpu_only = False  # torch generates its kernels, and on a CPU does so without Triton
     default_on: Collection[str] = GPUS  # where it runs without being named, if it is installed
     sources: Collection[str] = ()  # its kernels' files and folders, relative to the package, to be hashed
+    compile_seconds = 0.0  # roughly, for one case: slow backends are spread over more processes
 
     def load(self, platform: Platform) -> str:
         """Imports the implementation, proves that its native code loads, and returns its version, if it has one."""
@@ -78,7 +80,7 @@ class Backend(abc.ABC):
     def bind(self, case: Case, inputs: Inputs) -> Call:
         """Does the untimed preparation and returns the timed call. Backward goes through autograd.
 
-        The inputs are refilled in place between calls, so keep views of them, never copies.
+        q, k and v are refilled in place between calls, so keep views of them, never copies.
         """
 
     def natural_lse(self, case: Case, lse: Any) -> Tensor:

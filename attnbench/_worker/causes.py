@@ -95,7 +95,7 @@ def _message(error: BaseException) -> str:
         return f"ptxas: {ptxas[1]}"
     if "Traceback (most recent call last)" in text:  # it came from a compile worker, as text
         text = _last_error_in(text)
-    if isinstance(error, KeyError) and " " not in text or isinstance(error, SystemExit):
+    if (isinstance(error, KeyError) and " " not in text) or isinstance(error, SystemExit):
         return f"{type(error).__name__}: {text}"
     line = _without_class(text.partition("\n")[0].strip("'") if isinstance(error, KeyError) else text)
     line = line.strip().partition("\n")[0]

@@ -1,0 +1,32 @@
+"""A case's mask, on tensors of positions."""
+
+from __future__ import annotations
+
+import torch
+
+from attnbench._records.case import Case
+
+
+def visible(case: Case, diagonal: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    """Whether queries see keys, broadcast. `diagonal` is the query's position plus the case's shift."""
+    seen = key <= diagonal if case.causal else (key >= 0) & (diagonal == diagonal)
+    return seen & ((diagonal - key).abs() < case.window) if case.window else seen
+
+
+def packed_positions(case: Case, device: torch.device) -> tuple[torch.Tensor, ...]:
+    """For every packed query its sequence and diagonal, then for every key its sequence and position."""
+    lengths = list(zip(case.q_lens, case.kv_lens, strict=True))
+    queries = [(index, row + case.shift(*pair)) for index, pair in enumerate(lengths) for row in range(pair[0])]
+    keys = [(index, row) for index, pair in enumerate(lengths) for row in range(pair[1])]
+    return (*torch.tensor(queries, device=device).T, *torch.tensor(keys, device=device).T)
+
+
+def dense_mask(case: Case, device: torch.device) -> torch.Tensor | None:
+    """All queries against all keys, or None where every key is seen."""
+    if case.varlen:
+        q_sequence, diagonal, k_sequence, key = packed_positions(case, device)
+        return visible(case, diagonal[:, None], key) & (q_sequence[:, None] == k_sequence)
+    if not (case.causal or case.window):
+        return None
+    query, key = (torch.arange(length, device=device) for length in (case.seq_len, case.kv_len))
+    return visible(case, query[:, None] + case.shift(case.seq_len, case.kv_len), key)

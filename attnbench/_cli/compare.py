@@ -1,0 +1,35 @@
+"""`attnbench compare`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from attnbench._cli import options
+from attnbench._errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("environments", nargs="+", metavar="ENV", help=f"the baseline first: {options.ENV_HELP}")
+    parser.add_argument("--runs", type=Path, metavar="DIR", help="for the run files (default: in attnbench-runs/)")
+    options.add_format(parser)
+    options.add_out(parser)
+    options.add_rules(parser)
+    options.add_selection(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from attnbench._cli import stages
+    from attnbench._diff.comparison import diff_runs
+    from attnbench._views.formats import render_diff
+
+    names = args.environments
+    if len(names) < 2:
+        raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
+    selection, rules = stages.selection_from(args, len(names)), stages.rules_from(args)
+    stages.require_writable(args.out)
+    stages.require_writable(args.runs and stages.run_paths(names, args.runs)[0])
+    runs = stages.measure(names, selection, lambda: stages.run_paths(names, args.runs), rules.threshold)
+    diff = diff_runs(runs, rules)
+    stages.emit(lambda colour: render_diff(diff, args.format, colour=colour), args.out)
+    return diff.verdict.exit_code

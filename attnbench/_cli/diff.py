@@ -1,0 +1,28 @@
+"""`attnbench diff`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from attnbench._cli import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="run files, the baseline first")
+    options.add_format(parser)
+    options.add_out(parser)
+    options.add_rules(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from attnbench._cli import stages
+    from attnbench._diff.comparison import diff_runs
+    from attnbench._records.storage import load_run
+    from attnbench._views.formats import render_diff
+
+    rules = stages.rules_from(args)
+    stages.require_writable(args.out, args.runs)
+    diff = diff_runs([load_run(path) for path in args.runs], rules)
+    stages.emit(lambda colour: render_diff(diff, args.format, colour=colour), args.out)
+    return diff.verdict.exit_code

@@ -1,0 +1,24 @@
+"""`attnbench doctor`"""
+
+from __future__ import annotations
+
+import argparse
+
+from attnbench._cli import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", default="current", help=f"{options.ENV_HELP} (default: current)")
+    parser.add_argument("--device", default="auto", help="cpu, cuda[:N] or xpu[:N]")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from attnbench._cli import stages
+    from attnbench._envs.resolve import resolve
+    from attnbench._runner import health, progress
+    from attnbench._views.health import health_text
+
+    with progress.shown() as shown:
+        report = health.examine(resolve(args.env, report=shown.say), args.device, shown)
+    stages.emit(lambda colour: health_text(report, colour=colour), None)
+    return report.verdict.exit_code

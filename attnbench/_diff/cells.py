@@ -1,0 +1,92 @@
+"""Compares the two results of one cell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from attnbench._diff import codegen
+from attnbench._diff.findings import Change, Finding, Kind
+from attnbench._diff.speed import Judge
+from attnbench._records.result import Accuracy, Check, Result, Status
+from attnbench._views.text import microseconds, size
+
+# Truncating the output instead of rounding it raises a fused kernel's error 1.6 times; a new tiling, 1.1 at most.
+_ERROR_GROWTH = 1.35
+# Errors are correlated along a row, so their mean is uncertain by about this over the root of the rows.
+_ERROR_SPREAD = 3.0
+# Below this share of its bound, an error is float32 noise, which any reordering doubles.
+_NEGLIGIBLE_ERROR = 0.01
+_MEMORY_GROWTH = 1.1
+_MEMORY_GROWTH_BYTES = 1 << 20
+
+
+def findings(before: Result, after: Result, judge: Judge | None) -> Iterator[Finding]:
+    """`judge` is None where the two sides' times cannot be compared."""
+
+    def finding(kind: Kind, cause: str, change: Change | None = None) -> Finding:
+        target = after.target or before.target
+        return Finding(kind, after.backend, after.case, cause, target, "", before.status, after.status, change)
+
+    if before.status is Status.OK and after.status is Status.OK:
+        for kind, cause, change in _changes(before, after, judge):
+            explained = finding(kind, cause, change)
+            explained.evidence = _evidence(before, after) if kind is not Kind.INCONCLUSIVE else []
+            yield explained
+    elif before.status is Status.OK:
+        broke = finding(Kind.BROKE, f"{after.status.value}: {after.cause}")
+        broke.detail = after.detail
+        yield broke
+    elif after.status is Status.OK and _shows_mend(before, after):
+        yield finding(Kind.FIXED, f"was {before.status.value}: {before.cause}")
+
+
+def has_numerics(result: Result) -> bool:
+    return Check.EXECUTED in result.checks or Check.INTERPRETED in result.checks
+
+
+def _shows_mend(before: Result, after: Result) -> bool:
+    """A wrong result is not mended by no longer being looked at."""
+    return before.status is not Status.WRONG or has_numerics(after)
+
+
+def _changes(before: Result, after: Result, judge: Judge | None) -> Iterator[tuple[Kind, str, Change | None]]:
+    if losses := _accuracy_losses(before, after):
+        yield Kind.LESS_ACCURATE, "; ".join(losses), None
+    old, new = before.peak_memory_bytes, after.peak_memory_bytes
+    if old is not None and new is not None and new > max(old * _MEMORY_GROWTH, old + _MEMORY_GROWTH_BYTES):
+        yield Kind.MORE_MEMORY, f"peak memory {size(old)} -> {size(new)}", None
+    if judge and before.time_us and after.time_us:
+        # Where there is a measured time, it decides, and the compiled code only explains it.
+        change = judge.change(before, after)
+        if kind := judge.verdict(change):
+            yield kind, f"{microseconds(change.before_us)} -> {microseconds(change.after_us)}, {change}", change
+    elif before.target == after.target and (losses := codegen.regressions(before.evidence, after.evidence)):
+        yield Kind.CODEGEN, "; ".join(losses), None
+
+
+def _accuracy_losses(before: Result, after: Result) -> list[str]:
+    if before.checked_case != after.checked_case:
+        return []
+    return [
+        f"the error of {name} grew from {old.overall:.2g} to {new.overall:.2g}"
+        for name, old in before.accuracy.items()
+        if (new := after.accuracy.get(name)) and _clearly_worse(old, new, 1 if name == "lse" else after.case.head_dim)
+    ]
+
+
+def _clearly_worse(old: Accuracy, new: Accuracy, row_length: int) -> bool:
+    growth = max(_ERROR_GROWTH, 1 + _ERROR_SPREAD / math.sqrt(max(new.elements / row_length, 1)))
+    return new.overall > max(old.overall * growth, new.overall_bound * _NEGLIGIBLE_ERROR)
+
+
+def _evidence(before: Result, after: Result) -> list[str]:
+    lines = codegen.changes(before.evidence, after.evidence)
+    if stage := codegen.first_differing_stage(before.evidence, after.evidence):
+        lines.append(f"the compiled code first differs in: {stage}")
+    if before.kernel != after.kernel:
+        lines.append(f"another kernel ran: {before.kernel or 'unnamed'} -> {after.kernel or 'unnamed'}")
+    for side, result in (("before", before), ("after", after)):
+        if throttles := sorted({reason for each in result.rounds for reason in each.throttle}):
+            lines.append(f"throttled {side}: {', '.join(throttles)}")
+    return lines

@@ -1,0 +1,69 @@
+"""What differs between two environments, and what a reader must be told about them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from attnbench._diff.findings import Difference
+from attnbench._records.run import Run
+from attnbench._records.toolchain import Fingerprint
+
+_PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy")
+
+
+def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
+    found = [
+        _build(
+            "triton", (old.triton, old.triton_commit, old.triton_hash), (new.triton, new.triton_commit, new.triton_hash)
+        ),
+        _build("torch", (old.torch, old.torch_commit), (new.torch, new.torch_commit)),
+        *(Difference(part, getattr(old, part), getattr(new, part)) for part in _PLAIN_PARTS),
+        _build("device", (old.device, old.device_id), (new.device, new.device_id)),
+        *_shared("", old.backends, new.backends),
+        *_shared("build of ", old.builds, new.builds),
+        *_shared("source of ", old.kernel_sources, new.kernel_sources),
+        *(
+            Difference(f"${name}", old.variables.get(name, ""), new.variables.get(name, ""))
+            for name in sorted(old.variables.keys() | new.variables.keys())
+        ),
+    ]
+    return [each for each in found if each.before != each.after]
+
+
+def _build(part: str, old: tuple[str, ...], new: tuple[str, ...]) -> Difference:
+    """By version, or where two builds share one, by the first mark that tells them apart."""
+    marks = [(a, b) for a, b in zip(old[1:], new[1:], strict=True) if a != b]
+    if old[0] != new[0] or not marks:
+        return Difference(part, old[0], new[0])
+    return Difference(part, f"{old[0]} ({marks[0][0][:12]})", f"{new[0]} ({marks[0][1][:12]})")
+
+
+def _shared(prefix: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
+    # The version of the backend called triton is Triton's, which has a row of its own.
+    names = (name for name in old if name in new and (prefix or not name.startswith(("triton", "gluon"))))
+    return (Difference(prefix + name, old[name], new[name]) for name in names)
+
+
+def same_device(old: Fingerprint, new: Fingerprint) -> bool:
+    return (old.device, old.device_id) == (new.device, new.device_id)
+
+
+def remarks(run: Run, label: str) -> list[str]:
+    """On one run alone."""
+    notes = [f"{label}: {note}" for note in run.notes]
+    seen = run.environment
+    if seen.triton and not _satisfies(seen.triton, seen.triton_required):
+        notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")
+    if not run.complete:
+        notes.append(f"{label}: the run was interrupted, so cells or rounds are missing.")
+    return notes
+
+
+def _satisfies(version: str, requirement: str) -> bool:
+    try:
+        # A build from source has a local part of its own, and is still that release.
+        return SpecifierSet(requirement.partition("+")[0]).contains(version.partition("+")[0], prereleases=True)
+    except (InvalidSpecifier, ValueError):
+        return True

@@ -1,0 +1,1 @@
+"""Turns the SELECTION arguments into cases and backends."""

@@ -1,0 +1,98 @@
+"""What controller and worker say to each other, besides results. None of it is stored."""
+
+from __future__ import annotations
+
+import enum
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from attnbench._records.case import Case
+from attnbench._records.result import Result, Status
+from attnbench._records.toolchain import Fingerprint
+
+# Starts every message, because an interpreter's start-up files may print to the same stream.
+MARK = b"\x1eattnbench "
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What one worker process is for. It serves one backend, so that none can disturb another."""
+
+    device: str
+    backend: str = ""
+    file: str = ""  # the user's kernel, or another package's backend
+    function: str = ""  # set for the user's kernel only
+    role: str = "native"  # or, with no GPU, "compile" or "interpret"
+    target: str = ""
+    method: dict[str, Any] = field(default_factory=dict)
+    keep_ir: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class BackendInfo:
+    installed: bool
+    third_party: bool
+    default: bool  # on this device
+    uses_triton: bool
+    compile_seconds: float
+    source_hash: str
+
+
+@dataclass
+class Survey:
+    fingerprint: Fingerprint
+    device: str  # as torch names it
+    memory_bytes: int
+    backends: dict[str, BackendInfo]
+    modules: dict[str, list[str]]  # the version and file of each module asked about
+
+
+@dataclass
+class Loaded:
+    version: str
+    uses_triton: bool
+
+
+@dataclass
+class Failure:
+    status: Status
+    reason: str
+    location: str = ""
+    detail: str = ""
+
+    def result(self, backend: str, case: Case, target: str = "") -> Result:
+        return Result(backend, case, self.status, self.reason, self.location, self.detail, target)
+
+
+class Failed(Exception):
+    """Ends one request, and no more than that."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def plain(value: Any) -> Any:
+    """A record as JSON's types."""
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, (str, int, float)) or value is None:
+        return value
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Case):
+        return value.id
+    return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    return MARK + json.dumps(plain(message)).encode() + b"\n"
+
+
+def decode(line: bytes) -> dict[str, Any] | None:
+    _, mark, body = line.partition(MARK)
+    return json.loads(body) if mark and body.endswith(b"\n") else None

@@ -1,0 +1,105 @@
+"""What became of one cell: one backend on one case."""
+
+from __future__ import annotations
+
+import enum
+import statistics
+from dataclasses import dataclass, field
+
+from attnbench._records.case import Case
+from attnbench._records.evidence import KernelEvidence
+
+
+class Status(str, enum.Enum):
+    OK = "ok"
+    WRONG = "wrong"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+
+    @property
+    def skipped(self) -> bool:
+        return self in (Status.UNSUPPORTED, Status.UNAVAILABLE)
+
+    @property
+    def failed(self) -> bool:
+        return self is not Status.OK and not self.skipped
+
+
+class Check(str, enum.Enum):
+    EXECUTED = "executed"  # run on the device, and compared with the reference
+    TIMED = "timed"
+    COMPILED = "compiled"  # for a target, with no GPU
+    INTERPRETED = "interpreted"  # run in Triton's interpreter, and compared with the reference
+
+
+@dataclass
+class Accuracy:
+    """The error of one tensor. Each row's error is relative to the size of the terms that sum to it."""
+
+    overall: float  # root mean square over the rows
+    overall_bound: float
+    worst_row: float
+    worst_row_bound: float
+    where: str  # the worst row
+    max_abs: float
+    elements: int
+
+
+@dataclass
+class Round:
+    """The samples that one process took."""
+
+    samples_us: list[float]
+    index: int = 0  # the sides of one comparison take rounds of one index back to back
+    host_us: float | None = None  # the cost of launching one call
+    sm_mhz: int | None = None  # the lowest clock seen
+    throttle: list[str] = field(default_factory=list)  # reasons that still held for the samples kept
+    retaken: int = 0  # bursts thrown away
+    gpu_processes: int | None = None  # on the card at the time, attnbench's own included
+
+    @property
+    def median_us(self) -> float:
+        return statistics.median(self.samples_us)
+
+
+@dataclass
+class Result:
+    backend: str
+    case: Case
+    status: Status
+    reason: str = ""  # one line
+    location: str = ""  # the kernel's file and line
+    detail: str = ""  # the end of the traceback or log
+    target: str = ""  # what it was compiled for, with no GPU
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    kernel: str = ""  # what really ran, where the backend chooses
+    accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by "out", "lse", "dq", "dk", "dv"
+    checked_case: Case | None = None  # where the interpreter ran a smaller one
+    inputs_hash: str = ""
+    outputs_hash: str = ""
+    deterministic: bool | None = None
+    first_call_s: float | None = None  # compilation included, unless the compile cache had it
+    peak_memory_bytes: int | None = None  # beyond the inputs
+    evidence: list[KernelEvidence] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def time_us(self) -> float | None:
+        """Only a right result has a time."""
+        if self.status is not Status.OK or not self.rounds:
+            return None
+        return statistics.median(each.median_us for each in self.rounds)
+
+    @property
+    def tflops(self) -> float | None:
+        time_us = self.time_us
+        return self.case.flops / time_us / 1e6 if time_us else None
+
+    @property
+    def cause(self) -> str:
+        return f"{self.reason} ({self.location})" if self.location else self.reason

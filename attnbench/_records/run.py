@@ -1,0 +1,41 @@
+"""One environment's results: what a run file holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from attnbench._records.result import Result
+from attnbench._records.toolchain import Fingerprint
+
+TIMERS = ("events", "profiler", "graph", "wall")
+
+
+@dataclass(frozen=True)
+class Method:
+    """How times were taken. Times taken in different ways give no verdict."""
+
+    timer: str = "events"
+    sustained: bool = False
+    warm_l2: bool = False
+    autotune: bool = False
+
+    def __str__(self) -> str:
+        options = {"sustained": self.sustained, "warm L2": self.warm_l2, "autotuned": self.autotune}
+        return ", ".join([f"{self.timer} timer", *(name for name, used in options.items() if used)])
+
+
+@dataclass
+class Run:
+    environment: Fingerprint
+    results: list[Result] = field(default_factory=list)
+    method: Method = field(default_factory=Method)
+    created: str = ""  # ISO 8601, in UTC
+    attnbench: str = ""
+    comparison: str = ""  # shared by runs whose rounds were interleaved
+    complete: bool = True
+    kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.environment.name

@@ -1,0 +1,1 @@
+"""Starts workers, hands them cells, and saves what they answer."""

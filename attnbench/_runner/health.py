@@ -1,0 +1,49 @@
+"""Tries every backend on one small case, and says what would mend those that fail."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from attnbench._backends import builtin_names
+from attnbench._diff.findings import Verdict
+from attnbench._envs.environment import Environment
+from attnbench._plan.selection import Selection
+from attnbench._records.case import Case
+from attnbench._records.result import Result, Status
+from attnbench._records.run import Run
+from attnbench._runner import campaign
+from attnbench._runner.progress import Progress
+
+# Every backend claims it, ThunderKittens with its multiples of 384 included.
+_CASE = Case(1, 2, 384, 64, "bf16")
+_MENDS = {
+    r"C compiler|Python\.h|InvalidCxxCompiler": "Install gcc, g++ and this Python's headers, or set CC and CXX.",
+    r"libcuda\.so": "Install the NVIDIA driver; in a container, start it with --gpus all.",
+    r"NumPy": "Install a NumPy that this Triton's interpreter accepts: ENV+numpy==1.26.4 suits them all.",
+    r"its build failed": "Read the log, mend the cause, and run `attnbench env build ENV`.",
+    r"(?i)^triton is not installed": "Lay one over it: ENV+triton.",
+    r"is not installed": "Use `pytorch`, which builds it, or see docs/backends.md for the package to lay over this one.",
+    r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
+}
+
+
+@dataclass
+class Health:
+    run: Run
+    verdict: Verdict
+
+    @staticmethod
+    def mend(result: Result) -> str:
+        text = " ".join([result.reason, *result.notes])
+        return next((mend for sign, mend in _MENDS.items() if re.search(sign, text)), "")
+
+
+def examine(environment: Environment, device: str, progress: Progress) -> Health:
+    selection = Selection(cases=(_CASE,), backends=tuple(builtin_names()), device=device)
+    selection.validate(sides=1)
+    [run] = campaign.execute([environment], selection, [None], progress)
+    if broken := [result.backend for result in run.results if result.status.failed]:
+        return Health(run, Verdict(1, f"Installed, but not working: {', '.join(broken)}."))
+    working = sum(result.status is Status.OK for result in run.results)
+    return Health(run, Verdict(0 if working else 3, f"{working} of {len(run.results)} backends work here."))

@@ -1,0 +1,97 @@
+"""Where a worker runs. Every host gives the same thing: a pipe of lines in each direction."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from attnbench._envs.environment import Environment
+from attnbench._errors import ExecutionError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+BOOT = PACKAGE / "_worker" / "boot.py"
+# Otherwise each lane would start a pool of compilers, one for every core.
+WORKER_DEFAULTS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+_EXIT_WAIT_S = 10
+
+
+class Connection(Protocol):
+    def send(self, line: bytes) -> None:
+        """Raises OSError once the worker is gone."""
+
+    def lines(self) -> Iterator[bytes]:
+        """Ends when the worker does."""
+
+    def log(self) -> str:
+        """What the worker wrote to its standard error."""
+
+    def close(self) -> None:
+        """Ends the worker and all that it started."""
+
+
+def connect(environment: Environment, readable: Sequence[Path], writable: Sequence[Path]) -> Connection:
+    """The worker must find the given folders, and the package, at the same paths as the controller."""
+    return _LocalProcess(environment)
+
+
+class _LocalProcess:
+    def __init__(self, environment: Environment) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the connection)
+        try:
+            # In a session of its own: Ctrl-C goes to the controller alone, which saves and then closes the pipe.
+            self._process = subprocess.Popen(
+                [environment.python, str(BOOT)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=_variables(environment),
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._log.close()
+            raise ExecutionError(f"Cannot start {environment.python} for {environment.name}: {error}.") from None
+
+    def send(self, line: bytes) -> None:
+        assert self._process.stdin
+        if self._process.stdin.closed:
+            raise BrokenPipeError
+        self._process.stdin.write(line)
+        self._process.stdin.flush()
+
+    def lines(self) -> Iterator[bytes]:
+        assert self._process.stdout
+        with self._process.stdout:
+            yield from self._process.stdout
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    def close(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+        self._process.terminate()  # for one that is still importing torch
+        try:
+            self._process.wait(_EXIT_WAIT_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        self._log.close()
+
+
+def _variables(environment: Environment) -> dict[str, str]:
+    variables = {**WORKER_DEFAULTS, **os.environ, **environment.variables}
+    # Set by mistake, it would run a GPU's kernels in the interpreter, and time that.
+    variables.pop("TRITON_INTERPRET", None)
+    if environment.isolated:
+        for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE"):
+            variables.pop(name, None)
+        variables |= {"PYTHONNOUSERSITE": "1", **environment.variables}
+    search = [*map(str, environment.overlays), *filter(None, [variables.get("PYTHONPATH")])]
+    return variables | ({"PYTHONPATH": os.pathsep.join(search)} if search else {})

@@ -1,0 +1,77 @@
+"""A run in the making, saved after every result."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from pathlib import Path
+
+from attnbench._errors import ExecutionError
+from attnbench._records import storage
+from attnbench._records.privacy import shareable
+from attnbench._records.result import Result
+from attnbench._records.run import Run
+
+_DETAIL_CHARACTERS = 3000
+_REASON_CHARACTERS = 500
+
+Cell = tuple[str, str, str]  # backend, case id, target
+
+
+class Ledger:
+    def __init__(self, run: Run, path: Path | None) -> None:
+        self.run, self.path = run, path
+        self._entries: dict[Cell, tuple[Result, str]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, backend: str, case_id: str) -> Result | None:
+        entry = self._entries.get((backend, case_id, ""))
+        return entry[0] if entry else None
+
+    def record(self, result: Result) -> None:
+        """Adds a result, or saves a change to one."""
+        result.reason = " ".join(shareable(result.reason).split())[:_REASON_CHARACTERS]
+        result.detail = shareable(result.detail)[-_DETAIL_CHARACTERS:]
+        result.location, result.notes = shareable(result.location), list(map(shareable, result.notes))
+        with self._lock:
+            self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
+            self._save()
+
+    def note(self, text: str) -> None:
+        if text not in self.run.notes:
+            self.run.notes.append(text)
+
+    def save(self) -> None:
+        with self._lock:
+            self._save()
+
+    def finish(self, backends: list[str], case_ids: list[str]) -> None:
+        """Results arrive in any order, and are put in the planned one."""
+        ranks = [{name: rank for rank, name in enumerate(names)} for names in (backends, case_ids)]
+        order = sorted(self._entries, key=lambda cell: (ranks[0][cell[0]], ranks[1][cell[1]], cell[2]))
+        self._entries = {cell: self._entries[cell] for cell in order}
+        self.run.complete = True
+        self.save()
+
+    def _save(self) -> None:
+        self.run.results = [result for result, _ in self._entries.values()]
+        if self.path is None:
+            return
+        text = storage.run_text(self.run, (line for _, line in self._entries.values()))
+        try:
+            storage.write_whole(self.path, text)
+        except OSError as error:
+            path, self.path = self.path, None
+            raise ExecutionError(f"Cannot write {path}: {error.strerror}. {_rescue(text)}") from None
+
+
+def _rescue(text: str) -> str:
+    for folder in (tempfile.gettempdir(), "/dev/shm"):
+        path = Path(folder, f"attnbench-rescued-{os.urandom(4).hex()}.json")
+        try:
+            storage.write_whole(path, text)
+        except OSError:
+            continue
+        return f"The results so far are in {path}."
+    return "It holds all but the last result."

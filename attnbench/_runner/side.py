@@ -1,0 +1,155 @@
+"""One environment of a run: its worker, what it turned out to load, and its results."""
+
+from __future__ import annotations
+
+import datetime
+import hashlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+import attnbench
+from attnbench._cache import cache_dir
+from attnbench._envs.environment import Environment, Promise
+from attnbench._errors import ExecutionError
+from attnbench._plan.kernel_files import KernelFile
+from attnbench._plan.selection import DEFAULT_TARGET, Selection
+from attnbench._records import privacy
+from attnbench._records.messages import Assignment, Failed, Survey
+from attnbench._records.run import Run
+from attnbench._records.storage import structure
+from attnbench._records.toolchain import Fingerprint
+from attnbench._runner import hosts
+from attnbench._runner.lane import Lane
+from attnbench._runner.ledger import Ledger
+from attnbench._runner.worker import Worker
+
+_SURVEY_TIMEOUT_S = 300
+_CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
+_TOOLCHAIN_FIELDS = (
+    "python",
+    "torch",
+    "torch_commit",
+    "torch_path",
+    "triton_hash",
+    "triton_path",
+    "ptxas",
+    "ptxas_path",
+)
+
+
+class Side:
+    survey: Survey
+    ledger: Ledger
+
+    def __init__(self, index: int, environment: Environment, selection: Selection) -> None:
+        self.environment, self._selection, self._index = environment, selection, index
+        self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
+        self._caches = cache_dir() / "compiled"
+        readable = [file.root for file in self.kernels.values()]
+        writable = [self._caches, *filter(None, [selection.keep_ir])]
+        self.worker = Worker(environment.name, lambda: hosts.connect(environment, readable, writable))
+
+    @property
+    def gpu(self) -> bool:
+        return self.survey.device != "cpu"
+
+    def open(self) -> None:
+        """Starts the worker, and holds what it loads against what the environment promised."""
+        target = next(iter(self._selection.targets), DEFAULT_TARGET)
+        lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), _SURVEY_TIMEOUT_S)
+        try:
+            answer = lane.request("survey", _SURVEY_TIMEOUT_S, modules=list(self.environment.promises))
+        except Failed as error:
+            raise ExecutionError(f"Cannot run in {self.environment.name}: {error.failure.reason}.") from None
+        lane.stop()
+        self.survey = structure(answer, Survey)
+        for module, promise in self.environment.promises.items():
+            self._require_kept(module, promise)
+        self._variables = self._lane_variables()
+
+    def preload(self, *, triton: bool) -> None:
+        self.worker.send(op="preload", triton=triton)
+
+    def begin(self, backends: list[str], path: Path | None, comparison: str) -> None:
+        method = self._selection.method
+        run = Run(
+            self.fingerprint(backends),
+            method=method if self.gpu else replace(method, timer="wall", sustained=False, warm_l2=False),
+            created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            attnbench=attnbench.__version__,
+            comparison=comparison,
+            complete=False,
+            kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
+        )
+        self.ledger = Ledger(run, path)
+        self.ledger.save()
+
+    def fingerprint(self, backends: list[str]) -> Fingerprint:
+        seen, environment = self.survey.fingerprint, self.environment
+        hashes = {name: info.source_hash for name, info in self.survey.backends.items()}
+        hashes |= {name: file.source_hash for name, file in self.kernels.items()}
+        return replace(
+            seen,
+            name=privacy.without_secrets(environment.name),
+            torch_path=privacy.shareable(seen.torch_path),
+            triton_path=privacy.shareable(seen.triton_path),
+            ptxas_path=privacy.shareable(seen.ptxas_path),
+            variables={name: privacy.variable(name, value) for name, value in seen.variables.items()},
+            lock_hash=environment.lock_hash,
+            builds=dict(environment.sources),
+            declared=[name for name in backends if self.declares(name)],
+            kernel_sources={name: hashes[name] for name in backends if name in hashes},
+        )
+
+    def declares(self, backend: str) -> bool:
+        info = self.survey.backends.get(backend)
+        return info is None or not info.third_party or info.installed or backend in self.environment.backends
+
+    def lane(self, backend: str, role: str = "native", target: str = "") -> Lane:
+        file, keep_ir = self.kernels.get(backend), self._selection.keep_ir
+        assignment = Assignment(
+            self.survey.device,
+            backend,
+            file=str(file.path) if file else "",
+            function=file.function if file else "",
+            role=role,
+            target=target,
+            method=asdict(self._selection.method),
+            keep_ir=str(keep_ir / str(self._index + 1) / backend) if keep_ir else "",
+            variables=self._variables,
+        )
+        return Lane(self.worker, assignment, self._selection.timeout_s)
+
+    def _lane_variables(self) -> dict[str, str]:
+        seen = self.survey.fingerprint
+        toolchain = [[getattr(seen, name) for name in _TOOLCHAIN_FIELDS], seen.variables, self.environment.image]
+        folder = self._caches / hashlib.sha256(json.dumps(toolchain).encode()).hexdigest()[:16]
+        variables = {name: str(folder / name.lower()) for name in _CACHE_VARIABLES}
+        variables["ATTNBENCH_AUTOTUNE"] = str(int(self._selection.method.autotune))
+        return variables if self.gpu else variables | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+
+    def _require_kept(self, module: str, promise: Promise) -> None:
+        version, file = self.survey.modules[module]
+        wrong_version = promise.version and _public(version) != _public(promise.version)
+        wrong_place = promise.folder and not _lies_in(Path(file), promise.folder)
+        if wrong_version or wrong_place:
+            wanted = " ".join(filter(None, [module, promise.version, promise.folder and f"from {promise.folder}"]))
+            found = f"{version} from {file}" if file else version or "none"
+            raise ExecutionError(
+                f"{self.environment.name} should load {wanted}, but loads {found}. Look for a PYTHONPATH or .pth file "
+                "that shadows it; `attnbench env remove` has a built environment made anew."
+            )
+
+
+def _public(version: str) -> Version | str:
+    try:
+        return Version(Version(version).public)
+    except InvalidVersion:
+        return version
+
+
+def _lies_in(file: Path, folder: Path) -> bool:
+    return file.is_relative_to(folder) or file.resolve().is_relative_to(folder.resolve())

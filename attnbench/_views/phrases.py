@@ -1,0 +1,71 @@
+"""Sentences that the views share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from attnbench._diff.findings import Comparison, Finding, Kind
+from attnbench._records.result import Check, Result, Status
+from attnbench._records.run import Run
+from attnbench._views.text import counted
+
+# Always named, even at zero: a reader must see what a green verdict rests on.
+_ALWAYS_COUNTED = ("timed", "only_compiled", "only_interpreted", "failing_on_both_sides")
+_COVERAGE_WORDS = {"executed": "run and checked, times not judged"}
+
+
+def toolchain(run: Run) -> str:
+    seen = run.environment
+    versions = {
+        "torch": seen.torch,
+        "Triton": seen.triton,
+        "ptxas": seen.ptxas,
+        "cuDNN": seen.cudnn,
+        "driver": seen.driver,
+    }
+    return ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+
+
+def setting(run: Run) -> str:
+    """The device, and how times were taken."""
+    if run.environment.platform != "cpu":
+        return f"{run.environment.device}; {run.method}{'' if run.method.sustained else ', bursts'}"
+    targets = sorted({result.target for result in run.results} - {""})
+    return f"no GPU ({run.environment.device})" + (f"; Triton compiled for {', '.join(targets)}" if targets else "")
+
+
+def coverage(comparison: Comparison) -> str:
+    counts = {name: count for name, count in asdict(comparison.coverage).items() if count or name in _ALWAYS_COUNTED}
+    parts = [f"{count} {_COVERAGE_WORDS.get(name, name.replace('_', ' '))}" for name, count in counts.items()]
+    equal = f" Outputs are bitwise equal in {comparison.bitwise_equal}." if comparison.bitwise_equal else ""
+    return f"Cells: {', '.join(parts)}.{equal}"
+
+
+def depth(result: Result) -> str:
+    """How far a working cell was checked."""
+    if Check.EXECUTED in result.checks:
+        return "timed" if result.rounds else "not timed"
+    if Check.INTERPRETED in result.checks:
+        return "compiled and interpreted" if Check.COMPILED in result.checks else "only interpreted"
+    return "only compiled"
+
+
+def run_coverage(run: Run) -> str:
+    depths = Counter(depth(result) for result in run.results if result.status is Status.OK)
+    return f"Working cells: {', '.join(f'{count} {name}' for name, count in depths.items())}." if depths else ""
+
+
+def cell(item: Finding | Result) -> str:
+    return f"{item.case} ({item.target})" if item.target else item.case.id
+
+
+def headline(group: Sequence[Finding]) -> str:
+    """What a group of findings is about, without its kind."""
+    backends = ", ".join(dict.fromkeys(finding.backend for finding in group))
+    changes = [finding.change for finding in group if finding.change]
+    if group[0].kind is Kind.INCONCLUSIVE:
+        spread = f"{min(each.low for each in changes) - 1:+.0%} to {max(each.high for each in changes) - 1:+.0%}"
+        return f"{backends}: {counted(len(group), 'cell')} not settled at the threshold (intervals span {spread})"
+    return f"{backends}: {counted(len(group), 'cell')}"

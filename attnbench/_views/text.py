@@ -1,0 +1,34 @@
+"""Figures and users' text, as every view writes them."""
+
+from __future__ import annotations
+
+import re
+
+# Control characters move a terminal's cursor and are illegal in XML; lone surrogates cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent for large values."""
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def microseconds(value: float) -> str:
+    return f"{figure(value / 1000)} ms" if value >= 1000 else f"{figure(value)} us"
+
+
+def size(count: int) -> str:
+    unit, name = next(
+        each
+        for each in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (0, ""))
+        if count >= each[0] or not each[0]
+    )
+    return f"{figure(count / unit)} {name}" if unit else f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,28 @@
+"""The worker's entry point, run by its path with the interpreter under test.
+
+It loads attnbench from where this file lies, without adding that place to sys.path: the controller's other packages
+lie there too, and must not be seen.
+"""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+OLDEST_PYTHON = (3, 10)
+
+
+def main() -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("attnbench's worker needs Python 3.10 or later, and this is " + sys.version.split()[0])
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    spec = importlib.util.spec_from_file_location("attnbench", here.parent / "__init__.py")
+    assert spec
+    assert spec.loader
+    sys.modules["attnbench"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["attnbench"])
+    importlib.import_module("attnbench._worker.supervisor").main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""Decides whether a backend's results are right. docs/verdicts.md gives the procedure."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+
+from attnbench._records.messages import Failed
+from attnbench._records.result import Accuracy, Result
+from attnbench._worker import accuracy, dropout, stages
+from attnbench._worker.device import Cpu
+from attnbench._worker.digest import digest, same_bits
+from attnbench._worker.pieces import Piece, all_pieces, end_pieces
+from attnbench._worker.trial import Tensors, Trial, wrong
+
+SEED = 1
+_LARGE_LOGITS_SEED = 2
+# Scores then have this standard deviation: one in 17 is above 100, and exp overflows float32 at 89.
+_LARGE_LOGITS = 64
+# A recovered dropout mask takes a byte for each score; beyond this only the end heads are compared.
+_MASK_BYTES = 1 << 29
+
+
+class Examination:
+    """Fills in a result. Raises `Failed` at the first thing that is wrong."""
+
+    def __init__(self, trial: Trial, device: Cpu, result: Result) -> None:
+        self._trial, self._device, self._result = trial, device, result
+        case = trial.case
+        self._gain = _LARGE_LOGITS / (case.softmax_scale * math.sqrt(case.head_dim))
+        if case.dtype == "fp8":
+            self._gain = min(self._gain, _LARGE_LOGITS)  # Q must stay under 448
+        self._large: Tensors = {}
+        self._usual: Tensors = {}
+        self._masks: dict[Piece, torch.Tensor] = {}
+
+    def first_call(self) -> None:
+        """Compiles. Its inputs have large logits, and its results are the ones that a stale second call would give."""
+        self._trial.fill(_LARGE_LOGITS_SEED, self._gain)
+        stages.enter("the first call")
+        started = time.perf_counter()
+        self._large = self._trial.evaluate()
+        self._device.synchronize()
+        self._result.first_call_s = round(time.perf_counter() - started, 3)
+
+    def second_call(self) -> None:
+        """New values in the same memory, with uninitialised memory poisoned."""
+        trial = self._trial
+        trial.fill(SEED)
+        self._result.inputs_hash = digest(trial.tensors[name] for name in "qkv")
+        stages.enter("the second call")
+        with self._device.poisoned(2 * sum(tensor.nbytes for tensor in self._large.values())):
+            self._usual = trial.evaluate()
+        self._device.synchronize()
+        self._result.outputs_hash = digest(self._usual.values())
+
+    def judge(self, *, repeat: bool) -> None:
+        trial, case = self._trial, self._trial.case
+        _require_untouched(trial)
+        _require_finite(self._usual, "is unwritten or not finite")
+        again = trial.evaluate() if repeat else self._usual
+        differs = not all(same_bits(tensor, again[name]) for name, tensor in self._usual.items())
+        self._result.deterministic = not differs if repeat else None
+
+        pieces = all_pieces(case, self._device.chunk_elements)
+        if case.dropout:
+            pieces = self._recover_masks(pieces)
+        self._result.accuracy = self._measure(self._usual, pieces)
+        self._require_within_bounds()
+        if differs:
+            _require_finite(again, "of a repeated call is not finite")
+            _require(self._measure(again, pieces), "on a repeated call, ")
+
+        trial.fill(_LARGE_LOGITS_SEED, self._gain)
+        _require_finite(self._large, "overflows on logits above 100: it is not finite")
+        spots = pieces if case.dropout else end_pieces(case)
+        _require(self._measure(self._large, spots, self._gain), "on logits above 100, ")
+
+    def _recover_masks(self, pieces: list[Piece]) -> list[Piece]:
+        case = self._trial.case
+        if case.batch * case.heads * case.seq_len * case.kv_len > _MASK_BYTES:
+            pieces = end_pieces(case)
+            self._result.notes.append("with dropout at this size, only the first and last head were compared")
+        self._masks = dropout.recover(self._trial, pieces)
+        dropout.check_fairness(self._masks, case.dropout)
+        self._trial.fill(SEED)
+        return pieces
+
+    def _measure(self, results: Tensors, pieces: list[Piece], gain: float = 1.0) -> dict[str, Accuracy]:
+        return accuracy.measure(self._trial, results, pieces, self._device, gain, self._masks)
+
+    def _require_within_bounds(self) -> None:
+        for name, error in self._result.accuracy.items():
+            repeated = name in self._large and same_bits(self._usual[name], self._large[name])
+            if repeated and accuracy.violation({name: error}):
+                raise wrong(f"{name} is stale: it did not change when the inputs did")
+        _require(self._result.accuracy)
+
+
+def recheck(trial: Trial, call: Callable[[], Tensors], device: Cpu, checked_hash: str) -> None:
+    """Checks what was just timed: a new process may tune itself differently, and a kernel may decay as it is called."""
+    stages.enter("checking the timed call")
+    trial.reseed()
+    results = call()
+    if digest(results.values()) == checked_hash:
+        return
+    _require_finite(results, "of the timed call is not finite")
+    pieces = end_pieces(trial.case)
+    masks = dropout.recover(trial, pieces) if trial.case.dropout else {}
+    trial.fill(SEED)
+    _require(accuracy.measure(trial, results, pieces, device, 1.0, masks), "in the timed call, ")
+
+
+@contextlib.contextmanager
+def recorded_in(result: Result) -> Iterator[None]:
+    """A wrong result keeps its errors and its evidence."""
+    try:
+        yield
+    except Failed as error:
+        result.status, result.reason = error.failure.status, error.failure.reason
+
+
+def _require(errors: dict[str, Accuracy], when: str = "") -> None:
+    if reason := accuracy.violation(errors):
+        raise wrong(when + reason)
+
+
+def _require_untouched(trial: Trial) -> None:
+    for name, tensor in trial.tensors.items():
+        if not same_bits(tensor, trial.values(name, SEED)):
+            raise wrong(f"the input {name} was overwritten")
+
+
+def _require_finite(results: Tensors, complaint: str) -> None:
+    for name, tensor in results.items():
+        values = tensor.float() if tensor.element_size() == 1 else tensor
+        # The LSE of a row with no keys is infinite.
+        bad = values.isnan() if name == "lse" else ~values.isfinite().all(-1)
+        if bad.any():
+            batch, head, row = bad.nonzero()[0].tolist()
+            raise wrong(f"{name} {complaint} in {int(bad.sum())} rows, first at batch {batch}, head {head}, row {row}")

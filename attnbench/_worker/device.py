@@ -1,0 +1,170 @@
+"""All that differs between a CPU and the CUDA, ROCm and XPU devices."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from attnbench._records.toolchain import Platform
+from attnbench._worker.nvml import Card
+
+_MIB = 1 << 20
+# Every float format reads these bytes as NaN.
+_POISON_BYTE = 0xFF
+# torch serves requests of up to 1 MiB from a pool of their own.
+_SMALL_BLOCKS = 32
+# For devices that do not report a cache size; above any that exists.
+_ASSUMED_L2_BYTES = 256 * _MIB
+
+
+class Cpu:
+    platform = Platform("cpu")
+    # Scores that the reference holds at once.
+    chunk_elements = 1 << 21
+
+    def __init__(self, name: str = "cpu") -> None:
+        self.torch = torch.device(name)
+
+    def name(self) -> str:
+        model = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
+        return model[1] if model else platform.machine()
+
+    def identity(self) -> str:
+        # CI runners cloned from one image share their host name and machine id, but not this.
+        return _read("/proc/sys/kernel/random/boot_id") or platform.node()
+
+    def driver(self) -> str:
+        return ""
+
+    def memory_bytes(self) -> int:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def synchronize(self) -> None:
+        """Waits for queued work, and raises its errors."""
+
+    def limit_memory(self, share: float) -> None:
+        """Keeps this process from starving the others on the device."""
+
+    def release_memory(self) -> None:
+        """Hands cached memory back."""
+
+    def peak_memory(self, call: Callable[[], object]) -> int:
+        """The most that torch's allocator held during the call, beyond what it held before."""
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            call()
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        events.sort(key=lambda event: event.start_ns())
+        return int(max(itertools.accumulate((event.nbytes() for event in events), initial=0)))
+
+    @contextlib.contextmanager
+    def poisoned(self, size: int) -> Iterator[None]:
+        """Uninitialised tensors made inside read as NaN, so that what a kernel leaves unwritten shows."""
+        with contextlib.ExitStack() as undo:
+            makers = [(torch, "empty"), (torch, "empty_like"), (torch, "empty_strided"), (torch.Tensor, "new_empty")]
+            for owner, name in makers:
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, _poisoning(getattr(owner, name)))
+            yield
+
+
+class Gpu(Cpu):
+    chunk_elements = 1 << 25
+
+    def __init__(self, name: str) -> None:
+        self.api = getattr(torch, torch.device(name).type)
+        self.torch = torch.device(torch.device(name).type, torch.device(name).index or 0)
+        self.api.set_device(self.torch)
+        self._properties = self.api.get_device_properties(self.torch)
+        if self.torch.type == "xpu":
+            self.platform = Platform("xpu")
+        elif torch.version.hip:
+            self.platform = Platform("rocm", self._properties.gcnArchName.split(":")[0])
+        else:
+            self.platform = Platform("cuda", f"sm{self._properties.major}{self._properties.minor}")
+
+    @functools.cached_property
+    def card(self) -> Card:
+        return Card(self.identity())
+
+    def name(self) -> str:
+        return str(self._properties.name)
+
+    def identity(self) -> str:
+        return str(getattr(self._properties, "uuid", "") or f"{super().identity()} {self.torch}")
+
+    def driver(self) -> str:
+        if self.platform.kind == "cuda":
+            return self.card.driver()
+        return str(getattr(self._properties, "driver_version", "")) or _read("/sys/module/amdgpu/version")
+
+    def memory_bytes(self) -> int:
+        return int(self._properties.total_memory)
+
+    def synchronize(self) -> None:
+        self.api.synchronize(self.torch)
+
+    def limit_memory(self, share: float) -> None:
+        if hasattr(self.api, "set_per_process_memory_fraction"):
+            self.api.set_per_process_memory_fraction(float(share), self.torch)
+
+    def release_memory(self) -> None:
+        self.api.empty_cache()
+
+    def peak_memory(self, call: Callable[[], object]) -> int:
+        # Requested bytes, since the size of the block that serves a request depends on what was freed before.
+        self.api.reset_peak_memory_stats(self.torch)
+        before = self.api.memory_stats(self.torch)["requested_bytes.all.current"]
+        call()
+        self.synchronize()
+        return int(self.api.memory_stats(self.torch)["requested_bytes.all.peak"] - before)
+
+    @contextlib.contextmanager
+    def poisoned(self, size: int) -> Iterator[None]:
+        # Through the caching allocator, which also serves the tensors that C++ extensions make.
+        self.release_memory()
+        blocks = [self._bytes(each).fill_(_POISON_BYTE) for each in (size + 32 * _MIB, *[_MIB] * _SMALL_BLOCKS)]
+        del blocks
+        yield
+
+    def l2_evictor(self) -> Callable[[], object]:
+        size = getattr(self._properties, "L2_cache_size", 0) or _ASSUMED_L2_BYTES
+        evict: Callable[[], object] = self._bytes(2 * size).zero_
+        return evict
+
+    def spin(self, cycles: int) -> None:
+        """Keeps the device busy while drawing next to no power. XPU has no such kernel."""
+        if hasattr(self.api, "_sleep"):
+            self.api._sleep(cycles)
+
+    def _bytes(self, count: int) -> Any:
+        return torch.empty(count, dtype=torch.uint8, device=self.torch)
+
+
+def open_device(name: str) -> Cpu:
+    return Cpu() if name == "cpu" else Gpu(name)
+
+
+def _poisoning(make: Callable[..., Any]) -> Callable[..., Any]:
+    def make_poisoned(*args: Any, **kwargs: Any) -> Any:
+        tensor = make(*args, **kwargs)
+        if not torch.compiler.is_compiling() and type(tensor) is torch.Tensor and tensor.is_floating_point():
+            tensor.data.fill_(float("nan"))
+        return tensor
+
+    return make_poisoned
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,125 @@
+"""The requests that a lane answers: one public method each."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from attnbench._backends._base import Backend, Unsupported
+from attnbench._records.case import Case, parse_case
+from attnbench._records.messages import Assignment, Loaded, Survey
+from attnbench._records.result import Check, Result, Round, Status
+from attnbench._records.run import Method
+from attnbench._triton import offline as triton_offline
+from attnbench._triton import recorder
+from attnbench._worker import catalog, checks, offline, stages, survey, timers
+from attnbench._worker.device import Cpu, Gpu, open_device
+from attnbench._worker.trial import Trial
+
+
+class Operations:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._method = Method(**assignment.method)
+        self._device = Cpu()
+        self._backend: Backend
+
+    def survey(self, modules: list[str]) -> Survey:
+        stages.enter("looking at the environment")
+        return survey.survey(self._assignment.device, self._assignment.target, modules)
+
+    def load(self) -> Loaded:
+        """Comes before every other request about a backend."""
+        stages.enter("loading the backend")
+        role, target = self._assignment.role, self._assignment.target
+        self._device = open_device(self._assignment.device)
+        self._device.synchronize()  # makes the context, so that each lane counts as one process on the card
+        self._platform = self._device.platform if role == "native" else triton_offline.platform_of(target)
+        self._backend = catalog.find(self._assignment, self._platform)
+        if role != "native":
+            offline.start(role, target)
+        version = self._backend.load(self._platform)
+        return Loaded(version, self._backend.uses_triton)
+
+    def check(self, case: str, memory_share: float) -> Result:
+        self._device.limit_memory(memory_share)
+        trial = Trial(self._backend, self._claimed(case), self._device.torch)
+        result = Result(self._assignment.backend, trial.case, Status.OK, checks=[Check.EXECUTED])
+        examination = checks.Examination(trial, self._device, result)
+        with self._recording(case) as recording:
+            examination.first_call()
+        result.evidence = recording.evidence() if recording else []
+        examination.second_call()
+        result.kernel = self._backend.kernel_name(trial.case)
+        result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
+        if self._backend.triton_on_gpu_only and not isinstance(self._device, Gpu):
+            result.notes.append("compiled to C++ for the CPU: Triton was not exercised")
+        with checks.recorded_in(result):
+            examination.judge(repeat=True)
+        return result
+
+    def compile(self, case: str) -> Result | None:
+        """None if it launched no Triton kernel."""
+        return offline.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
+
+    def interpret(self, case: str) -> Result:
+        return offline.interpreted(self._assignment.backend, self._backend, self._claimed(case), self._platform)
+
+    def warm(self, case: str, memory_share: float) -> None:
+        """Does the slow part of a later round, which can be done beside other lanes."""
+        self._device.limit_memory(memory_share)
+        self._filled(case).timed_call()()
+        self._device.synchronize()
+
+    def time(self, case: str, checked_hash: str) -> Round | str:
+        """One round, or why this timer cannot take one."""
+        device = self._device
+        device.limit_memory(1.0)
+        trial = self._filled(case)
+        try:
+            if isinstance(device, Gpu) and self._method.timer == "graph":
+                call = timers.captured(trial.timed_call, device)
+            else:
+                call = trial.timed_call()
+        except timers.NotTimeable as error:
+            return str(error)
+        taken = timers.take_round(call, device, self._method)
+        # A graph draws a new dropout mask at each replay, which cannot be recovered.
+        replayed_dropout = trial.case.dropout and self._method.timer == "graph"
+        checks.recheck(
+            trial, trial.evaluate if replayed_dropout else lambda: trial.results(call()), device, checked_hash
+        )
+        return taken
+
+    def device_fault(self) -> bool:
+        try:
+            self._device.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
+    def release_memory(self) -> None:
+        with contextlib.suppress(RuntimeError):  # after a fault, which has been reported
+            self._device.release_memory()
+
+    def _claimed(self, text: str) -> Case:
+        case = parse_case(text)
+        if reason := self._backend.refusal(case, self._platform):
+            raise Unsupported(reason)
+        return case
+
+    def _filled(self, case: str) -> Trial:
+        stages.enter("the first call")
+        trial = Trial(self._backend, parse_case(case), self._device.torch)
+        trial.fill(checks.SEED)
+        return trial
+
+    def _ir_folder(self, case: str) -> Path | None:
+        root = self._assignment.keep_ir
+        return Path(root, case[:200], self._assignment.target) if root else None
+
+    def _recording(self, case: str) -> contextlib.AbstractContextManager[recorder.Recording | None]:
+        may_launch = self._backend.uses_triton or self._backend.triton_on_gpu_only or self._assignment.file
+        if may_launch and isinstance(self._device, Gpu) and catalog.installed("triton"):
+            return recorder.recording(self._ir_folder(case))
+        return contextlib.nullcontext()

@@ -1,0 +1,131 @@
+"""Attention and its gradients by the formulas, a block of rows at a time, so that memory is linear in the length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from attnbench._backends._masks import visible
+from attnbench._records.case import Case
+from attnbench._worker import stages
+
+Tensors = dict[str, torch.Tensor]
+
+
+@dataclass
+class Problem:
+    """Some heads of one sequence. Tensors are (KV heads, query heads for each, length, size)."""
+
+    case: Case
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    dout: torch.Tensor | None
+    bias: torch.Tensor | None
+    kept: torch.Tensor | None  # the dropout mask
+    chunk_elements: int
+
+
+def exact(problem: Problem) -> tuple[Tensors, Tensors]:
+    """The float64 answers, and for each of their rows the size of the terms that sum to it.
+
+    Rounding errors scale with those terms, not with the sum, which may cancel to nothing.
+    """
+    solver = _Solver(problem, torch.float64, ())
+    answers = solver.solve()
+    return answers, {name: squares.squeeze(-1).sqrt() for name, squares in solver.term_squares.items()}
+
+
+def plain(problem: Problem) -> Tensors:
+    """What unfused code gives: products accumulate in float32, and every intermediate is stored in the input type."""
+    dtype = problem.q.dtype
+    stored = torch.bfloat16 if problem.case.dtype == "fp8" else dtype
+    return _Solver(problem, torch.float32, (stored, dtype)).solve()
+
+
+class _Solver:
+    def __init__(self, problem: Problem, compute: torch.dtype, storage: tuple[torch.dtype, ...]) -> None:
+        self._problem, self._case, self._storage = problem, problem.case, storage
+        self._q, self._k, self._v = (tensor.to(compute) for tensor in (problem.q, problem.k, problem.v))
+        self._dout = None if problem.dout is None else problem.dout.to(compute)
+        shapes = {"out": self._q} | ({} if self._dout is None else {"dq": self._q, "dk": self._k, "dv": self._v})
+        self._answers = {name: like.new_zeros(like.shape) for name, like in shapes.items()}
+        self.term_squares = {name: like.new_zeros((*like.shape[:-1], 1)) for name, like in shapes.items()}
+        self._answers["lse"] = self._q.new_full((*self._q.shape[:-1], 1), -math.inf)
+        self._q2, self._k2, self._v2 = map(_squares, (self._q, self._k, self._v))
+
+    def solve(self) -> Tensors:
+        units, group, q_len, _ = self._q.shape
+        kv_len = self._k.shape[2]
+        step = max(self._problem.chunk_elements // max(units * group * kv_len, 1), 1)
+        for start in range(0, q_len, step):
+            rows = range(start, min(start + step, q_len))
+            first, last = (self._case.key_range(row, q_len, kv_len) for row in (rows[0], rows[-1]))
+            if first.start < last.stop:
+                stages.enter("computing the reference")
+                self._block(slice(rows.start, rows.stop), slice(first.start, last.stop))
+        return {name: tensor if name == "lse" else self._stored(tensor) for name, tensor in self._answers.items()}
+
+    def _stored(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._storage[0]).to(tensor.dtype) if self._storage else tensor
+
+    def _probabilities(self, rows: slice, keys: slice) -> torch.Tensor:
+        case, bias = self._case, self._problem.bias
+        scores = self._stored(_product(self._q[:, :, rows], self._k[:, :, keys].mT)).mul_(case.softmax_scale)
+        scores = self._stored(scores if bias is None else scores.add_(bias[:, :, rows, keys]))
+        if case.causal or case.window:
+            query, key = (torch.arange(each.start, each.stop, device=scores.device) for each in (rows, keys))
+            shift = case.shift(self._q.shape[2], self._k.shape[2])
+            scores.masked_fill_(~visible(case, query[:, None] + shift, key), -math.inf)
+        top = scores.amax(-1, keepdim=True).nan_to_num_(neginf=0.0)
+        weights = scores.sub_(top).exp_()
+        total = weights.sum(-1, keepdim=True)
+        self._answers["lse"][:, :, rows] = top + total.log()
+        if self._storage and case.dtype == "fp8":
+            weights = weights.to(self._storage[1]).to(weights.dtype)  # before they are normalised, or most would vanish
+        return self._stored(weights.div_(total.clamp_min(1.0)))  # the total is 0 with no keys, and else at least 1
+
+    def _dropped(self, tensor: torch.Tensor, rows: slice, keys: slice) -> torch.Tensor:
+        kept = self._problem.kept
+        return tensor if kept is None else self._stored(tensor * kept[:, :, rows, keys] / (1 - self._case.dropout))
+
+    def _block(self, rows: slice, keys: slice) -> None:
+        p = self._probabilities(rows, keys)
+        used = self._dropped(p, rows, keys)
+        out = self._answers["out"][:, :, rows] = self._stored(_product(used, self._v[:, :, keys]))
+        if self._dout is not None:
+            dout = self._dout[:, :, rows]
+            dp = self._dropped(self._stored(_product(dout, self._v[:, :, keys].mT)), rows, keys)
+            ds = self._stored(dp.sub_((dout * out).sum(-1, keepdim=True)).mul_(p).mul_(self._case.softmax_scale))
+            self._answers["dq"][:, :, rows] = _product(ds, self._k[:, :, keys])
+            self._answers["dk"][:, :, keys] += _summed_over_queries(ds, self._q[:, :, rows])
+            self._answers["dv"][:, :, keys] += _summed_over_queries(used, dout)
+        if not self._storage:
+            self._add_terms(p.square_(), rows, keys)
+
+    def _add_terms(self, p2: torch.Tensor, rows: slice, keys: slice) -> None:
+        v2, squares = self._v2[:, :, keys], self.term_squares
+        squares["out"][:, :, rows] = _product(p2, v2)
+        if self._dout is None:
+            return
+        dout2 = _squares(self._dout[:, :, rows])
+        # A score's gradient is about scale * p * |dout| * |v| / sqrt(D).
+        ds2 = dout2 * self._case.softmax_scale**2 / self._case.head_dim
+        squares["dq"][:, :, rows] = ds2 * _product(p2, v2 * self._k2[:, :, keys])
+        squares["dk"][:, :, keys] += v2 * _summed_over_queries(p2, ds2 * self._q2[:, :, rows])
+        squares["dv"][:, :, keys] += _summed_over_queries(p2, dout2)
+
+
+def _squares(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.square().sum(-1, keepdim=True)
+
+
+def _product(per_query_head: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
+    """Folds the query heads into the rows, since broadcasting would copy the shared side for each."""
+    return (per_query_head.flatten(1, 2) @ shared[:, 0]).unflatten(1, per_query_head.shape[1:3])
+
+
+def _summed_over_queries(weights: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return (weights.flatten(1, 2).mT @ values.flatten(1, 2)).unsqueeze(1)

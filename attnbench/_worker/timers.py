@@ -1,0 +1,174 @@
+"""Takes one round of samples. The timers are ours, since Triton's do_bench is part of what is being compared."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from attnbench._records.result import Round
+from attnbench._records.run import Method
+from attnbench._worker import stages
+from attnbench._worker.device import Cpu, Gpu
+
+Call = Callable[[], Any]
+
+_BURSTS = 3
+# A Hopper card holds its top clock for tens of milliseconds of full load, if it then idles five times as long.
+_BURST_S = 0.004
+_MOST_CALLS = 10
+_IDLE_PER_BUSY = 5
+_LONGEST_IDLE_S = 0.25
+_RETAKES = 3
+# Long enough for the power limiter to settle.
+_SUSTAINED_LEAD_S = 0.5
+_SUSTAINED_BURST_S = 0.05
+# No card runs faster, so a spin of so many cycles lasts at least as long as asked.
+_FASTEST_CLOCK_HZ = 3e9
+# Queueing the eviction and the two events around each call.
+_QUEUEING_S = 60e-6
+_PROFILED_CALLS = 7
+_CPU_ROUND_S = 0.03
+_CPU_CALLS = range(3, 30)
+
+
+class NotTimeable(Exception):
+    """This timer cannot time this backend, which is no fault of the backend's."""
+
+
+def take_round(call: Call, device: Cpu, method: Method) -> Round:
+    gc.disable()  # a collection stalls the host for longer than the device spins
+    try:
+        return _GpuTimer(call, device, method).take_round() if isinstance(device, Gpu) else _time_on_cpu(call)
+    finally:
+        gc.enable()
+
+
+def _time_on_cpu(call: Call) -> Round:
+    stages.enter("timing")
+    call()
+    samples: list[float] = []
+    while len(samples) < _CPU_CALLS.start or (len(samples) < _CPU_CALLS.stop and sum(samples) < _CPU_ROUND_S):
+        samples.append(_seconds(call))
+    return Round(_microseconds(samples))
+
+
+def captured(make_call: Callable[[], Call], device: Gpu) -> Call:
+    """A call that replays a graph. Backward runs on its forward's stream, so that is made on the capturing one too."""
+    if device.torch.type != "cuda":
+        raise NotTimeable("this device has no graphs")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    device.synchronize()
+    with torch.cuda.stream(stream):
+        call = make_call()
+        call()
+    try:
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = call()
+    except RuntimeError as error:
+        raise NotTimeable(f"it cannot be captured in a graph: {str(error).splitlines()[0]}") from error
+
+    def replay() -> Any:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+class _GpuTimer:
+    def __init__(self, call: Call, device: Gpu, method: Method) -> None:
+        self._call, self._device, self._method = call, device, method
+        self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
+        stages.enter("timing")
+        self._evict()
+        call()
+        device.synchronize()
+        launches, totals = zip(*(self._launch_and_total() for _ in range(3)), strict=True)
+        self._host_s: float = statistics.median(launches)
+        self._call_s: float = min(totals)
+
+    def _launch_and_total(self) -> tuple[float, float]:
+        launch = _seconds(self._call)
+        return launch, launch + _seconds(self._device.synchronize)
+
+    def take_round(self) -> Round:
+        card, sustained = self._device.card, self._method.sustained
+        taken = Round([], host_us=round(self._host_s * 1e6, 1), gpu_processes=card.processes())
+        calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
+        idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
+        burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
+        clocks, throttles, kept = [], set(), 0
+        while kept < _BURSTS:
+            self._lead_in(idle_s * 2**taken.retaken, first=not kept)
+            samples = burst(calls)
+            clock, reasons = card.sm_mhz(), card.throttles()
+            if reasons and not sustained and taken.retaken < _RETAKES:
+                taken.retaken += 1
+                continue
+            kept += 1
+            taken.samples_us += _microseconds(samples)
+            throttles |= reasons
+            clocks += [clock] if clock else []
+        taken.sm_mhz, taken.throttle = min(clocks, default=None), sorted(throttles)
+        return taken
+
+    def _lead_in(self, idle_s: float, *, first: bool) -> None:
+        stages.enter("timing")
+        if not self._method.sustained:
+            time.sleep(idle_s)
+            return
+        for _ in range(math.ceil((_SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S) / self._call_s)):
+            self._call()
+
+    def _events(self, calls: int) -> list[float]:
+        """The device spins until the host has queued the whole burst, so that launching is not timed."""
+        events = [[self._device.api.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        if not self._method.sustained or self._call_s < 2 * self._host_s:
+            self._device.spin(int(2 * calls * (self._host_s + _QUEUEING_S) * _FASTEST_CLOCK_HZ))
+        for start, end in events:
+            self._evict()
+            start.record()
+            self._call()
+            end.record()
+        self._device.synchronize()
+        return [start.elapsed_time(end) / 1e3 for start, end in events]
+
+    def _wall(self, calls: int) -> list[float]:
+        samples = []
+        for _ in range(calls):
+            self._settle()
+            samples.append(self._launch_and_total()[1])
+        return samples
+
+    def _profiled(self, calls: int) -> list[float]:
+        """Sums every device event, since backward launches from autograd's own thread."""
+        kind = self._device.torch.type.upper()
+        samples = []
+        for _ in range(min(calls, math.ceil(_PROFILED_CALLS / _BURSTS))):
+            self._settle()
+            with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, kind)]) as profile:
+                self._launch_and_total()
+            spans = [event.time_range.elapsed_us() for event in profile.events() if event.device_type.name == kind]
+            if not sum(spans):
+                raise RuntimeError("the profiler saw no kernel. Use --timer events where CUPTI is not available")
+            samples.append(sum(spans) / 1e6)
+        return samples
+
+    def _settle(self) -> None:
+        self._evict()
+        self._device.synchronize()
+
+
+def _seconds(call: Call) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def _microseconds(seconds: list[float]) -> list[float]:
+    return [round(each * 1e6, 3) for each in seconds]

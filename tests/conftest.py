@@ -1,0 +1,69 @@
+import functools
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @functools.cached_property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    def of(self, backend):
+        """One backend's results in a run, or its findings in a diff."""
+        entries = self.json["results"] if "results" in self.json else self.json["findings"]
+        return [entry for entry in entries if entry["backend"] == backend]
+
+
+def _attnbench(*arguments, cwd, env=None):
+    command = [sys.executable, "-m", "attnbench", *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=1500, check=False)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture
+def attnbench(tmp_path):
+    """Runs the real command in the test's own folder."""
+    return functools.partial(_attnbench, cwd=tmp_path)
+
+
+@pytest.fixture(scope="module")
+def attnbench_once(tmp_path_factory):
+    """The same, for a fixture whose run several tests look at."""
+    return functools.partial(_attnbench, cwd=tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write_file
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    """The folder of kernels with known answers."""
+    return ROOT / "kernels"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not (shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists()):
+        pytest.skip("needs an NVIDIA GPU")
