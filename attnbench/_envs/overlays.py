@@ -14,9 +14,29 @@ from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Indexes
 from attnbench._envs.user_text import redact
 
+# Each requirement that an overlay was made for, one a line, so that it can be found again and removed.
+_LABEL = ".attnbench-requirements"
+
+
+def brings_torch(layer: str | Path) -> bool:
+    if isinstance(layer, str):
+        return requirements.name_of(layer) == "torch"
+    return _is_torch_wheel(layer) or any(
+        path.is_file() for path in (layer / "torch" / "__init__.py", layer / "torch_version.py")
+    )
+
+
+def folders_of(layer: str | Path) -> list[Path]:
+    """The overlays in the cache that were made from this layer, over any base."""
+    if isinstance(layer, Path) and not _is_torch_wheel(layer):
+        return [] if layer.is_dir() else [sites.wheel_folder(layer)]
+    wanted = redact(layer if isinstance(layer, str) else f"torch @ {layer.as_uri()}")
+    labels = sites.overlay_folder().parent.glob(f"*/{_LABEL}")
+    return [label.parent for label in labels if wanted in label.read_text(encoding="utf-8").splitlines()]
+
 
 def lay_path(environment: Environment, path: Path, report: store.Report) -> Environment:
-    if path.suffix == ".whl" and path.name.startswith("torch-"):
+    if _is_torch_wheel(path):
         # torch finds CUDA's libraries beside itself, so it needs its dependencies in the same folder.
         return lay_packages(environment, [f"torch @ {path.as_uri()}"], report, key=sites.wheel_folder(path).name)
     found = inventory.take(environment)
@@ -42,13 +62,18 @@ def lay_packages(
     shown = redact(", ".join(packages))
 
     def fill(folder: Path) -> None:
-        report(f"Installing {shown} over {redact(environment.name)}")
+        report(f"Installing {shown} over {environment.name}")
         chosen = _choose(question, found, own_numpy=environment.isolated, doing=f"find {shown}")
         pins.install(chosen, [*python, "--target", folder], question.indexes, doing=f"install {shown}")
+        (folder / _LABEL).write_text(redact("\n".join(packages)), encoding="utf-8")
 
     asked = (packages, dataclasses.astuple(question.indexes), prereleases, sorted(question.without), key)
     folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)
     return _lay(environment, store.ensure(folder, fill, report), found, report)
+
+
+def _is_torch_wheel(path: Path) -> bool:
+    return path.suffix == ".whl" and path.name.startswith("torch-")
 
 
 def _held(environment: Environment, packages: Sequence[str], found: Inventory) -> set[str]:

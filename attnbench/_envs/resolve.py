@@ -8,10 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._envs import catalog, inventory, overlays, requirements, sites, syntax, venvs, wheel_lock
+from attnbench._envs import (
+    catalog,
+    gpu,
+    inventory,
+    overlays,
+    requirements,
+    sites,
+    source_builds,
+    syntax,
+    venvs,
+    wheel_lock,
+)
 from attnbench._envs.environment import Environment
+from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
-from attnbench._envs.store import Report
 from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
 
@@ -35,11 +46,17 @@ def check(text: str) -> None:
         understand(text, Path())
 
 
-def resolve(text: str, *, report: Callable[[str], None], target: str = "") -> Environment:
-    """Build whatever is missing. `target` asks for third-party kernels even where no GPU can run them."""
+def resolve(
+    text: str, *, report: Callable[[str], None], target: str = "", host_toolchain: bool = False, retry: bool = False
+) -> Environment:
+    """Build whatever is missing.
+
+    `target` has third-party kernels built for that GPU, present or not. `retry` repeats builds that failed before.
+    """
+    gpu.check_target(target)
     if image := _image(text):
         return Environment(text, "python3", image=image)
-    environment = _build(understand(text, Path()), report)
+    environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry))
     return dataclasses.replace(environment, name=redact(text))
 
 
@@ -50,10 +67,12 @@ def understand(text: str, folder: Path) -> Blueprint:
     if isinstance(base, Path):
         if first != catalog.CURRENT:
             inventory.probe(str(base))
-    elif base.base:
-        below = understand(base.base, base.folder)
     else:
-        wheel_lock.find(base)
+        source_builds.check(base)
+        if base.base:
+            below = understand(base.base, base.folder)
+        else:
+            wheel_lock.find(base)
     return Blueprint(base, tuple(_layer(layer, text, folder) for layer in layers), below)
 
 
@@ -83,26 +102,40 @@ def _layer(text: str, whole: str, folder: Path) -> str | Path:
     return str(requirements.parse(text, redact(whole)))
 
 
-def _build(blueprint: Blueprint, report: Report) -> Environment:
+def _build(blueprint: Blueprint, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
     base = blueprint.base
     if isinstance(base, Path):
         environment = Environment(str(base), str(base))
     else:
-        environment = _from_spec(base, blueprint.below, report)
+        swapped = torch_is_swapped or any(map(overlays.brings_torch, blueprint.layers))
+        environment = _from_spec(base, blueprint.below, settings, torch_is_swapped=swapped)
     for layer in blueprint.layers:
         if isinstance(layer, Path):
-            environment = overlays.lay_path(environment, layer, report)
+            environment = overlays.lay_path(environment, layer, settings.report)
         else:
-            environment = overlays.lay_packages(environment, [layer], report)
+            environment = overlays.lay_packages(environment, [layer], settings.report)
     return environment
 
 
-def _from_spec(spec: Spec, below: Blueprint | None, report: Report) -> Environment:
+def _from_spec(spec: Spec, below: Blueprint | None, settings: Settings, *, torch_is_swapped: bool) -> Environment:
+    report = settings.report
     if spec.left_out:
         report(f"Left out of {spec.name}, having no wheel to pin: {', '.join(spec.left_out)}")
-    environment = _build(below, report) if below else venvs.ensure(spec, report)
-    if below and spec.packages:
-        environment = overlays.lay_packages(
-            environment, spec.packages, report, indexes=spec.indexes, prereleases=spec.prereleases
-        )
-    return dataclasses.replace(environment, variables={**environment.variables, **spec.variables})
+    if not below:
+        venvs.require_supported_host()
+    triton = source_builds.fetch_triton(spec, report)
+    if below:
+        swapped = torch_is_swapped or any(map(overlays.brings_torch, spec.packages))
+        environment = _build(below, settings, torch_is_swapped=swapped)
+        if spec.packages:
+            environment = overlays.lay_packages(
+                environment, spec.packages, report, indexes=spec.indexes, prereleases=spec.prereleases
+            )
+    else:
+        environment = venvs.ensure(spec, report)
+    environment = dataclasses.replace(
+        environment, name=spec.name, variables={**environment.variables, **spec.variables}
+    )
+    if triton:
+        environment = source_builds.add_triton(environment, *triton, settings)
+    return source_builds.add_kernels(environment, spec, settings, torch_is_swapped=torch_is_swapped)

@@ -36,8 +36,8 @@ class NoSolutionError(InputError):
 def run_uv(
     arguments: Sequence[str | Path], *, doing: str, indexes: Indexes | None = None, files: Mapping[str, str] = {}
 ) -> str:
-    """uv's output. Without `indexes`, the command needs none."""
-    for attempt in mirrors.attempts(indexes) if indexes else [Indexes()]:
+    """uv's output. `doing` completes the sentence "Could not ..." of an error."""
+    for attempt in mirrors.attempts(indexes or Indexes()):
         done = _run(arguments, attempt, files)
         if not done.returncode:
             return done.stdout

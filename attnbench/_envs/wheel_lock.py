@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import re
 from pathlib import Path
@@ -56,12 +55,6 @@ def renew(spec: Spec, *, upgrade: bool, report: store.Report) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Copy the spec to a writable folder.") from error
     return path
-
-
-def forget(spec: Spec) -> None:
-    """Drop a lock that was made on first use."""
-    with store.cache_errors(), contextlib.suppress(FileNotFoundError):
-        cached_file(spec).unlink()
 
 
 def cached_file(spec: Spec) -> Path:

@@ -1,0 +1,137 @@
+"""Adds what a spec's recipes build to its environment."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import attnbench
+from attnbench._envs import gpu, inventory, outcomes, overlays, sites, store
+from attnbench._envs.environment import Environment
+from attnbench._envs.outcomes import Outcome
+from attnbench._envs.specs import RecipeChoice, Spec
+from attnbench._envs.toolchain import toolchain_prefix
+from attnbench._errors import ExecutionError
+from attnbench._install.api import RECIPES, BuildError, Built, Request, Source, build, fetch
+
+HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
+
+
+@dataclass(frozen=True)
+class Settings:
+    report: store.Report
+    target: str = ""  # by default, this machine's GPU
+    host_toolchain: bool = False
+    retry: bool = False  # pay no heed to how a build ended before
+
+
+def check(spec: Spec) -> None:
+    for request in map(_request, spec.recipes):
+        RECIPES[request.recipe].all_flags(request.options, "sm90")
+
+
+def fetch_triton(spec: Spec, report: store.Report) -> tuple[Request, Source] | None:
+    """Called before anything is installed, so that a source out of reach costs no download."""
+    request = next((_request(choice) for choice in spec.recipes if choice.name == "triton"), None)
+    return (request, fetch(request, report)) if request else None
+
+
+def add_triton(environment: Environment, request: Request, source: Source, settings: Settings) -> Environment:
+    """A failure is raised: no other Triton may stand in for this one."""
+    key = _key(environment, request, "")
+    outcome = outcomes.read(key)
+    if settings.retry or not outcome or outcome.revision != source.revision:
+        built = _build(environment, request, source, "", settings)
+        outcome = outcomes.write(key, Outcome(built.revision, str(built.site)))
+    laid = overlays.lay_path(environment, Path(outcome.site), settings.report)
+    return dataclasses.replace(laid, sources={**laid.sources, "triton": outcome.revision})
+
+
+def add_kernels(environment: Environment, spec: Spec, settings: Settings, *, torch_is_swapped: bool) -> Environment:
+    """Declare and build the third-party backends that the target can run. A failure costs only its own."""
+    choices = [choice for choice in spec.recipes if choice.name != "triton"]
+    target = (choices or spec.backends) and (settings.target or gpu.detect_target())
+    if not target:
+        return environment
+    if target.startswith("sm"):
+        environment = dataclasses.replace(environment, backends=(*environment.backends, *spec.backends))
+    requests = [request for request in map(_request, choices) if RECIPES[request.recipe].runs_on(target)]
+    if requests and (torch_is_swapped or any("torch" in sites.modules_in(site) for site in environment.overlays)):
+        settings.report(
+            f"Leaving out {', '.join(request.recipe for request in requests)}: recipes cannot build against a torch "
+            "that is laid over. To have them, name that torch and the recipes in a spec whose base is `pytorch`."
+        )
+        return environment
+    for request in requests:
+        environment = _add(environment, request.recipe, _outcome(environment, request, target, settings), settings)
+    return environment
+
+
+def _request(choice: RecipeChoice) -> Request:
+    return Request(choice.name, choice.source, choice.ref, choice.options).with_variables()
+
+
+def _add(environment: Environment, recipe: str, outcome: Outcome, settings: Settings) -> Environment:
+    backends = RECIPES[recipe].backends
+    declared = dataclasses.replace(environment, backends=(*environment.backends, *backends))
+    if outcome.error:
+        settings.report(f"Going on without {recipe}: {outcome.error}")
+        failures = {**declared.build_failures, **dict.fromkeys(backends, outcome.error)}
+        return dataclasses.replace(declared, build_failures=failures)
+    return dataclasses.replace(
+        declared,
+        overlays=(Path(outcome.site), *declared.overlays),
+        sources={**declared.sources, recipe: outcome.revision},
+        build_failures={name: error for name, error in declared.build_failures.items() if name not in backends},
+    )
+
+
+def _outcome(environment: Environment, request: Request, target: str, settings: Settings) -> Outcome:
+    key = _key(environment, request, target)
+    last = None if settings.retry else outcomes.read(key)
+    try:
+        source = fetch(request, settings.report)
+    except BuildError as error:
+        if not (last and last.site):
+            return Outcome(error=str(error))
+        settings.report(f"{request.recipe}: its source is out of reach, so its last build serves ({last.revision})")
+        return last
+    if last and last.revision == source.revision:
+        again = f"\nThat was an earlier build. `attnbench env build {environment.name}` tries again."
+        return dataclasses.replace(last, error=last.error + again) if last.error else last
+    try:
+        built = _build(environment, request, source, target, settings)
+    except BuildError as error:
+        return outcomes.write(key, Outcome(source.revision, error=str(error)))
+    except ExecutionError as error:  # the compilers could not be installed, which says nothing of the source
+        return Outcome(error=str(error))
+    return outcomes.write(key, Outcome(built.revision, str(built.site)))
+
+
+def _build(environment: Environment, request: Request, source: Source, target: str, settings: Settings) -> Built:
+    on_host = settings.host_toolchain or _host_variable()
+    toolchain = None if on_host else functools.partial(toolchain_prefix, settings.report)
+    python = Path(environment.python)
+    return build(request, source, python=python, target=target, toolchain=toolchain, report=settings.report)
+
+
+def _host_variable() -> bool:
+    return os.environ.get(HOST_TOOLCHAIN, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def _key(environment: Environment, request: Request, target: str) -> str:
+    """--host-toolchain stays out, so that later runs use what `env build --host-toolchain` made."""
+    packages = environment.lock_hash or _foreign_identity(environment)
+    flags = RECIPES[request.recipe].all_flags(request.options, target)
+    asked = (request.recipe, request.source, request.ref, flags, target, _host_variable())
+    return store.digest(attnbench.__version__, environment.python, packages, asked)
+
+
+def _foreign_identity(environment: Environment) -> object:
+    """The user may upgrade or rebuild their own torch at any time."""
+    python, path = inventory.probe(environment.python)
+    files = [file for folder in path for file in folder.glob("torch/version.py")]
+    return python, inventory.distributions(path).get("torch"), [file.stat().st_mtime_ns for file in files]
