@@ -26,7 +26,7 @@ class FlashAttention3(Recipe):
         "head_dims": Option(",".join(_HEAD_DIMS), _HEAD_DIMS, several=True),
         "dtypes": Option(",".join(_DTYPES), _DTYPES, several=True),
     }
-    gib_per_job = 5
+    gib_per_job = 7
     module = "flash_attn_3._C"
     proof = f"""
 import torch, flash_attn_3._C, {_RECORD_PACKAGE}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import filelock
 
+from attnbench._envs import conda_lock
 from attnbench._errors import InputError
 from attnbench._install import store
 from attnbench._install.catalogue import RECIPES
@@ -80,12 +81,16 @@ def _identity(plan: _Plan) -> dict[str, object]:
         "revision": plan.source.revision,
         "flags": plan.flags,
         "python": python.abi,
-        "compilers": "locked" if plan.toolchain else Compilers(None).versions(plan.kind),
+        "compilers": _locked_compilers() if plan.toolchain else Compilers(None).versions(plan.kind),
         "packaging": content_hash(own, list_files(own)) if own else "",
     }
     if plan.kind:
         identity |= {"target": plan.target, "torch": [python.torch, python.git_version, python.cuda, python.hip]}
     return identity
+
+
+def _locked_compilers() -> str:
+    return conda_lock.shipped("toolchain").digest
 
 
 @contextlib.contextmanager

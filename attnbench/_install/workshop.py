@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from attnbench._envs.uv_program import run_uv
+from attnbench._errors import AttnbenchError
 from attnbench._install.compilers import DRIVER, Compilers, extend_path, has_driver, plain_variables
 from attnbench._install.interpreter import Interpreter
 from attnbench._install.log import Log
@@ -48,7 +49,7 @@ class Workshop:
         provided = ("torch", *(_LOCKED_PROGRAMS if self.compilers.prefix else ()))
         wanted = [*map(Requirement, (*BUILD_TOOLS, *extra)), *_declared_requirements(project)]
         needed = [str(requirement) for requirement in wanted if requirement.name.lower() not in provided]
-        self._install("could not get its build requirements", self._tools, *needed)
+        self._install(f"get the build requirements of {self.log.subject}", self._tools, *needed)
 
     def compile(self, project: Path, kind: str, flags: Mapping[str, str]) -> Path:
         result, temporary = self.folder / "result", self.folder / "tmp"
@@ -65,7 +66,7 @@ class Workshop:
         return next(result.glob("*.whl"))
 
     def unpack_and_prove(self, wheel: Path, site: Path, recipe: Recipe) -> None:
-        self._install("gave a wheel that cannot be installed", site, "--no-deps", "--no-index", "--no-cache", wheel)
+        self._install(f"unpack {wheel.name}", site, "--no-deps", "--no-cache", "--link-mode=copy", wheel)
         variables = plain_variables() | {"PYTHONPATH": str(site)}
         stub = self.compilers.driver_stub
         if recipe.links_torch and stub and not has_driver():
@@ -77,11 +78,12 @@ class Workshop:
         script.write_text(recipe.proof + _ORIGIN_CHECK.format(module=recipe.module, site=str(site)))
         self.log.run("compiled, but does not load", [self.interpreter.path, script], variables, self.folder)
 
-    def _install(self, failure: str, target: Path, *arguments: str | Path) -> None:
-        import uv
-
-        command = [uv.find_uv_bin(), "pip", "install", "--python", str(self.interpreter.path), "--target", str(target)]
-        self.log.run(failure, [*command, *arguments], {**os.environ, "NO_COLOR": "1"}, self.folder)
+    def _install(self, doing: str, target: Path, *arguments: str | Path) -> None:
+        command = ["pip", "install", "--python", str(self.interpreter.path), "--target", str(target)]
+        try:
+            run_uv([*command, *arguments], doing=doing)
+        except AttnbenchError as error:
+            raise BuildError(str(error)) from None
 
 
 def _declared_requirements(project: Path) -> list[Requirement]:

@@ -1,0 +1,101 @@
+"""The third-party backends' limits, and their calls into the real packages as far as a CPU can follow them."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from attnbench._backends._base import Backend
+from attnbench._backends._fa3_build import Fa3Build
+from attnbench._envs.environment import Environment
+from attnbench._envs.resolve import resolve
+from attnbench._install.api import RECIPES
+from attnbench._records.case import parse_case
+from attnbench._records.toolchain import Platform
+
+ROOT = Path(__file__).parents[2]
+NAMES = ("cudnn", "fa4", *(name for recipe in RECIPES.values() for name in recipe.backends))
+
+
+def backend(name: str) -> Backend:
+    made: Backend = importlib.import_module(f"attnbench._backends.{name}").BACKEND()
+    return made
+
+
+def test_describing_them_imports_none_of_their_packages() -> None:
+    code = "import sys\n" + "".join(f"import attnbench._backends.{name}\n" for name in NAMES) + "print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert not {backend(name).package.partition(".")[0] for name in NAMES} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "arch", "reason"),
+    [
+        ("thunderkittens", "1x4x384x64-bf16-fwd-causal-kv_heads=2", "sm90", ""),
+        ("thunderkittens", "1x4x4096x128-bf16-fwd", "sm90", "multiple of 384"),
+        ("thunderkittens", "1x4x384x64-bf16-bwd", "sm90", "multiple of 768"),
+        ("thunderkittens", "1x4x768x128-bf16-fwd_bwd", "sm90", ""),
+        ("thunderkittens", "1x4x768x96-bf16-fwd", "sm90", "head size 96"),
+        ("thunderkittens", "1x4x768x64-bf16-fwd-scale=0.2", "sm90", "scale is fixed"),
+        ("thunderkittens", "1x4x768x64-bf16-fwd-scale=0.125", "sm90", ""),
+        ("thunderkittens", "1x4x768x64-bf16-fwd", "sm100", "no kernels for sm100"),
+        ("fa2", "1x4x100x64-fp16-fwd-causal-kv=333", "sm80", ""),
+        ("fa2", "1x4x100x64-fp16-fwd-causal-kv=333-top_left", "sm80", "top_left"),
+        ("fa2", "1x4x100x256-fp16-bwd-dropout=0.1", "sm89", "dropout above head size 192"),
+        ("fa2", "1x4x100x256-fp16-bwd-dropout=0.1", "sm90", ""),
+        ("fa4", "1x4x256x128-fp8-fwd", "sm90", "fp8 needs sm100"),
+        ("fa4", "1x4x256x192-bf16-fwd", "sm100", "head size 192"),
+        ("fa4", "1x4x256x64-bf16-bwd", "sm80", "no backward pass"),
+        ("xformers_cutlass", "1x4x333x64-fp16-fwd-causal-kv=100", "sm90", "every query must see a key"),
+        ("xformers_cutlass", "1x4x333x64-fp16-fwd-causal-kv=100-top_left", "sm90", ""),
+        ("xformers_cutlass", "2x4x9x64-fp16-fwd-q_lens=9+1-kv_lens=9+0", "sm90", "every query must see a key"),
+        ("xformers_cutlass", "1x4x100x64-fp16-bwd-kv_heads=2", "sm90", "grouped heads have no backward"),
+        ("xformers_cutlass", "1x4x100x64-fp16-fwd-causal-window=9-bias", "sm90", "a bias goes only with"),
+        ("xformers_splitk", "1x4x1x64-fp16-fwd-causal-kv=999", "sm90", ""),
+        ("xformers_splitk", "1x4x1x64-fp16-fwd-causal-kv=999-top_left", "sm90", "top_left"),
+        ("xformers_splitk", "1x4x1x64-fp16-fwd-causal-kv=999-window=9", "sm90", "window"),
+        ("xformers_splitk", "1x4x2x64-fp16-fwd-causal-kv=999", "sm90", "single query"),
+    ],
+)
+def test_limits(name: str, case: str, arch: str, reason: str) -> None:
+    refusal = backend(name).refusal(parse_case(case), Platform("cuda", arch))
+    assert reason in refusal if reason else not refusal
+
+
+@pytest.mark.parametrize(
+    ("case", "arch", "reason"),
+    [
+        ("1x4x256x80-bf16-bwd", "sm90", ""),
+        ("1x4x256x256-bf16-fwd", "sm90", "built without head size 256"),
+        ("1x4x256x64-fp16-fwd-window=9", "sm90", "built without fp16, windows"),
+        ("1x4x256x64-bf16-fwd", "sm80", "built without sm80"),
+        ("1x4x256x64-bf16-fwd", "sm100", "no kernels for sm100"),
+    ],
+)
+def test_a_trimmed_fa3_refuses_what_it_left_out(tmp_path: Path, case: str, arch: str, reason: str) -> None:
+    """From upstream's own record, which newer builds carry."""
+    flags = {f"FLASHATTENTION_DISABLE_{name}": True for name in ("HDIM96", "HDIM256", "FP16", "LOCAL", "SM8x")}
+    config = {"build_flags": {**flags, "FLASHATTENTION_DISABLE_BACKWARD": False}}
+    (tmp_path / "flash_attn_config.py").write_text(f"CONFIG = {config}")
+    refusal = Fa3Build.beside(tmp_path / "flash_attn_3/_C.so").refusal(parse_case(case), Platform("cuda", arch))
+    assert reason in refusal if reason else not refusal
+
+
+@pytest.fixture(scope="module")
+def packages() -> Environment:
+    return resolve("torch-2.11+xformers==0.0.35+nvidia-cudnn-frontend==1.22.1", report=print)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("part", ["xformers_masks", "cudnn_graphs", "flash_calls"])
+def test_against_torch_and_the_real_packages(packages: Environment, part: str) -> None:
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (*packages.overlays, ROOT)))}
+    script = Path(__file__).with_name("third_party_on_cpu.py")
+    done = subprocess.run([packages.python, script, part], env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout.split()[-1]) > 10  # cases that were checked

@@ -1,0 +1,3 @@
+cmake_minimum_required(VERSION 3.20)
+project(standin CXX)
+add_executable(release release.cpp)
