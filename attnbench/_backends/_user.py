@@ -38,7 +38,7 @@ class UserKernel(Backend):
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         options: dict[str, Any] = {"causal": case.causal, "scale": case.softmax_scale}
-        extras = {
+        extras: dict[str, dict[str, Any]] = {
             "window": {"window": case.window},
             "bias": {"bias": inputs.bias},
             "dropout": {"dropout": case.dropout},

@@ -90,8 +90,8 @@ def _expectation(entry: dict[str, Any], place: str) -> Expectation:
     if (kind := entry.get("kind", "broke")) not in kinds:
         raise InputError(f"{place}: unknown kind {kind!r}. {suggestion(kind, kinds)}")
     versions = {part: _range(entry[part], f"{place}: {part}") for part in _VERSIONED if part in entry}
-    patterns = (entry.get(key, "*") for key in ("backend", "case", "target"))
-    return Expectation(entry["reason"], *patterns, entry.get("cause", ""), kinds[kind], versions)  # type: ignore[call-arg, arg-type]
+    patterns = {key: entry.get(key, "*") for key in ("backend", "case", "target")}
+    return Expectation(entry["reason"], **patterns, cause=entry.get("cause", ""), kind=kinds[kind], versions=versions)
 
 
 def _range(text: str, place: str) -> SpecifierSet:

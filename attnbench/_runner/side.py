@@ -136,7 +136,9 @@ class Side:
         wrong_version = promise.version and _public(version) != _public(promise.version)
         wrong_place = promise.folder and not _lies_in(Path(file), promise.folder)
         if wrong_version or wrong_place:
-            wanted = " ".join(filter(None, [module, promise.version, promise.folder and f"from {promise.folder}"]))
+            wanted = " ".join(
+                filter(None, [module, promise.version, f"from {promise.folder}" if promise.folder else ""])
+            )
             found = f"{version} from {file}" if file else version or "none"
             raise ExecutionError(
                 f"{self.environment.name} should load {wanted}, but loads {found}. Look for a PYTHONPATH or .pth file "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from pathlib import Path
+from typing import Any
 
 from attnbench._backends._base import Backend, Unavailable, Unsupported
 from attnbench._records.case import Case
@@ -81,12 +82,16 @@ def reduced(case: Case) -> Case:
     """Keeps what kernels get wrong: more than one batch, head and block, the ragged last block, the mask's shape."""
     group = min(case.heads // case.kv_heads, 2)
     kv_heads = min(case.kv_heads, 2)
-    changes = {"heads": kv_heads * group, "kv_heads": kv_heads, "window": case.window and _shorter(case.window, _TILE)}
+    changes: dict[str, Any] = {
+        "heads": kv_heads * group,
+        "kv_heads": kv_heads,
+        "window": case.window and _shorter(case.window, _TILE),
+    }
     if not case.varlen:
         q_len, kv_len = _shorter_pair(case.seq_len, case.kv_len)
         return dataclasses.replace(case, batch=min(case.batch, 2), seq_len=q_len, kv_len=kv_len, **changes)
     q_lens, kv_lens = zip(*map(_shorter_pair, case.q_lens, case.kv_lens), strict=True)
-    lengths = {"seq_len": max(q_lens), "kv_len": max(kv_lens), "q_lens": q_lens, "kv_lens": kv_lens}
+    lengths: dict[str, Any] = {"seq_len": max(q_lens), "kv_len": max(kv_lens), "q_lens": q_lens, "kv_lens": kv_lens}
     return dataclasses.replace(case, **lengths, **changes)
 
 

@@ -100,7 +100,8 @@ class _Supervisor:
         if pid == 0:
             try:
                 os.close(self._requests)
-                for inherited in (ours, self._replies, *(child.link for child in self._children.values())):
+                self._replies.close()
+                for inherited in (ours, *(child.link for child in self._children.values())):
                     inherited.close()
                 process.detach(log)
                 importlib.import_module("attnbench._worker.lane").serve(lane, assignment, theirs, log)
