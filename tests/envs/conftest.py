@@ -1,0 +1,1 @@
+from tests.envs.fixtures import cache, closed_address, local_sources  # noqa: F401
