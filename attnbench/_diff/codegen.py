@@ -80,9 +80,8 @@ def _losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
     if old.instructions and new.instructions:
         yield from _matrix_losses(old, new)
         yield from _load_losses(old, new)
-    if new.registers is not None and old.registers is not None:  # so both sides have the assembler's log
-        if _serialised(new) and not _serialised(old):
-            yield "ptxas now serialises its wgmma instructions"
+    if _both_assembled(old, new) and _serialised(new) and not _serialised(old):
+        yield "ptxas now serialises its wgmma instructions"
     if _spills_grew(old.spill_bytes, new.spill_bytes):
         yield f"register spills grew from {old.spill_bytes} to {new.spill_bytes} bytes"
 
@@ -103,13 +102,19 @@ def _load_losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
     elif now < was and waits_now > waits_before:
         yield f"some loads are no longer pipelined (blocking loads in loops {waits_before} -> {waits_now})"
     elif _devectorised(old, new):
-        yield f"loads are no longer vectorised (scalar loads {_count(old, 'scalar_load')} -> {_count(new, 'scalar_load')})"
+        scalars = f"{_count(old, 'scalar_load')} -> {_count(new, 'scalar_load')}"
+        yield f"loads are no longer vectorised (scalar loads {scalars})"
 
 
 def _devectorised(old: KernelEvidence, new: KernelEvidence) -> bool:
     wide = ("vector_load", *OVERLAPPED_LOADS)
     growth = _count(new, "scalar_load") - _count(old, "scalar_load")
     return growth >= max(MIN_SCALAR_LOAD_GROWTH, _count(old, "scalar_load")) and _count(new, *wide) < _count(old, *wide)
+
+
+def _both_assembled(old: KernelEvidence, new: KernelEvidence) -> bool:
+    """A side without the assembler's log has no notes, which does not mean that there were none."""
+    return old.registers is not None and new.registers is not None
 
 
 def _serialised(kernel: KernelEvidence) -> bool:
@@ -132,7 +137,7 @@ def _differences(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
     yield from _moved("bytes of shared memory", old.shared_bytes, new.shared_bytes, MIN_NOTABLE_SHARED_BYTES)
     for name in new.instructions:
         yield from _moved(name, old.instructions.get(name), new.instructions[name], 1)
-    if new.registers is not None and old.registers is not None:
+    if _both_assembled(old, new):
         yield from (f"ptxas now notes: {note}" for note in new.notes if note not in old.notes)
         yield from (f"ptxas no longer notes: {note}" for note in old.notes if note not in new.notes)
 

@@ -29,38 +29,39 @@ FACTORY_METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_
 # Host code compares these with a minimum. They are used only where this torch was built for something else.
 NOMINAL_CUDA, NOMINAL_HIP = "12.8", "7.0.0"
 
+_cuda_ops: set[tuple[str, str]] = set()
+
 
 def install(target: Target) -> None:
     _redirect_allocations()
     _disguise_tensors()
-    for name, stand_in in _cuda_functions(target).items():
+    for name, stand_in in cuda_functions(target).items():
         if hasattr(torch.cuda, name):
             setattr(torch.cuda, name, _by_caller(getattr(torch.cuda, name), stand_in))
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
+    torch.Generator = _by_caller(torch.Generator, lambda device="cpu": torch._C.Generator(_real_device(device)))
     wrap(torch.library.Library, "impl", _register_for_cpu)
+    report_build(target)
+
+
+def report_build(target: Target) -> None:
+    """Code tells AMD from NVIDIA by what torch was built for."""
     if target.is_amd:
         torch.version.cuda, torch.version.hip = None, torch.version.hip or NOMINAL_HIP
     else:
         torch.version.cuda, torch.version.hip = torch.version.cuda or NOMINAL_CUDA, None
 
 
-def _by_caller(real: Callable[..., Any], stand_in: Callable[..., Any]) -> Callable[..., Any]:
+def _by_caller(real: Any, stand_in: Callable[..., Any]) -> Any:
+    is_class = isinstance(real, type)
+
     def choose(*args: Any, **kwargs: Any) -> Any:
         caller = f"{sys._getframe(1).f_globals.get('__name__')}."
-        return (real if caller.startswith(TOLD_THE_TRUTH) else stand_in)(*args, **kwargs)
+        return (real if caller.startswith(TOLD_THE_TRUTH) else stand_in)(*args[is_class:], **kwargs)
 
-    if isinstance(real, type):  # torch derives from these classes, and tests instances against them
-        return type(real)(real.__name__, (real,), {"__new__": _constructor(real, stand_in)})  # type: ignore[no-any-return,misc]
-    return functools.wraps(real)(choose)
-
-
-def _constructor(real: Any, stand_in: Callable[..., Any]) -> Callable[..., Any]:
-    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
-        caller = f"{sys._getframe(1).f_globals.get('__name__')}."
-        return (real if caller.startswith(TOLD_THE_TRUTH) else stand_in)(*args, **kwargs)
-
-    return construct
+    # A class stays a class, since it is used in annotations.
+    return type(real)(real.__name__, (real,), {"__new__": choose}) if is_class else functools.wraps(real)(choose)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -108,19 +109,13 @@ def _disguise_tensors() -> None:
 
 def _register_for_cpu(original: Any, library: Any, op: Any, function: Any, dispatch_key: str = "", **more: Any) -> None:
     """A custom op's CUDA implementation takes the CPU's place, whichever of the two is registered first."""
-    if f"{getattr(function, '__module__', '')}.".startswith("torch.") and library.ns in ("aten", "prims"):
-        original(library, op, function, dispatch_key, **more)
-        return
-    name = (library.ns, str(op))
-    if dispatch_key == "CUDA":
-        _CUDA_OPS.add(name)
+    name, dispatch_key = (library.ns, str(op)), dispatch_key or library.dispatch_key
+    if dispatch_key == "CUDA" and library.ns not in ("aten", "prims"):
+        _cuda_ops.add(name)
         torch.library._impls.discard(f"{library.ns}/{str(op).split('::')[-1]}/CPU")
         original(library, op, function, "CPU", **more)
-    elif dispatch_key != "CPU" or name not in _CUDA_OPS:
+    elif dispatch_key != "CPU" or name not in _cuda_ops:
         original(library, op, function, dispatch_key, **more)
-
-
-_CUDA_OPS: set[tuple[str, str]] = set()
 
 
 class _Queue(contextlib.nullcontext[None]):
@@ -136,7 +131,7 @@ class _Queue(contextlib.nullcontext[None]):
         return True
 
 
-def _cuda_functions(target: Target) -> dict[str, Callable[..., Any]]:
+def cuda_functions(target: Target) -> dict[str, Callable[..., Any]]:
     answers = {
         "is_available": True,
         "is_initialized": True,

@@ -22,6 +22,11 @@ MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # so that a tensor may b
 
 def install() -> None:
     """For the rest of the process. Autograd hands the mode on to whichever thread runs a backward pass."""
+    # torch lays shape functions written in Python over its native ones, and the first call of one spends a second
+    # importing SymPy. Withdrawn, they are called only for the ops that have no other.
+    overrides = getattr(torch._meta_registrations, "_meta_lib_dont_use_me_use_register_meta", None)
+    if hasattr(overrides, "_destroy"):
+        overrides._destroy()
     HollowMode().__enter__()
 
 
@@ -53,7 +58,8 @@ def _write(op: Any, args: Any, kwargs: Any, valueless: bool) -> Any:
     given = {**dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)), **kwargs}
     names = [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
     written = [given[name] for name in names if given.get(name) is not None]
-    if not valueless or all(leaf.numel() <= MAX_REAL_ELEMENTS for leaf in tree_leaves(written)):
+    sizes = [leaf.numel() for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    if max(sizes, default=0) <= MAX_REAL_ELEMENTS:
         result = op(*args, **kwargs)
     else:
         result = (written[0] if len(written) == 1 else tuple(written)) if op._schema.returns else None
@@ -65,10 +71,7 @@ def _write(op: Any, args: Any, kwargs: Any, valueless: bool) -> Any:
 
 def _compute(op: Any, args: Any, kwargs: Any, valueless: bool) -> Any:
     try:
-        meta_args, meta_kwargs = tree_map_only(torch.Tensor, _as_meta, (args, kwargs))
-        if any(argument.name == "device" for argument in op._schema.arguments):
-            meta_kwargs["device"] = torch.device("meta")
-        shapes = op(*meta_args, **meta_kwargs)
+        shapes = _on_meta(op, args, kwargs)
     except (RuntimeError, NotImplementedError):  # the result depends on values; or the real op will say what is wrong
         if valueless:
             limits.note_missing_value()
@@ -76,9 +79,24 @@ def _compute(op: Any, args: Any, kwargs: Any, valueless: bool) -> Any:
     outputs = [leaf for leaf in tree_leaves(shapes) if isinstance(leaf, torch.Tensor)]
     if kwargs.get("device") == torch.device("meta"):
         return shapes
-    if valueless or "empty" in op.__name__ or any(output.numel() > MAX_REAL_ELEMENTS for output in outputs):
+    if outputs and (valueless or "empty" in op.__name__ or any(each.numel() > MAX_REAL_ELEMENTS for each in outputs)):
         return tree_map_only(torch.Tensor, _hollow, shapes)
     return op(*args, **kwargs)
+
+
+def _on_meta(op: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = tree_map_only(torch.Tensor, _as_meta, (args, kwargs))
+    if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
+        kwargs["device"] = torch.device("meta")
+    if kwargs.get("generator") is not None:
+        kwargs["generator"] = None
+    try:
+        return op(*args, **kwargs)
+    except NotImplementedError:
+        in_python = [table[op] for table in torch._decomp.global_decomposition_table.values() if op in table]
+        if not in_python or torch.Tag.data_dependent_output in op.tags:
+            raise
+        return (torch._decomp.meta_table.get(op) or in_python[0])(*args, **kwargs)
 
 
 def _as_meta(tensor: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reading a compiled kernel's text: what it is made of, and a form of it that does not depend on where its source lay."""
+"""Reading a compiled kernel's text: what it is made of, and a form that does not depend on where its source lay."""
 
 from __future__ import annotations
 
@@ -14,12 +14,10 @@ INSTRUCTIONS = {
     "tma": r"\bcp\.async\.bulk\.tensor\.\dd\.shared",
     "tma_store": r"\bcp\.(?:reduce\.)?async\.bulk\.tensor\.\dd\.global",
     "vector_load": r"\bld\.global\S*\.v[248]\.|\b(?:global|buffer)_load_dwordx[24]\b(?!.*\blds\b)",
-    "scalar_load": r"\bld\.global(?!\S*\.v[248]\.)|\b(?:global|buffer)_load_(?:dword|[us]?short|[us]?byte)(?:_d16\w*)?\b"
-    r"(?!.*\blds\b)",
+    "scalar_load": r"\bld\.global(?!\S*\.v[248]\.)"
+    r"|\b(?:global|buffer)_load_(?:dword|[us]?short|[us]?byte)(?:_d16\w*)?\b(?!.*\blds\b)",
 }
 LOOP = re.compile(r"\bscf\.(?:for|while)\b")
-# A plain load of a tile; or the barrier that an unpipelined TMA load sets up, waits on and discards on every turn.
-BLOCKING_LOAD = re.compile(r"\btt\.load\b.*tensor<\d+x\d+x|\binval_barrier\b")
 
 
 def count_instructions(stages: dict[str, str]) -> dict[str, int]:
@@ -28,7 +26,7 @@ def count_instructions(stages: dict[str, str]) -> dict[str, int]:
         return {}
     counts = {name: len(re.findall(pattern, assembly)) for name, pattern in INSTRUCTIONS.items()}
     if "ptx" in stages and "ttgir" in stages:  # AMD pipelines with plain loads, so there they tell nothing
-        counts["blocking_load"] = sum(bool(BLOCKING_LOAD.search(line)) for line in _lines_in_loops(stages["ttgir"]))
+        counts["blocking_load"] = _blocking_loads("\n".join(_lines_in_loops(stages["ttgir"])))
     return counts
 
 
@@ -47,6 +45,14 @@ def without_locations(stage: str, text: str) -> str:
     else:  # MLIR, whose values take their names from the source's variables
         text = _renumbered(_without_mlir_locations(text), "%", r"[\w$.-]+")
     return "".join(f"{line.rstrip()}\n" for line in text.splitlines() if line.strip())
+
+
+def _blocking_loads(loops: str) -> int:
+    """Plain loads of a tile, and TMA loads whose barrier is set up anew on each turn, only to be waited on at once."""
+    barriers = set(re.findall(r"\binit_barrier (%[\w$.-]+)", loops))
+    expected = re.findall(r"\bbarrier_expect (%[\w$.-]+)", loops)
+    tiles = re.findall(r"\btt\.load\b.*tensor<(\d+)x(\d+)x", loops)
+    return sum("1" not in sides for sides in tiles) + sum(barrier in barriers for barrier in expected)
 
 
 def _lines_in_loops(mlir: str) -> Iterator[str]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 NEEDS_A_GPU = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs|not compiled with CUDA|CUDA driver version is insufficient|libcuda\.so"
     r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|StandIn\w+' object has no attribute"
-    r"|'_Queue' object has no attribute|with arguments from the 'CPU' backend|not implemented for '(Half|BFloat16|Float8)"
-    r"|0 active drivers|is not resizable"
+    r"|'_Queue' object has no attribute|with arguments from the 'CPU' backend"
+    r"|not implemented for '(Half|BFloat16|Float8)|0 active drivers|hasPrimaryContext|is not resizable"
 )
 # The interpreter's names for `tl.static_assert`, and for `tl.device_assert` and `tl.assume`.
 STATIC_ASSERTION = "_new_static_assert"
@@ -43,7 +43,7 @@ def limit_of(error: BaseException) -> str:
         if isinstance(link, StandInLimit):
             return str(link)
         if NEEDS_A_GPU.search(str(link)):
-            return f"the host code needs a real GPU: {_first_line(link)}"
+            return f"its host code reaches past the stand-in for the GPU ({_first_line(link)})"
     files = [frame.filename for link in chain for frame in traceback.extract_tb(link.__traceback__)]
     if state.interpreting:
         return _interpreter_limit(root, files)
@@ -80,4 +80,4 @@ def _raised_in(error: BaseException) -> str:
 
 
 def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:160] or type(error).__name__
+    return str(error).strip().partition("\n")[0].partition(". ")[0][:160] or type(error).__name__

@@ -1,6 +1,6 @@
 """Running unmodified Triton kernels without a GPU: compiled for a target and never launched, or interpreted.
 
-A process takes one of the two modes, for good, before it imports the kernel. The controller may import this module.
+A process takes one mode, for good, before it imports the kernel. The controller may import this module.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from attnbench._triton.targets import target_named
 
 # After `start_compiler`, large tensors on this device cost neither memory nor time, and hold no values.
 COMPILE_DEVICE = "cpu"
+# After `start_inductor`, every tensor is fake. Autograd cannot run on those, so only a forward pass can be compiled.
+INDUCTOR_DEVICE = "cuda"
 NATIVE_LIBRARY = "triton._C.libtriton"
 
 
@@ -25,7 +27,7 @@ def platform_of(target: str) -> Platform:
 
 
 def target_refusal(target: str) -> str:
-    """Why this Triton cannot compile for the target, or an empty string. Safe in either mode, and before either."""
+    """Why this Triton cannot compile for the target, or an empty string. It compiles nothing, so cannot abort."""
     if not identity.is_installed():
         return "Triton is not installed"
     from attnbench._triton import support
@@ -47,6 +49,15 @@ def start_compiler(target: str) -> None:
         autotuner.compile_every_config()
 
 
+def start_inductor(target: str) -> None:
+    """Like `start_compiler`, for the Triton kernels that `torch.compile` generates. Call it before importing Dynamo."""
+    _import_triton(interpret=False)
+    from attnbench._triton import driver, inductor
+
+    driver.install(target_named(target))
+    inductor.install(target_named(target))
+
+
 def start_interpreter(target: str) -> None:
     """From now on a launch is interpreted on the CPU. Host code sees the target, and chooses its paths by it."""
     from attnbench._triton import disguise
@@ -63,7 +74,7 @@ def start_interpreter(target: str) -> None:
 
 
 def interpreter_limit(error: BaseException) -> str:
-    """In either mode: why this failure says nothing about the kernel, or an empty string if it is the kernel's."""
+    """In any mode: why this failure says nothing about the kernel, or an empty string if it is the kernel's."""
     return limits.limit_of(error)
 
 

@@ -72,7 +72,7 @@ class Recording:
             from torch._inductor.runtime.runtime_utils import triton_cache_dir
 
             launcher = tuner.launchers[0]  # by now the only one left
-            folder = Path(triton_cache_dir(tuner.triton_meta.get("device").index or 0), launcher.cache_hash)
+            folder = Path(triton_cache_dir(tuner.device_props.index or 0), launcher.cache_hash)
             load = functools.partial(artifact.of_cache_folder, folder, _inductor_config(tuner, launcher))
             self._kernels[launcher.cache_hash] = (load, len(getattr(tuner, "compile_results", ())) > 1)
         return result
