@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
+from types import MappingProxyType
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
+from attnbench._kernels.tilings import Tiling
 from attnbench._records.case import FEATURES, Case
 from attnbench._records.toolchain import Platform
 
@@ -30,6 +32,7 @@ class Triton(Backend):
     family = "triton"
     passes_module = "attnbench._kernels.portable"
     min_triton = (3, 1)
+    tilings: Mapping[str, Tiling] = MappingProxyType({})  # by kernel, in place of the table's: for the tuner
 
     def load(self, platform: Platform) -> str:
         import triton
@@ -59,6 +62,7 @@ class Triton(Backend):
             inputs.cu_seqlens_q,
             inputs.cu_seqlens_k,
             autotune=os.environ.get(AUTOTUNE_VARIABLE) == "1",
+            tilings=self.tilings,
         )
         return lambda: Output(*attention(self.passes, problem, inputs.q, inputs.k, inputs.v))
 

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.band import band_edges, band_span, hide_outside, inner_span, locate_tile, sequence_extent
+from attnbench._kernels.band import band_edges, hide_outside, locate_tile, sequence_extent, sweep
 from attnbench._kernels.launch import Launch
 from attnbench._kernels.memory import load_bias, load_tile, seek, store_tile
 from attnbench._kernels.problem import SIZES, Problem, Saved
@@ -28,7 +28,7 @@ def attention_dq(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
 ) -> None:  # fmt: skip
     """Also fills Shift and Delta for `attention_dkdv`."""
     blocks = (max_q + BLOCK_M - 1) // BLOCK_M
@@ -48,9 +48,8 @@ def attention_dq(
     rows = first + tl.arange(0, BLOCK_M)
     columns = tl.arange(0, BLOCK_N)
 
-    q = load_tile(Q, batch, head, first, q_len, q_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
-    dout = load_tile(DOut, batch, head, first, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
     out = load_tile(Out, batch, head, first, q_len, out_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
+    dout = load_tile(DOut, batch, head, first, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
     delta = tl.sum(out.to(tl.float32) * dout.to(tl.float32), 1)
     shift = load_shift(seek(Lse, batch, head, q_origin, lse_b, lse_h, 1, False), rows, q_len)
     statistics = (batch * heads + head).to(tl.int64) * padded_q + rows
@@ -58,22 +57,33 @@ def attention_dq(
     tl.store(Delta + statistics, delta)
 
     low, high = band_edges(q_len, kv_len, left, right, bottom_right)
-    begin, end = band_span(first, BLOCK_M, low, high, kv_len, BLOCK_N)
-    inner_first, inner_last = inner_span(first, BLOCK_M, low, high, kv_len, BLOCK_N)
+    q = load_tile(Q, batch, head, first, q_len, q_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
+    if TMA:  # Triton 3.4 cannot compile one descriptor load that feeds both a sum and a product
+        dout = load_tile(DOut, batch, head, first, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
     dq = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
-    for start in range(begin, end, BLOCK_N):
-        k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
-        v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
-        scores = tl.dot(q, tl.trans(k), input_precision="ieee")
-        if Bias is not None:
-            keys = start + columns
-            scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (1 / scale)
-        if (inner_first > start) | (inner_last < start):
-            scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
-        dweights = tl.dot(dout, tl.trans(v), input_precision="ieee")
-        weights = tl.exp2(scores * (scale * LOG2_E) - shift[:, None])
-        dscores = weights * (dweights - delta[:, None])
-        dq = tl.dot(dscores.to(k.dtype), k, dq, input_precision="ieee")
+    for EDGES in tl.static_range(2 - (X & 1)):
+        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES, X & 1)
+        for step in range(begin, end, BLOCK_N):
+            start = step
+            if EDGES:
+                start = tl.where(gap > start, start, start + gap_size)
+            k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+            v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+            scores = tl.dot(q, tl.trans(k), input_precision="ieee")
+            if Bias is not None:
+                keys = start + columns
+                scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (
+                    1 / scale
+                )
+            if X & 1:
+                if (gap > start) | (gap_size < start):
+                    scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
+            elif EDGES:
+                scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
+            dweights = tl.dot(dout, tl.trans(v), input_precision="ieee")
+            weights = tl.exp2(scores * (scale * LOG2_E) - shift[:, None])
+            dscores = weights * (dweights - delta[:, None])
+            dq = tl.dot(dscores.to(k.dtype), k, dq, input_precision="ieee")
 
     DQ = seek(DQ, batch, head, q_origin, dq_b, dq_h, dq_s, TMA)
     store_tile(DQ, dq * scale, batch, head, first, q_len, dq_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
@@ -91,7 +101,7 @@ def attention_dkdv(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
 ) -> None:  # fmt: skip
     """Works on transposed scores, keys as rows, so that no product needs a transpose in registers."""
     blocks = (max_kv + BLOCK_N - 1) // BLOCK_N
@@ -108,8 +118,6 @@ def attention_dkdv(
     v = load_tile(V, batch, kv_head, first, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
 
     low, high = band_edges(q_len, kv_len, left, right, bottom_right)
-    begin, end = band_span(first, BLOCK_N, -high, -low, q_len, BLOCK_M)
-    inner_first, inner_last = inner_span(first, BLOCK_N, -high, -low, q_len, BLOCK_M)
     rows = first + tl.arange(0, BLOCK_N)
     columns = tl.arange(0, BLOCK_M)
     filled = (q_len + 15) // 16 * 16  # by any tiling of `attention_dq`; a round bound keeps the loads wide
@@ -120,23 +128,31 @@ def attention_dkdv(
         HeadQ = seek(Q, batch, head, q_origin, q_b, q_h, q_s, TMA)
         HeadDOut = seek(DOut, batch, head, q_origin, dout_b, dout_h, dout_s, TMA)
         statistics = (batch * heads + head).to(tl.int64) * padded_q
-        for start in range(begin, end, BLOCK_M):
-            q = load_tile(HeadQ, batch, head, start, q_len, q_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
-            dout = load_tile(HeadDOut, batch, head, start, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
-            queries = start + columns
-            shift = tl.load(Shift + statistics + queries, mask=queries < filled, other=0.0)
-            delta = tl.load(Delta + statistics + queries, mask=queries < filled, other=0.0)
-            scores = tl.dot(k, tl.trans(q), input_precision="ieee")
-            if Bias is not None:
-                bias = load_bias(Bias, head, queries[None, :], rows[:, None], q_len, kv_len, bias_h, bias_s)
-                scores += bias * (1 / scale)
-            if (inner_first > start) | (inner_last < start):
-                scores = hide_outside(scores, rows, columns, start, -high, -low, q_len)
-            dweights = tl.dot(v, tl.trans(dout), input_precision="ieee")
-            weights = tl.exp2(scores * (scale * LOG2_E) - shift[None, :])
-            dv = tl.dot(weights.to(q.dtype), dout, dv, input_precision="ieee")
-            dscores = weights * (dweights - delta[None, :])
-            dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision="ieee")
+        for EDGES in tl.static_range(2 - (X & 1)):
+            begin, end, gap, gap_size = sweep(first, BLOCK_N, -high, -low, q_len, BLOCK_M, EDGES, X & 1)
+            for step in range(begin, end, BLOCK_M):
+                start = step
+                if EDGES:
+                    start = tl.where(gap > start, start, start + gap_size)
+                q = load_tile(HeadQ, batch, head, start, q_len, q_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
+                dout = load_tile(HeadDOut, batch, head, start, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
+                queries = start + columns
+                shift = tl.load(Shift + statistics + queries, mask=queries < filled, other=0.0)
+                delta = tl.load(Delta + statistics + queries, mask=queries < filled, other=0.0)
+                scores = tl.dot(k, tl.trans(q), input_precision="ieee")
+                if Bias is not None:
+                    bias = load_bias(Bias, head, queries[None, :], rows[:, None], q_len, kv_len, bias_h, bias_s)
+                    scores += bias * (1 / scale)
+                if X & 1:
+                    if (gap > start) | (gap_size < start):
+                        scores = hide_outside(scores, rows, columns, start, -high, -low, q_len)
+                elif EDGES:
+                    scores = hide_outside(scores, rows, columns, start, -high, -low, q_len)
+                dweights = tl.dot(v, tl.trans(dout), input_precision="ieee")
+                weights = tl.exp2(scores * (scale * LOG2_E) - shift[None, :])
+                dv = tl.dot(weights.to(q.dtype), dout, dv, input_precision="ieee")
+                dscores = weights * (dweights - delta[None, :])
+                dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision="ieee")
 
     DK = seek(DK, batch, kv_head, kv_origin, dk_b, dk_h, dk_s, TMA)
     DV = seek(DV, batch, kv_head, kv_origin, dv_b, dv_h, dv_s, TMA)

@@ -33,13 +33,47 @@ def inner_span(
 
 
 @triton.jit
+def sweep(
+    first: tensor,
+    rows: tensor,
+    low: tensor,
+    high: tensor,
+    length: tensor,
+    BLOCK: constexpr,
+    EDGES: constexpr,
+    ONE: constexpr,
+) -> tuple[tensor, ...]:
+    """A loop over the blocks on the band's edges, or over those inside it, which need no mask.
+
+    It runs from the first number to the second. From the third on, a block lies the fourth further along.
+    """
+    begin, end = band_span(first, rows, low, high, length, BLOCK)
+    inner_first, inner_last = inner_span(first, rows, low, high, length, BLOCK)
+    inner_begin = (tl.maximum(inner_first, 0) + BLOCK - 1) // BLOCK * BLOCK
+    inner_size = tl.maximum((inner_last + BLOCK) // BLOCK * BLOCK - inner_begin, 0)
+    if ONE:
+        inner_begin = inner_first
+        inner_size = inner_last
+    elif EDGES:
+        end -= inner_size
+    else:
+        begin = inner_begin
+        end = inner_begin + inner_size
+    return begin, end, inner_begin, inner_size
+
+
+@triton.jit
 def hide_outside(
     scores: tensor, rows: tensor, columns: tensor, start: tensor, low: tensor, high: tensor, length: tensor
 ) -> tensor:
     """`columns` count from `start`, so that all that changes from block to block is two bounds for each row."""
     least = rows + (low - start)
     greatest = tl.minimum(rows + high, length - 1) - start
-    seen = (columns[None, :] >= least[:, None]) & (columns[None, :] <= greatest[:, None])
+    # In NVIDIA's accumulators, bits 1 and 2 of a column are the thread's and the others are constants. Keeping them
+    # apart spares a register for each column, throughout the loop.
+    lane = (columns & 6)[None, :]
+    rest = (columns & -7)[None, :]
+    seen = (rest >= least[:, None] - lane) & (rest <= greatest[:, None] - lane)
     return tl.where(seen, scores, float("-inf"))
 
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.band import band_edges, band_span, hide_outside, inner_span, locate_tile, sequence_extent
+from attnbench._kernels.band import band_edges, hide_outside, locate_tile, sequence_extent, sweep
 from attnbench._kernels.launch import Launch
 from attnbench._kernels.memory import load_bias, load_tile, seek, store_tile
 from attnbench._kernels.problem import SIZES, Problem
@@ -22,7 +22,7 @@ def attention_forward(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
 ) -> None:  # fmt: skip
     blocks = (max_q + BLOCK_M - 1) // BLOCK_M
     batch, head, block = locate_tile(tl.program_id(0), blocks, batches, heads, cohort)
@@ -38,8 +38,6 @@ def attention_forward(
     V = seek(V, batch, kv_head, kv_origin, v_b, v_h, v_s, TMA)
 
     low, high = band_edges(q_len, kv_len, left, right, bottom_right)
-    begin, end = band_span(first, BLOCK_M, low, high, kv_len, BLOCK_N)
-    inner_first, inner_last = inner_span(first, BLOCK_M, low, high, kv_len, BLOCK_N)
     rows = first + tl.arange(0, BLOCK_M)
     columns = tl.arange(0, BLOCK_N)
 
@@ -47,16 +45,26 @@ def attention_forward(
     acc = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
     peak = tl.full([BLOCK_M], NO_PEAK, tl.float32)
     total = tl.full([BLOCK_M], 0.0, tl.float32)
-    for start in range(begin, end, BLOCK_N):
-        k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
-        scores = tl.dot(q, tl.trans(k), input_precision="ieee")
-        if Bias is not None:
-            keys = start + columns
-            scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (1 / scale)
-        if (inner_first > start) | (inner_last < start):
-            scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
-        v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
-        acc, peak, total = absorb(scores, v, acc, peak, total, scale)
+    for EDGES in tl.static_range(2 - (X & 1)):
+        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES, X & 1)
+        for step in range(begin, end, BLOCK_N):
+            start = step
+            if EDGES:
+                start = tl.where(gap > start, start, start + gap_size)
+            k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+            scores = tl.dot(q, tl.trans(k), input_precision="ieee")
+            if Bias is not None:
+                keys = start + columns
+                scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (
+                    1 / scale
+                )
+            if X & 1:
+                if (gap > start) | (gap_size < start):
+                    scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
+            elif EDGES:
+                scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
+            v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+            acc, peak, total = absorb(scores, v, acc, peak, total, scale)
 
     out, lse = normalise(acc, peak, total)
     Out = seek(Out, batch, head, q_origin, out_b, out_h, out_s, TMA)

@@ -48,7 +48,7 @@ class Launch:
     @staticmethod
     def keywords(tiling: Tiling) -> dict[str, int]:
         limit = {"maxnreg": tiling.registers} if tiling.registers else {}
-        blocks = {"BLOCK_M": tiling.block_m, "BLOCK_N": tiling.block_n}
+        blocks = {"BLOCK_M": tiling.block_m, "BLOCK_N": tiling.block_n, "X": tiling.x}
         return {**blocks, "num_warps": tiling.warps, "num_stages": tiling.stages, **limit}
 
     @staticmethod

@@ -20,6 +20,7 @@ class Tiling(NamedTuple):
     warps: int
     stages: int
     registers: int = 0  # a limit for each thread, on NVIDIA; 0 leaves it to the compiler
+    x: int = 0
 
 
 def _tilings(*rows: tuple[int, ...]) -> tuple[Tiling, ...]:
@@ -66,6 +67,26 @@ _CANDIDATES = {
 }  # fmt: skip
 
 
+# Gluon has no safe tilings, since it runs on one architecture. The first of each stands in for a tuned one. In the
+# forward pass each 64 queries are one consumer, and K and V take one stage each.
+_GLUON_CANDIDATES = {
+    "forward": (
+        _tilings(
+            *[(192, 128, 4, 6, 0, x) for x in (0, 1, 4, 5)],
+            *[(128, 128, 4, 6, 0, x) for x in (0, 6)],
+            (192, 128, 4, 4, 0),
+        ),
+        _tilings(*[(128, 128, 4, 5, 0, x) for x in (0, 1, 2, 4, 6, 7)], (128, 128, 4, 4, 0), (192, 64, 4, 6, 0)),
+        _tilings((128, 64, 4, 3)),
+    ),
+    "backward": (
+        _tilings(*[(128, 128, 4, 2, 0, x) for x in (0, 1, 2, 3, 5)], (64, 128, 4, 4, 0, 0), (64, 128, 4, 4, 0, 3)),
+        _tilings(*[(64, 128, 4, 2, 0, x) for x in (0, 1, 2, 3, 4, 5)], (64, 128, 4, 3, 0, 0), (64, 128, 4, 3, 0, 1)),
+        (),
+    ),
+}
+
+
 def padded_head_dim(case: Case) -> int:
     """A power of two, and no less than the depth of one matrix instruction."""
     return max(1 << (case.head_dim - 1).bit_length(), 32 if case.dtype == "fp8" else 16)
@@ -89,12 +110,16 @@ def choose(family: str, kernel: str, arch: str, case: Case) -> Tiling:
         return _SAFE_FP32[_size_class(case)]
     # A tuned tiling may leave no shared memory for the tiles of a bias.
     tuned = None if case.bias else _table().get(arch, {}).get("tilings", {}).get(table_key(family, kernel, case))
-    return Tiling(*tuned) if tuned else _SAFE[kernel][_size_class(case)]
+    if tuned:
+        return Tiling(*tuned)
+    return candidates(family, kernel, arch, case)[0] if family == "gluon" else _SAFE[kernel][_size_class(case)]
 
 
 def candidates(family: str, kernel: str, arch: str, case: Case) -> tuple[Tiling, ...]:
     """What is worth trying. Some may not fit the device."""
     if case.dtype == "fp32":
         return ()
-    listed = _CANDIDATES[kernel][_size_class(case)]
+    listed = (_GLUON_CANDIDATES if family == "gluon" else _CANDIDATES)[kernel][_size_class(case)]
+    if family != "gluon" and kernel != "decode":
+        listed += tuple(tiling._replace(x=1) for tiling in listed[::2])
     return listed if arch.startswith("sm") else tuple(tiling._replace(registers=0) for tiling in listed)
