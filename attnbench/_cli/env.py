@@ -73,10 +73,8 @@ def _build(args: argparse.Namespace) -> int:
     targets = [target.strip() for listed in args.target for target in listed.split(",")] or [""]
     for target in targets:
         gpu.check_target(target)
-    for text in args.envs:
-        resolve.check(text)
     missing: list[str] = []
-    for text in args.envs:
+    for text in resolve.build_order(args.envs):
         for target in targets:
             built = resolve.resolve(text, report=_report, target=target, host_toolchain=args.host_toolchain, retry=True)
             missing += [f"{backend} in {built.name}" for backend in built.build_failures]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,11 @@ class Blueprint:
     layers: tuple[str | Path, ...]  # requirements and paths, lowest first
     below: Blueprint | None = None  # what a spec with a `base` of this kind lies on
 
+    @property
+    def builds_triton(self) -> bool:
+        own = isinstance(self.base, Spec) and self.base.builds_triton
+        return own or bool(self.below and self.below.builds_triton)
+
 
 def check(text: str) -> None:
     """Raise InputError for all that can be known to be wrong without a network or a build."""
@@ -58,6 +63,11 @@ def resolve(
         return Environment(text, "python3", image=image)
     environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry))
     return dataclasses.replace(environment, name=redact(text))
+
+
+def build_order(texts: Sequence[str]) -> list[str]:
+    """Checks them all. A source-built Triton comes first, so that a source out of reach costs no download."""
+    return sorted(texts, key=lambda text: bool(_image(text)) or not understand(text, Path()).builds_triton)
 
 
 def understand(text: str, folder: Path) -> Blueprint:

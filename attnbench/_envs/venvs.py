@@ -58,10 +58,10 @@ def ensure(spec: Spec, report: store.Report) -> Environment:
     python = folder / "bin" / "python"
     if not python.exists():
         raise ExecutionError(f"{python} is gone: was the cache moved? Run `attnbench env remove {spec.name}`.")
-    promises = {
-        module: Promise(_as_imported(versions[module]), folder if module in pins.versions_by_slot(wheels) else prefix)
-        for module in modules
-    }
+    # conda's builds add their build number to `__version__`, so only their place can be promised.
+    promises = {module: Promise(folder=prefix) for module in modules}
+    pinned = pins.versions_by_slot(wheels)
+    promises |= {module: Promise(_as_imported(pinned[module]), folder) for module in modules if module in pinned}
     return Environment(spec.name, str(python), isolated=True, promises=promises, lock_hash=folder.name)
 
 

@@ -71,3 +71,8 @@ def test_an_edited_spec_or_base_is_stale_until_locked_again(env):
     assert env("build", "child.toml")[0] == 2
     env("lock", "child.toml")
     assert versions(built("child.toml"), "torch", "triton") == ["2.2.0", "3.3.0"]
+
+
+def test_a_triton_source_out_of_reach_stops_the_command_before_any_download(env):
+    status, _, err = env("build", "pytorch", "triton-main")
+    assert (status, "ATTNBENCH_SOURCE_TRITON" in err, Path("cache/conda").exists()) == (3, True, False)
