@@ -28,7 +28,6 @@ RUNS_FOLDER = Path("attnbench-runs")
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:
     selection = Selection(
-        suite=args.suite,
         cases=tuple(map(parse_case, args.case)),
         shapes=tuple(args.shape),
         dtypes=tuple(args.dtype),
@@ -43,7 +42,7 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
         rounds=args.rounds,
         jobs=args.jobs,
         keep_ir=args.keep_ir and args.keep_ir.resolve(),
-    )
+    ).with_suite(args.suite)
     selection.validate(sides)
     return selection
 

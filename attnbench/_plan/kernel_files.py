@@ -19,7 +19,7 @@ _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)", re.DOTALL)
 @dataclass(frozen=True)
 class KernelFile:
     path: Path
-    function: str
+    function: str  # empty for another package's backend, whose file holds BACKEND
     root: Path  # the folder from which its own imports resolve
     source_hash: str  # of the file, and of those beside it that it imports
     imports_triton: bool
@@ -67,6 +67,10 @@ def _read_file(text: str) -> KernelFile:
     root = path.parent
     while (root / "__init__.py").exists() and root.name:
         root = root.parent
+    return hashed(path, function, root)
+
+
+def hashed(path: Path, function: str, root: Path) -> KernelFile:
     files, modules = _import_closure(path, root)
     digest = hashlib.sha256(function.encode())
     for content in sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files):

@@ -10,7 +10,10 @@ from typing import Any
 
 from attnbench._backends import builtin_names
 from attnbench._errors import InputError, suggestion
+from attnbench._plan import plugins
 from attnbench._plan.kernel_files import Kernel
+from attnbench._plan.limits import require_few_enough
+from attnbench._plan.suite_files import read_suite
 from attnbench._plan.suites import SUITES
 from attnbench._records.case import Case
 from attnbench._records.run import Method
@@ -56,9 +59,10 @@ class Selection:
     def _validate_backends(self, sides: int) -> None:
         known = builtin_names()
         names = [kernel.name for kernel in self.kernels]
-        for name in self.backends:
-            if name not in known + names:
-                raise InputError(f"Unknown backend {name!r}. {suggestion(name, known + names)}")
+        for name in self.plugin_names:
+            if name not in (offered := plugins.names()):
+                raise InputError(f"Unknown backend {name!r}. {suggestion(name, known + names + offered)}")
+            plugins.entry_for(name)
         for kernel in self.kernels:
             if kernel.name in known or names.count(kernel.name) > 1:
                 raise InputError(f"Two backends are called {kernel.name!r}. Rename one: --kernel NAME=FILE.py.")
@@ -67,6 +71,18 @@ class Selection:
                     f"--kernel {kernel.argument} names {len(kernel.files)} files for {sides} environment(s). "
                     "Give one file, or one for each environment."
                 )
+
+    def with_suite(self, name: str) -> Selection:
+        """`name` is that of a suite, or else of a file."""
+        if not name or name in SUITES:
+            return replace(self, suite=name)
+        return replace(self, suite="", cases=(*read_suite(name), *self.cases))
+
+    @property
+    def plugin_names(self) -> list[str]:
+        """The named backends that must come from other packages."""
+        ours = {*builtin_names(), *(kernel.name for kernel in self.kernels)}
+        return [name for name in self.backends if name not in ours]
 
     @property
     def wanted_device(self) -> str:
@@ -79,6 +95,7 @@ class Selection:
             for shape, causal, mode in itertools.product(self.shapes, (False, True), ("fwd", "bwd"))
         ]
         cases = [*(SUITES[suite](gpu) if suite else ()), *self.cases, *shaped]
+        require_few_enough(len(cases) * (len(set(self.dtypes)) or 1) * (len(set(self.modes)) or 1), "The selection")
         planned = [replace(case, **changes) for case in cases for changes in self._variants(case)]
         if not planned:
             raise InputError("No case is left: fp8 has only the mode fwd.")
@@ -86,8 +103,9 @@ class Selection:
 
     def _variants(self, case: Case) -> list[dict[str, Any]]:
         causal = case.causal if self.causal is None else self.causal
+        dtypes, modes = dict.fromkeys(self.dtypes or [case.dtype]), dict.fromkeys(self.modes or [case.mode])
         return [
             {"dtype": dtype, "mode": mode, "causal": causal}
-            for dtype, mode in itertools.product(self.dtypes or [case.dtype], self.modes or [case.mode])
+            for dtype, mode in itertools.product(dtypes, modes)
             if dtype != "fp8" or mode == "fwd"
         ]

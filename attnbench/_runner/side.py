@@ -14,6 +14,7 @@ import attnbench
 from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
+from attnbench._plan import plugins
 from attnbench._plan.kernel_files import KernelFile
 from attnbench._plan.selection import DEFAULT_TARGET, Selection
 from attnbench._records import privacy
@@ -47,8 +48,11 @@ class Side:
     def __init__(self, index: int, environment: Environment, selection: Selection) -> None:
         self.environment, self._selection, self._index = environment, selection, index
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
+        others = {name: plugins.staged(name) for name in selection.plugin_names}
+        self.kernels |= others
         self._caches = cache_dir() / "compiled"
         readable = [file.root for file in self.kernels.values()]
+        readable += [folder for file in others.values() for folder in plugins.linked(file)]
         writable = [self._caches, *filter(None, [selection.keep_ir])]
         self.worker = Worker(environment.name, lambda: hosts.connect(environment, readable, writable))
 
