@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_out(parser)
     options.add_rules(parser)
     options.add_selection(parser)
+    options.add_placement(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -27,9 +28,11 @@ def execute(args: argparse.Namespace) -> int:
     if len(names) < 2:
         raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
     selection, rules = stages.selection_from(args, len(names)), stages.rules_from(args)
-    stages.require_writable(args.out)
-    stages.require_writable(args.runs and stages.run_paths(names, args.runs)[0])
-    runs = stages.measure(names, selection, lambda: stages.run_paths(names, args.runs), rules.threshold)
+    files = stages.run_paths(names, args.runs) if args.runs else []
+    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), *filter(None, [args.known])])
+    if args.out and args.out.resolve() in (file.resolve() for file in files):
+        raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
+    runs = stages.measure_as_asked(args, names, selection, files, rules.threshold)
     diff = diff_runs(runs, rules)
     stages.emit(lambda colour: render_diff(diff, args.format, colour=colour), args.out)
     return diff.verdict.exit_code

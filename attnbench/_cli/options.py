@@ -20,7 +20,12 @@ ENV_HELP = (
 def add_selection(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what to run")
     add = group.add_argument
-    add("--suite", default="", metavar="NAME|FILE", help="smoke (the default), correctness, flash, models, or a file")
+    add(
+        "--suite",
+        default="",
+        metavar="NAME|FILE",
+        help="smoke (the default), correctness, flash, models, .toml or .csv",
+    )
     add("--backend", **_LIST, metavar="A,B", help="default: all that suit the device, or none if there is a --kernel")
     add("--kernel", action="append", default=[], metavar="FILE.py[:FUNC]", help="yours; or NAME=OLD.py,NEW.py")
     add("--shape", action="append", default=[], type=_shape, metavar="B,H,S,D", help="in place of the default suite")
@@ -40,6 +45,15 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add("--warm-l2", action="store_true", help="do not evict the L2 cache before each call")
     add("--autotune", action="store_true", help="let attnbench's own kernels search for their tiling")
     add("--rounds", type=_positive(int), default=0, metavar="N", help="exactly this many rounds of fresh processes")
+
+
+def add_placement(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("where to run").add_argument
+    add("--resume", action="store_true", help="continue the interrupted run of this same command")
+    add("--devices", **_LIST, metavar="cuda:0,cuda:1|all", help="spread the cases over these GPUs")
+    add("--on", choices=("local", "slurm"), default="local", help="slurm spreads the cases over a cluster")
+    add("--slurm", action="append", default=[], metavar="OPTION=VALUE", help="for sbatch: partition=gpu, time=30")
+    add("--slurm-jobs", type=_positive(int), default=0, metavar="N", help="each has one GPU (default: 4)")
 
 
 def add_known(parser: argparse.ArgumentParser) -> None:

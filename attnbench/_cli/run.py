@@ -11,20 +11,33 @@ from attnbench._cli import options
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", default="current", help=f"{options.ENV_HELP} (default: current)")
     parser.add_argument("--out", type=Path, metavar="RUN.json", help="default: a new folder in attnbench-runs/")
+    parser.add_argument("--list", action="store_true", help="print the ids of the cases, and run nothing")
     options.add_format(parser)
     options.add_known(parser)
     options.add_selection(parser)
+    options.add_placement(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._diff import verdicts
+    from attnbench._diff.speed import DEFAULT_THRESHOLD
     from attnbench._views.formats import render_run
 
     selection, known = stages.selection_from(args, sides=1), stages.known_from(args)
-    stages.require_writable(args.out, [kernel.files[0].path for kernel in selection.kernels])
-    [run] = stages.measure(
-        [args.env], selection, lambda: [args.out] if args.out else stages.run_paths([args.env], None)
-    )
+    if args.list:
+        cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
+        stages.emit(lambda _: "".join(f"{case}\n" for case in cases), None)
+        return 0
+    [run] = stages.measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], DEFAULT_THRESHOLD)
     stages.emit(lambda colour: render_run(run, args.format, known, colour=colour), None)
     return verdicts.of_run(run, known).exit_code
+
+
+def _expects_gpu(args: argparse.Namespace, device: str) -> bool:
+    """Without torch, which would know. A named suite may be smaller on a CPU."""
+    from attnbench._envs.gpu import detect_target
+
+    if device != "auto" or args.devices:
+        return "cpu" not in (device, *args.devices)
+    return args.on == "slurm" or bool(detect_target())

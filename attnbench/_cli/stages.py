@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import argparse
-import datetime
-import itertools
 import os
-import re
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from attnbench._cli import run_files
+from attnbench._cli.run_files import run_paths as run_paths
 from attnbench._diff import expectations, speed
 from attnbench._diff.comparison import Rules
 from attnbench._diff.findings import REGRESSIONS, Kind
 from attnbench._envs import resolve
-from attnbench._errors import InputError, suggestion
+from attnbench._errors import AttnbenchError, InputError, suggestion
 from attnbench._plan.kernel_files import read_kernel
 from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
-from attnbench._records import privacy, storage
+from attnbench._records import storage
 from attnbench._records.case import parse_case
 from attnbench._records.run import Method, Run
-from attnbench._runner import campaign, progress
-
-RUNS_FOLDER = Path("attnbench-runs")
+from attnbench._runner import campaign, devices, progress, resumption, slurm, spread
 
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:
@@ -61,28 +59,6 @@ def rules_from(args: argparse.Namespace) -> Rules:
     )
 
 
-def run_paths(names: Sequence[str], folder: Path | None) -> list[Path]:
-    """Numbered in the order given, so that a shell's `*` puts the baseline first."""
-    if folder is None:
-        stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-        folder = _new_folder(RUNS_FOLDER / stamp)
-    stems = (re.sub(r"[^\w.+@=-]+", "_", privacy.without_secrets(name))[-80:].strip("_.") for name in names)
-    return [folder / f"{number:0{len(str(len(names)))}}-{stem}.json" for number, stem in enumerate(stems, 1)]
-
-
-def _new_folder(wanted: Path) -> Path:
-    for attempt in itertools.count(1):
-        folder = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            if not wanted.parent.is_dir():
-                raise
-        else:
-            break
-    return folder
-
-
 def require_writable(path: Path | None, inputs: Sequence[Path] = ()) -> None:
     """Before the work, so that none of it is lost."""
     if path is None:
@@ -100,18 +76,88 @@ def measure(
     selection: Selection,
     paths: Callable[[], list[Path]],
     threshold: float = speed.DEFAULT_THRESHOLD,
+    *,
+    resume: bool = False,
+    launcher: spread.Launcher | None = None,
+    advice: Callable[[list[Path]], str] | None = None,
 ) -> list[Run]:
-    """Builds and runs. `paths` is asked once the environments are ready, so that a typo leaves no empty folder."""
+    """Builds and runs. `paths` is asked once the environments are ready, so that a typo leaves no empty folder.
+
+    `advice` says how to continue, should the files be left unfinished.
+    """
     for name in names:
         resolve.check(name)
+    earlier = resumption.load(paths()) if resume else []
     with progress.shown() as shown:
         environments = [resolve.resolve(name, report=shown.say) for name in names]
-        files = paths()
+        files, unfinished = paths(), True
+        _announce(files, earlier, shown, resume=resume)
         try:
-            return campaign.execute(environments, selection, files, shown, threshold)
+            if launcher:
+                runs = spread.execute(environments, selection, files, shown, threshold, earlier, launcher)
+            else:
+                runs = campaign.execute(environments, selection, files, shown, threshold, earlier)
+            unfinished = not all(run.complete for run in runs)
+            return runs
+        except AttnbenchError:
+            unfinished = False  # it names its own mend
+            raise
         finally:
-            if saved := [str(file) for file in files if file.exists()]:
+            if saved := [str(file) for file in files if file.is_file()]:
                 shown.say(f"Results are in {' '.join(saved)}")
+                if unfinished and advice:
+                    shown.say(advice(files))
+
+
+def _announce(files: list[Path], earlier: Sequence[Run], shown: progress.Progress, *, resume: bool) -> None:
+    if earlier:
+        shown.say(f"Resuming from {sum(len(run.results) for run in earlier)} result(s).")
+    elif resume:
+        shown.say("There are no results to resume from, so the run starts afresh.")
+    else:
+        for file in files:
+            run_files.make_way(file, shown.say)
+
+
+def measure_as_asked(
+    args: argparse.Namespace, names: Sequence[str], selection: Selection, files: list[Path], threshold: float
+) -> list[Run]:
+    """With the flags of `options.add_placement`. Without `files`, the runs go to the default place."""
+    flag = "--out" if len(names) == 1 else "--runs"
+
+    def advice(paths: list[Path]) -> str:
+        place = [] if files else [flag, str(paths[0] if len(names) == 1 else paths[0].parent)]
+        return f"To continue, run the same command with: {shlex.join(['--resume', *place])}"
+
+    launcher = _launcher_from(args, names, selection)
+    chosen = files or (run_files.latest(names, flag) if args.resume else [])
+    for file in chosen:
+        require_run_file(file, selection, resume=args.resume)
+    return measure(
+        names,
+        selection,
+        lambda: chosen or run_paths(names, None),
+        threshold,
+        resume=args.resume,
+        launcher=launcher,
+        advice=advice,
+    )
+
+
+def require_run_file(path: Path, selection: Selection, *, resume: bool) -> None:
+    require_writable(path, selection.kernel_paths)
+    if not resume:  # which reads it anyway, and says what is wrong with it
+        run_files.replaced_run(path)
+
+
+def _launcher_from(args: argparse.Namespace, names: Sequence[str], selection: Selection) -> spread.Launcher | None:
+    if args.on == "slurm" and args.devices:
+        raise InputError("A Slurm job has one GPU, so --devices does not apply. For more jobs, use --slurm-jobs.")
+    if args.on == "slurm":
+        return slurm.Slurm(names, args.slurm, args.slurm_jobs)
+    if args.slurm or args.slurm_jobs:
+        raise InputError("--slurm and --slurm-jobs apply to a cluster. Add --on slurm.")
+    return devices.Devices(args.devices, selection) if args.devices else None
 
 
 def emit(render: Callable[[bool], str], out: Path | None) -> None:

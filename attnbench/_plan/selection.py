@@ -85,8 +85,16 @@ class Selection:
         return [name for name in self.backends if name not in ours]
 
     @property
+    def kernel_paths(self) -> list[Path]:
+        return [file.path for kernel in self.kernels for file in kernel.files]
+
+    @property
     def wanted_device(self) -> str:
         return "cpu" if self.targets else self.device
+
+    @property
+    def planned_targets(self) -> tuple[str, ...]:
+        return self.targets or (DEFAULT_TARGET,)
 
     def planned_cases(self, *, gpu: bool) -> list[Case]:
         suite = self.suite or ("" if self.cases or self.shapes else "smoke")

@@ -25,6 +25,16 @@ class Method:
 
 
 @dataclass
+class Card:
+    """One of the devices over which a run was spread."""
+
+    device: str
+    device_id: str
+    driver: str = ""
+    cells: dict[str, list[str]] = field(default_factory=dict)  # backend: the ids of the cases that it ran here
+
+
+@dataclass
 class Run:
     environment: Fingerprint
     results: list[Result] = field(default_factory=list)
@@ -35,6 +45,7 @@ class Run:
     complete: bool = True
     kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
     notes: list[str] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)  # only in a run that was spread
 
     @property
     def name(self) -> str:

@@ -13,23 +13,24 @@ from typing import TypeVar
 from attnbench._diff import speed
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
-from attnbench._plan.selection import DEFAULT_TARGET, Selection
+from attnbench._plan.selection import Selection
 from attnbench._records.case import Case
-from attnbench._records.result import Check, Result, Status
+from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
+from attnbench._runner import resumption
 from attnbench._runner.progress import Progress
+from attnbench._runner.schedule import Schedule, owes
 from attnbench._runner.seat import Seat
 from attnbench._runner.side import Side
 from attnbench._runner.waves import Batch, default_jobs, waves
 
 _T = TypeVar("_T")
+Cells = dict[str, list[Case]]  # by backend
 
-_FIRST_ROUNDS = 3
-_MOST_ROUNDS = {True: 10, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
 # What lanes that run together may take of the device's memory; their contexts need the rest.
 _SHARED_MEMORY = 0.8
 # For the estimate of the time left, in checks.
-_ROUND_WORK = 0.2
+ROUND_WORK = 0.2
 _USER_COMPILE_SECONDS = 1.0
 
 
@@ -39,10 +40,25 @@ def execute(
     paths: Sequence[Path | None],
     progress: Progress,
     threshold: float = speed.DEFAULT_THRESHOLD,
+    earlier: Sequence[Run] = (),
 ) -> list[Run]:
-    """Each run is saved to its path as it grows. No worker outlives the call."""
+    """Each run is saved to its path as it grows, and continues its `earlier` one. No worker outlives the call."""
     with opened(environments, selection) as (sides, pool):
-        return _Campaign(sides, selection, progress, pool, threshold).run(paths)
+        campaign = Campaign(sides, selection, progress, pool, threshold)
+        runs = campaign.new_runs(comparison_id(len(sides), earlier), earlier)
+        for old, run in zip(earlier, runs, strict=False):
+            resumption.require_same(old, run)
+            resumption.require_planned(old, campaign.backends, campaign.cases, selection.planned_targets)
+            run.created, run.results, run.notes = old.created, old.results, old.notes
+            run.environment.backends = old.environment.backends | run.environment.backends
+        campaign.begin(runs, paths)
+        return campaign.run(dict.fromkeys(campaign.backends, campaign.cases))
+
+
+def comparison_id(sides: int, earlier: Sequence[Run]) -> str:
+    if earlier:
+        return earlier[0].comparison
+    return uuid.uuid4().hex[:12] if sides > 1 else ""
 
 
 @contextlib.contextmanager
@@ -68,71 +84,70 @@ def _each(pool: ThreadPoolExecutor, function: Callable[[_T], None], items: Itera
         future.result()
 
 
-class _Campaign:
+class Campaign:
     def __init__(
         self, sides: list[Side], selection: Selection, progress: Progress, pool: ThreadPoolExecutor, threshold: float
     ) -> None:
         self._sides, self._selection, self._progress = sides, selection, progress
-        self._pool, self._threshold = pool, threshold
+        self._pool, self._targets = pool, selection.planned_targets
         self._jobs = selection.jobs or default_jobs(min(side.survey.memory_bytes for side in sides))
         self._gpu = _require_one_kind_of_device(sides, selection)
-        self._backends = _chosen_backends(sides, selection)
-        self._cases = selection.planned_cases(gpu=self._gpu)
-        self._sure_rounds = selection.rounds or (_FIRST_ROUNDS if len(sides) > 1 else 1)
+        self.backends = _chosen_backends(sides, selection)
+        self.cases = selection.planned_cases(gpu=self._gpu)
+        self.schedule = Schedule(len(sides), selection.rounds, self._gpu, threshold)
 
-    def run(self, paths: Sequence[Path | None]) -> list[Run]:
-        comparison = uuid.uuid4().hex[:12] if len(self._sides) > 1 else ""
-        for side, path in zip(self._sides, paths, strict=True):
+    def new_runs(self, comparison: str, earlier: Sequence[Run]) -> list[Run]:
+        olds: Sequence[Run | None] = earlier or [None] * len(self._sides)
+        return [side.new_run(self.backends, comparison, old) for side, old in zip(self._sides, olds, strict=True)]
+
+    def begin(self, runs: Sequence[Run], paths: Sequence[Path | None]) -> None:
+        for side, run, path in zip(self._sides, runs, paths, strict=True):
             side.preload(triton=self._gpu)
-            side.begin(self._backends, path, comparison)
-        cells = dict.fromkeys(self._backends, self._cases)
-        planned = len(self._backends) * len(self._cases) * len(self._sides)
-        self._progress.start(planned * (1 + self._sure_rounds * _ROUND_WORK))
-        adaptive = len(self._sides) > 1 and not self._selection.rounds
-        for index in range(_MOST_ROUNDS[self._gpu] if adaptive else self._sure_rounds):
-            if index:
-                cells = self._cells_for_round(index)
-            for wave in waves(cells, self._compile_seconds(), max(self._jobs // len(self._sides), 1)):
-                self._run_wave(wave, index)
+            side.begin(run, path)
+
+    def run(self, cells: Cells, cells_in_diff: int = 0) -> list[Run]:
+        """Does what `cells` still lack. `cells_in_diff` is given where they are only a share of the diff."""
+        with contextlib.ExitStack() as cleanup:
+            for side in self._sides:
+                cleanup.callback(side.ledger.flush)
+            for index in range(self.schedule.most):
+                due = self._cells_for_round(cells, index, cells_in_diff)
+                for wave in waves(due, self._compile_seconds(), max(self._jobs // len(self._sides), 1)):
+                    self._run_wave(wave, index)
         for side in self._sides:
-            side.ledger.finish(self._backends, [case.id for case in self._cases])
+            side.ledger.finish(self.backends, [case.id for case in self.cases])
         return [side.ledger.run for side in self._sides]
 
     def _compile_seconds(self) -> dict[str, float]:
         known = self._sides[0].survey.backends
-        return {
-            name: known[name].compile_seconds if name in known else _USER_COMPILE_SECONDS for name in self._backends
-        }
+        return {name: known[name].compile_seconds if name in known else _USER_COMPILE_SECONDS for name in self.backends}
 
-    def _cells_for_round(self, index: int) -> dict[str, list[Case]]:
-        timed = {
-            (backend, case): results
-            for backend in self._backends
-            for case in self._cases
-            if len(results := self._timed_results(backend, case)) >= min(len(self._sides), 2)
-        }
-        judge = speed.Judge(self._threshold, len(timed) * (len(self._sides) - 1), gpu=self._gpu, interleaved=True)
-        cells: dict[str, list[Case]] = {}
-        for (backend, case), (first, *others) in timed.items():
-            if index < self._sure_rounds or any(judge.is_open(first, other) for other in others):
-                cells.setdefault(backend, []).append(case)
-        rounds_left = max(self._sure_rounds - index, 1)
-        self._progress.expect(sum(map(len, cells.values())) * len(self._sides) * rounds_left * _ROUND_WORK)
-        return cells
+    def _cells_for_round(self, cells: Cells, index: int, cells_in_diff: int) -> Cells:
+        results = {(backend, case): self._results(backend, case) for backend in cells for case in cells[backend]}
+        timed_cells = cells_in_diff or sum(map(self.schedule.comparable, results.values()))
+        due: Cells = {}
+        for (backend, case), found in results.items():
+            checked = all(side.ledger.holds(backend, case.id, self._targets) for side in self._sides)
+            if self.schedule.wants(found, index, timed_cells) or not (index or checked):
+                due.setdefault(backend, []).append(case)
+        count = sum(map(len, due.values())) * len(self._sides)
+        timing = count * max(self.schedule.sure - index, 1) * ROUND_WORK
+        if index:
+            self._progress.expect(timing)
+        else:
+            self._progress.start(count + timing)
+        return due
 
-    def _timed_results(self, backend: str, case: Case) -> list[Result]:
-        results = (side.ledger.get(backend, case.id) for side in self._sides)
-        return [result for result in results if result and result.time_us]
+    def _results(self, backend: str, case: Case) -> list[Result]:
+        return list(filter(None, (side.ledger.get(backend, case.id) for side in self._sides)))
 
     def _run_wave(self, wave: list[Batch], index: int) -> None:
-        targets = self._selection.targets or (DEFAULT_TARGET,)
-        rows = [[Seat(side, batch.backend, batch.cases, targets) for side in self._sides] for batch in wave]
+        rows = [[Seat(side, batch.backend, batch.cases, self._targets) for side in self._sides] for batch in wave]
         seats = [seat for row in rows for seat in row]
         together = min(len(seats), self._jobs)
         share = _SHARED_MEMORY / together if together > 1 else 1.0
         starved: list[tuple[Seat, Case]] = []
-        prepare = self._warm if index else functools.partial(self._check_seat, starved=starved)
-        _each(self._pool, functools.partial(prepare, share=share), seats)
+        _each(self._pool, functools.partial(self._prepare, index=index, share=share, starved=starved), seats)
         for seat, case in starved:
             self._check(seat, case, 1.0)
         for batch, row in zip(wave, rows, strict=True):
@@ -142,8 +157,12 @@ class _Campaign:
                     self._time(seat, case, index, seats)
         _each(self._pool, Seat.close, seats)
 
-    def _check_seat(self, seat: Seat, share: float, starved: list[tuple[Seat, Case]]) -> None:
-        starved += [(seat, case) for case in seat.cases if not self._check(seat, case, share)]
+    def _prepare(self, seat: Seat, index: int, share: float, starved: list[tuple[Seat, Case]]) -> None:
+        for case in seat.cases:
+            if index or seat.side.ledger.holds(seat.backend, case.id, self._targets):
+                self._warm(seat, case, index, share)
+            elif not self._check(seat, case, share):
+                starved.append((seat, case))
 
     def _check(self, seat: Seat, case: Case, share: float) -> bool:
         """False if it ran out of memory that it had to share, and so is to be tried again alone."""
@@ -155,18 +174,16 @@ class _Campaign:
             self._record(seat, result)
         return True
 
-    def _warm(self, seat: Seat, share: float) -> None:
-        for case in seat.cases if self._gpu else ():
-            result = seat.side.ledger.get(seat.backend, case.id)
-            if result and result.time_us:
-                with self._progress.step(f"loading {seat.label(case)}", 0):
-                    seat.warm(case, share)
+    def _warm(self, seat: Seat, case: Case, index: int, share: float) -> None:
+        result = seat.side.ledger.get(seat.backend, case.id)
+        if self._gpu and result and owes(result, index):
+            with self._progress.step(f"loading {seat.label(case)}", 0):
+                seat.warm(case, share)
 
     def _time(self, seat: Seat, case: Case, index: int, seats: list[Seat]) -> None:
         result = seat.side.ledger.get(seat.backend, case.id)
-        with self._progress.step(f"round {index + 1}: {seat.label(case)}", _ROUND_WORK):
-            wanted = Check.TIMED if index else Check.EXECUTED
-            if not result or result.status is not Status.OK or wanted not in result.checks:
+        with self._progress.step(f"round {index + 1}: {seat.label(case)}", ROUND_WORK):
+            if not result or not owes(result, index):
                 return
             result = seat.time(result, index)
         on_card = result.rounds[-1].gpu_processes if result.rounds else None

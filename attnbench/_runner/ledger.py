@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
+import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
@@ -15,6 +17,9 @@ from attnbench._records.run import Run
 
 _DETAIL_CHARACTERS = 3000
 _REASON_CHARACTERS = 500
+# A file of thousands of cells is saved less often, so that saving takes about a twentieth of the time at most.
+_LARGE_BYTES = 4 << 20
+_REST_FACTOR = 20
 
 Cell = tuple[str, str, str]  # backend, case id, target
 
@@ -22,12 +27,19 @@ Cell = tuple[str, str, str]  # backend, case id, target
 class Ledger:
     def __init__(self, run: Run, path: Path | None) -> None:
         self.run, self.path = run, path
-        self._entries: dict[Cell, tuple[Result, str]] = {}
+        self._entries = _entries(run.results)
         self._lock = threading.Lock()
+        self._rest_until, self._unsaved = 0.0, False
 
     def get(self, backend: str, case_id: str) -> Result | None:
         entry = self._entries.get((backend, case_id, ""))
         return entry[0] if entry else None
+
+    def holds(self, backend: str, case_id: str, targets: Iterable[str]) -> bool:
+        """Whether the cell has been checked."""
+        return (backend, case_id, "") in self._entries or all(
+            (backend, case_id, target) in self._entries for target in targets
+        )
 
     def record(self, result: Result) -> None:
         """Adds a result, or saves a change to one."""
@@ -36,7 +48,18 @@ class Ledger:
         result.location, result.notes = shareable(result.location), list(map(shareable, result.notes))
         with self._lock:
             self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
+            self._unsaved = True
+            if time.monotonic() >= self._rest_until:
+                self._save()
+
+    def replace(self, results: Iterable[Result]) -> None:
+        with self._lock:
+            self._entries = _entries(results)
             self._save()
+
+    def text(self) -> str:
+        with self._lock:
+            return self._text()
 
     def note(self, text: str) -> None:
         if text not in self.run.notes:
@@ -45,6 +68,10 @@ class Ledger:
     def save(self) -> None:
         with self._lock:
             self._save()
+
+    def flush(self) -> None:
+        if self._unsaved:
+            self.save()
 
     def finish(self, backends: list[str], case_ids: list[str]) -> None:
         """Results arrive in any order, and are put in the planned one."""
@@ -58,12 +85,21 @@ class Ledger:
         self.run.results = [result for result, _ in self._entries.values()]
         if self.path is None:
             return
-        text = storage.run_text(self.run, (line for _, line in self._entries.values()))
+        started, text = time.thread_time(), self._text()
         try:
             storage.write_whole(self.path, text)
         except OSError as error:
             path, self.path = self.path, None
             raise ExecutionError(f"Cannot write {path}: {error.strerror}. {_rescue(text)}") from None
+        cost = time.thread_time() - started
+        self._rest_until, self._unsaved = time.monotonic() + cost * _REST_FACTOR * (len(text) > _LARGE_BYTES), False
+
+    def _text(self) -> str:
+        return storage.run_text(self.run, (line for _, line in self._entries.values()))
+
+
+def _entries(results: Iterable[Result]) -> dict[Cell, tuple[Result, str]]:
+    return {(each.backend, each.case.id, each.target): (each, storage.result_line(each)) for each in results}
 
 
 def _rescue(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import hashlib
 import json
@@ -27,7 +28,7 @@ from attnbench._runner.lane import Lane
 from attnbench._runner.ledger import Ledger
 from attnbench._runner.worker import Worker
 
-_SURVEY_TIMEOUT_S = 300
+SURVEY_TIMEOUT_S = 300
 _CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
 _TOOLCHAIN_FIELDS = (
     "python",
@@ -63,9 +64,9 @@ class Side:
     def open(self) -> None:
         """Starts the worker, and holds what it loads against what the environment promised."""
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
-        lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), _SURVEY_TIMEOUT_S)
+        lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), SURVEY_TIMEOUT_S)
         try:
-            answer = lane.request("survey", _SURVEY_TIMEOUT_S, modules=list(self.environment.promises))
+            answer = lane.request("survey", SURVEY_TIMEOUT_S, modules=list(self.environment.promises))
         except Failed as error:
             raise ExecutionError(f"Cannot run in {self.environment.name}: {error.failure.reason}.") from None
         lane.stop()
@@ -77,7 +78,12 @@ class Side:
     def preload(self, *, triton: bool) -> None:
         self.worker.send(op="preload", triton=triton)
 
-    def begin(self, backends: list[str], path: Path | None, comparison: str) -> None:
+    def begin(self, run: Run, path: Path | None) -> None:
+        self.ledger = Ledger(run, path)
+        self.ledger.save()
+
+    def new_run(self, backends: list[str], comparison: str, earlier: Run | None = None) -> Run:
+        """The backends whose versions `earlier` holds are loaded, since only that shows what they are now."""
         method = self._selection.method
         run = Run(
             self.fingerprint(backends),
@@ -88,8 +94,12 @@ class Side:
             complete=False,
             kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
         )
-        self.ledger = Ledger(run, path)
-        self.ledger.save()
+        for name in earlier.environment.backends.keys() & backends if earlier else ():
+            lane = self.lane(name)
+            with contextlib.suppress(Failed):  # as does one that can only be compiled here
+                run.environment.backends[name] = lane.load().version
+            lane.stop()
+        return run
 
     def fingerprint(self, backends: list[str]) -> Fingerprint:
         seen, environment = self.survey.fingerprint, self.environment
