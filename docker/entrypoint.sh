@@ -2,6 +2,7 @@
 # With no command, compares the image's environments. Any other arguments are attnbench's.
 set -euf
 
+# shellcheck source=/dev/null # bake.py writes it
 . /opt/attnbench/settings
 
 # `docker run --user` may name a user who has no home and no name, and torch asks for both.

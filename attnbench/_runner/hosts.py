@@ -36,7 +36,13 @@ class Connection(Protocol):
 
 def connect(environment: Environment, readable: Sequence[Path], writable: Sequence[Path]) -> Connection:
     """The worker must find the given folders, and the package, at the same paths as the controller."""
-    return _LocalProcess(environment)
+    if not environment.image:
+        return _LocalProcess(environment)
+    try:
+        from attnbench._runner import containers
+    except ModuleNotFoundError as error:
+        raise ExecutionError(f"{environment.name} needs the Docker SDK ({error}): run `pip install docker`.") from None
+    return containers.start(environment, BOOT, WORKER_DEFAULTS, [PACKAGE, *readable], writable)
 
 
 class _LocalProcess:
