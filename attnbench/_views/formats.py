@@ -3,31 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from attnbench._diff.expectations import Expectation
     from attnbench._diff.findings import Diff
     from attnbench._records.run import Run
+    from attnbench._views.reports import Report
 
-FORMATS = ("table", "json")
+FORMATS = ("table", "json", "markdown", "csv", "junit")
+_BY_SUFFIX = {
+    ".json": "json",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".csv": "csv",
+    ".xml": "junit",
+    ".html": "html",
+    ".htm": "html",
+}
+
+
+def chosen(form: str | None, out: Path | None) -> str:
+    """The format that was asked for, or else the one that the file's name tells."""
+    return form or _BY_SUFFIX.get(out.suffix.lower() if out else "", "table")
 
 
 def render_diff(diff: Diff, form: str, *, colour: bool = False) -> str:
-    if form == "json":
-        from attnbench._views.json_view import diff_json
+    from attnbench._views import reports
 
-        return diff_json(diff)
-    from attnbench._views.terminal import diff_text
-
-    return diff_text(diff, colour=colour)
+    return render(reports.of_diff(diff), form, colour=colour)
 
 
 def render_run(run: Run, form: str, known: Sequence[Expectation] = (), *, colour: bool = False) -> str:
+    from attnbench._views import reports
+
+    return render(reports.of_run(run, known), form, colour=colour)
+
+
+def render(report: Report, form: str, *, colour: bool = False) -> str:
     if form == "json":
-        from attnbench._records import storage
+        from attnbench._views.json_view import json_text
 
-        return storage.run_text(run)
-    from attnbench._views.terminal import run_text
+        return json_text(report)
+    if form == "markdown":
+        from attnbench._views.markdown import markdown_text
 
-    return run_text(run, known, colour=colour)
+        return markdown_text(report)
+    if form == "csv":
+        from attnbench._views.csv_view import csv_text
+
+        return csv_text(report)
+    if form == "junit":
+        from attnbench._views.junit import junit_text
+
+        return junit_text(report)
+    if form == "html":
+        from attnbench._views.html import html_text
+
+        return html_text(report)
+    from attnbench._views.terminal import terminal_text
+
+    return terminal_text(report, colour=colour)

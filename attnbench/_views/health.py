@@ -6,7 +6,7 @@ from attnbench._diff import toolchains
 from attnbench._records.result import Status
 from attnbench._runner.health import Health
 from attnbench._views import phrases
-from attnbench._views.terminal import Page
+from attnbench._views.page import Page
 
 
 def health_text(health: Health, *, colour: bool = False) -> str:

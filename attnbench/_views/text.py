@@ -5,11 +5,25 @@ from __future__ import annotations
 import re
 
 # Control characters move a terminal's cursor and are illegal in XML; lone surrogates cannot be encoded.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+# Marks of writing direction would make a printed command look like another.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    """For a name or a cause, which must not pass for a second line of the report."""
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def clipped(text: str, length: int) -> str:
+    """The middle goes, since names differ at either end."""
+    if len(text) <= length:
+        return text
+    tail = (length - 3) // 3
+    return f"{text[: length - 3 - tail]}...{text[len(text) - tail :]}"
 
 
 def figure(value: float) -> str:
@@ -28,6 +42,10 @@ def size(count: int) -> str:
         if count >= each[0] or not each[0]
     )
     return f"{figure(count / unit)} {name}" if unit else f"{count} B"
+
+
+def share(value: float) -> str:
+    return f"{value:.0%}" if value < 10 else f"{figure(value)}x" if value < 1e4 else f"{value:.0e}x"
 
 
 def counted(count: int, noun: str) -> str:

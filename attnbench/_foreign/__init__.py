@@ -1,0 +1,1 @@
+"""Result files of other tools. They can be shown, and never judged."""
