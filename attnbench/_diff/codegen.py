@@ -20,6 +20,8 @@ MIN_NOTABLE_SHARED_BYTES = 1024
 
 MATRIX = ("tcgen05", "wgmma", "mma")  # the fastest first
 OVERLAPPED_LOADS = ("async_copy", "tma")
+# The rest of such a name lists the ops that were fused, and changes with torch.
+INDUCTOR_TEMPLATE = "triton_tem_"
 
 Pair = tuple[KernelEvidence, KernelEvidence]
 
@@ -60,20 +62,25 @@ def first_differing_stage(before: list[KernelEvidence], after: list[KernelEviden
 
 
 def _pairs(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[Pair]:
-    """By name, and by order among namesakes. A single kernel left over on each side has been renamed."""
+    """By name, and by order among namesakes."""
     waiting = defaultdict(list)
     for old in before:
-        waiting[old.name].append(old)
+        waiting[_family(old)].append(old)
     pairs, arrived = [], []
     for new in after:
-        if waiting[new.name]:
-            pairs.append((waiting[new.name].pop(0), new))
+        if waiting[_family(new)]:
+            pairs.append((waiting[_family(new)].pop(0), new))
         else:
             arrived.append(new)
     left = [old for namesakes in waiting.values() for old in namesakes]
-    if len(left) == len(arrived) == 1:
+    # One gone and one new is a renaming, unless the newcomer may be a mere helper beside the other kernels.
+    if len(left) == len(arrived) == 1 and (not pairs or _count(arrived[0], *MATRIX)):
         pairs.append((left[0], arrived[0]))
     return pairs
+
+
+def _family(kernel: KernelEvidence) -> str:
+    return INDUCTOR_TEMPLATE if kernel.name.startswith(INDUCTOR_TEMPLATE) else kernel.name
 
 
 def _losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:

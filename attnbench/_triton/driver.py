@@ -9,7 +9,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from attnbench._triton.limits import StandInLimit
+from attnbench._triton import limits
 from attnbench._triton.targets import Target
 
 MAX_THREADS = 1024  # per block, on every target
@@ -40,6 +40,7 @@ class StandInLauncher:
         self._scratch_alignment = getattr(metadata, "global_scratch_align", 1)
 
     def __call__(self, x: int, y: int, z: int, stream: int, *args: Any) -> None:
+        limits.state.launched = True
         # The real launcher asks for scratch memory, and so fails if `triton.set_allocator` was never called.
         if self._scratch_bytes:
             allocator = importlib.import_module("triton.runtime._allocation")._allocator
@@ -129,6 +130,6 @@ def _real_utils_offer(target: Target, name: str) -> bool:
 
 def _refusal(name: str) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise StandInLimit(f"{name} needs a GPU")
+        raise limits.StandInLimit(f"{name} needs a GPU")
 
     return refuse

@@ -73,7 +73,7 @@ def _compute(op: Any, args: Any, kwargs: Any, valueless: bool) -> Any:
     try:
         shapes = _on_meta(op, args, kwargs)
     except (RuntimeError, NotImplementedError):  # the result depends on values; or the real op will say what is wrong
-        if valueless:
+        if valueless or limits.state.launched:
             limits.note_missing_value()
         return op(*args, **kwargs)
     outputs = [leaf for leaf in tree_leaves(shapes) if isinstance(leaf, torch.Tensor)]

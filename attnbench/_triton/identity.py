@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import json
 import mmap
+import os
 import re
 import subprocess
 import zlib
@@ -87,7 +88,8 @@ def _ptxas_version(path: str) -> str:
 def _code_hash(root: Path) -> str:
     """Of contents alone, so that two copies of one build agree."""
     digest = hashlib.sha256()
-    for path in sorted(root.rglob("*")):
+    # An editable install links to its backends.
+    for path in sorted(Path(folder, name) for folder, _, names in os.walk(root, followlinks=True) for name in names):
         if path.suffix in SOURCE_SUFFIXES and path.is_file():
             digest.update(str(path.relative_to(root)).encode() + path.read_bytes())
     for library in sorted(root.glob("_C/libtriton*.so")):

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch._subclasses import fake_tensor
 
-from attnbench._triton import disguise
+from attnbench._triton import disguise, limits
+from attnbench._triton.patches import wrap
 from attnbench._triton.targets import Target
 
 
@@ -23,6 +24,7 @@ def install(target: Target) -> None:
     fake_tensor.init_gpu_context = lambda *args: None
     fake_tensor.FakeTensorMode.avoid_device_init = True
     fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).__enter__()
+    wrap(torch._ops.OpOverload, "__call__", _fold_on_cpu)
     _keep_inductor_offline()
 
 
@@ -50,6 +52,16 @@ def _report_a_gpu(target: Target) -> None:
     torch.cuda.set_rng_state = lambda *args: None
     torch._C._cuda_getCurrentRawStream = lambda index: 0
     torch._C._dynamo.guards._empty_strided_cuda = _empty_strided
+
+
+def _fold_on_cpu(original: Any, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Tracing computes small constants for real, only to learn their values."""
+    try:
+        return original(op, *args, **kwargs)
+    except (RuntimeError, AssertionError) as error:
+        if "device" not in kwargs or not limits.NEEDS_A_GPU.search(str(error)):
+            raise
+    return original(op, *args, **{**kwargs, "device": torch.device("cpu")})
 
 
 def _empty_strided(shape: Any, strides: Any, dtype: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import inspect
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from attnbench._triton import floats
+from attnbench._triton import floats, logic
 from attnbench._triton.patches import wrap
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
@@ -21,6 +22,9 @@ _redirected: set[str] = set()
 def install() -> None:
     np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
     floats.install()
+    logic.install()
+    _ignore_nans_in_extremes()
+    _refuse_libdevice()
     wrap(interpreter.GridExecutor, "__call__", _launch)
     wrap(interpreter, "_implicit_cvt", _convert_argument)
     wrap(interpreter, "_patch_lang", _redirect_once)
@@ -64,6 +68,32 @@ def _redirect_once(original: Any, function: Any) -> Any:
 def _mend_tensor(original: Any, tensor: Any, *scope: Any) -> None:
     original(tensor, *scope)
     tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
+    tensor.__bool__ = logic.truth
+
+
+def _ignore_nans_in_extremes() -> None:
+    """As a GPU's `max` does. Kernels rely on it for rows that are masked throughout, and older releases do not."""
+    builder = interpreter.InterpreterBuilder
+    builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
+    builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
+    wrap(interpreter.ReduceOps, "min_max", _reduce_to_extreme)
+
+
+def _reduce_to_extreme(original: Any, operation: Any, values: Any, val_reduce_op: Any, **more: Any) -> Any:
+    ignoring = {np.max: np.fmax.reduce, np.min: np.fmin.reduce}
+    return original(operation, values, ignoring.get(val_reduce_op, val_reduce_op), **more)
+
+
+def _refuse_libdevice() -> None:
+    """Its functions are empty until the compiler fills them in, so the error would come later and name another."""
+
+    def refuse(name: str, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"it calls libdevice.{name}")
+
+    library = importlib.import_module("triton.language.extra.libdevice")
+    for name, function in inspect.getmembers(library, inspect.isfunction):
+        if function.__module__ == library.__name__:
+            setattr(library, name, functools.partial(refuse, name))
 
 
 def _cached_by_name(numpy_type: Any) -> Any:

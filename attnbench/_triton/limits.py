@@ -6,13 +6,18 @@ import re
 import traceback
 from dataclasses import dataclass
 
+from attnbench._triton.sources import TRITON_FILE
+
 # What torch says when host code gets past the disguise and reaches for a real GPU.
 NEEDS_A_GPU = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs|not compiled with CUDA|CUDA driver version is insufficient|libcuda\.so"
     r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|StandIn\w+' object has no attribute"
     r"|'_Queue' object has no attribute|with arguments from the 'CPU' backend"
     r"|not implemented for '(Half|BFloat16|Float8)|0 active drivers|hasPrimaryContext|is not resizable"
+    r"|must be (a|on) CUDA"
 )
+# What a wrong number can cause, unlike a missing name or an unknown keyword.
+ERRORS_FROM_VALUES = (AssertionError, ValueError, ArithmeticError, IndexError, RuntimeError)
 # The interpreter's names for `tl.static_assert`, and for `tl.device_assert` and `tl.assume`.
 STATIC_ASSERTION = "_new_static_assert"
 RUNTIME_ASSERTIONS = ("create_assert", "create_assume")
@@ -25,10 +30,15 @@ class StandInLimit(Exception):
 @dataclass
 class _State:
     interpreting: bool = False
+    launched: bool = False  # in the present call: any tensor may since have been meant to hold a kernel's results
     read_a_missing_value: bool = False
 
 
 state = _State()
+
+
+def begin_call() -> None:
+    state.launched = state.read_a_missing_value = False
 
 
 def note_missing_value() -> None:
@@ -47,7 +57,8 @@ def limit_of(error: BaseException) -> str:
     files = [frame.filename for link in chain for frame in traceback.extract_tb(link.__traceback__)]
     if state.interpreting:
         return _interpreter_limit(root, files)
-    if state.read_a_missing_value and not any("/triton/compiler/" in file for file in files):
+    in_triton = any(TRITON_FILE.search(file) for file in files)
+    if state.read_a_missing_value and isinstance(root, ERRORS_FROM_VALUES) and not in_triton:
         return "the host code reads tensors' values, which compiling does not produce"
     return ""
 

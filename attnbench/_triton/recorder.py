@@ -95,7 +95,7 @@ class Recording:
 def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
     """Watches every thread, since a backward pass launches from autograd's own. No hook outlives the block."""
     record = Recording(keep_ir)
-    limits.state.read_a_missing_value = False
+    limits.begin_call()
     with contextlib.ExitStack() as hooks:
         with _tolerating_failure():
             if identity.is_installed():

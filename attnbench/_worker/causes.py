@@ -121,12 +121,17 @@ def _silent_compile_error(error: BaseException) -> str:
     """Such as `tl.static_assert` without a message: the line itself says the most."""
     lines = str(getattr(error, "src", "")).splitlines()
     number = getattr(getattr(error, "node", None), "lineno", 1)
-    return f"cannot compile `{lines[number - 1].strip()}`" if 0 < number <= len(lines) else type(error).__name__
+    return f"cannot compile `{_code(lines[number - 1])}`" if 0 < number <= len(lines) else type(error).__name__
 
 
 def _silent_error(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    return f"{type(error).__name__} at `{frames[-1].line}`" if frames and frames[-1].line else type(error).__name__
+    line = _code(frames[-1].line or "") if frames else ""
+    return f"{type(error).__name__} at `{line}`" if line else type(error).__name__
+
+
+def _code(line: str) -> str:
+    return line.partition("  # ")[0].strip()
 
 
 def _compiler_failure(log: str) -> str:

@@ -29,13 +29,16 @@ def start(role: str, target: str) -> None:
         offline.start_interpreter(target)
     elif reason := offline.target_refusal(target):
         raise Unavailable(reason)
+    elif role == "inductor":
+        offline.start_inductor(target)
     else:
         offline.start_compiler(target)
 
 
 def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Result | None:
     stages.enter(f"compiling for {assignment.target}")
-    trial = Trial(backend, case, offline.COMPILE_DEVICE, fill_bias=False)
+    device = offline.INDUCTOR_DEVICE if assignment.role == "inductor" else offline.COMPILE_DEVICE
+    trial = Trial(backend, case, device, fill_bias=False)
     started = time.perf_counter()
     try:
         with recorder.recording(ir_folder) as recording:

@@ -1,0 +1,41 @@
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from attnbench._envs.resolve import resolve
+
+HERE = Path(__file__).parent
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: takes minutes, and runs only when -m names it")
+
+
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session")
+def scenarios(tmp_path_factory):
+    """What each function of a script in scenarios/ returns inside an environment, starting from an empty cache."""
+
+    @functools.cache
+    def run(script, environment):
+        folder = tmp_path_factory.mktemp("scenarios")
+        variables = {
+            "PYTHONPATH": str(HERE.parents[1]),
+            "TRITON_CACHE_DIR": str(folder / "cache"),
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        }
+        command = [resolve(environment, report=print).python, "-B", HERE / "scenarios" / f"{script}.py"]
+        done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return json.loads((folder / "answers.json").read_text())
+
+    return run

@@ -1,0 +1,39 @@
+import triton
+import triton.language as tl
+
+ROWS = "add", "multiply", "compare", "maximum", "constant", "negate", "round", "row maximum", "integer", "fp8"
+
+
+@triton.jit
+def operations(a_ptr, b_ptr, wide_ptr, out_ptr, N: tl.constexpr):
+    lanes = tl.arange(0, N)
+    a, b, out = tl.load(a_ptr + lanes), tl.load(b_ptr + lanes), out_ptr + lanes
+    tl.store(out, a + b)
+    tl.store(out + N, a * b)
+    tl.store(out + 2 * N, tl.where(a < b, a, b))
+    tl.store(out + 3 * N, tl.maximum(a, b))
+    tl.store(out + 4 * N, tl.full([N], 0.3, tl.bfloat16))
+    tl.store(out + 5 * N, -a)
+    tl.store(out + 6 * N, tl.load(wide_ptr + lanes).to(tl.bfloat16))
+    tl.store(out + 7 * N, tl.max(a, 0) + tl.zeros([N], tl.float32))
+    tl.store(out + 8 * N, tl.load(a_ptr + lanes).to(tl.int32).to(tl.bfloat16))
+    tl.store(out + 9 * N, tl.load(wide_ptr + lanes).to(tl.float8e5).to(tl.float32))
+
+
+@triton.jit
+def accumulate(a_ptr, out_ptr, N: tl.constexpr):
+    tl.atomic_add(out_ptr + tl.arange(0, N), tl.load(a_ptr + tl.arange(0, N)))
+
+
+@triton.jit
+def masks(out_ptr, low, high, WANTED: tl.constexpr):
+    lanes = tl.arange(0, 8)
+    tl.store(out_ptr + lanes, WANTED and lanes >= low and lanes < high)
+    tl.store(out_ptr + 8 + lanes, lanes < low or not lanes < high)
+
+
+@triton.jit
+def extremes(x_ptr, out_ptr):
+    x = tl.load(x_ptr + tl.arange(0, 2))
+    tl.store(out_ptr + tl.arange(0, 2), tl.maximum(x, 0.0))
+    tl.store(out_ptr + 2, tl.max(x, 0))

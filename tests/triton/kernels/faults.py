@@ -1,0 +1,111 @@
+"""Launches that fail, some by the kernel's fault and some not. A comment marks the line that is to blame."""
+
+import torch
+import triton
+import triton.language as tl
+from fault_helpers import adds_unequal_shapes, calls_what_is_missing
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def apply(pointer, WHAT: tl.constexpr):
+    places = pointer + tl.arange(0, 128)
+    x = tl.load(places)
+    if WHAT == "shapes":
+        x = adds_unequal_shapes(x)
+    if WHAT == "libdevice":
+        x = libdevice.tanh(x)
+    if WHAT == "assembly":
+        x = tl.inline_asm_elementwise("ex2.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    if WHAT == "bad assembly":
+        x = tl.inline_asm_elementwise("nonsense.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    tl.static_assert(WHAT != "refused")  # fault: static_assertion
+    tl.store(places, x)
+
+
+@triton.jit
+def copy_by_descriptor(pointer):
+    descriptor = tl.make_tensor_descriptor(pointer, [16, 8], [8, 1], [8, 8])
+    descriptor.store([8, 0], descriptor.load([0, 0]))
+
+
+@triton.jit
+def apply_missing(pointer):
+    tl.store(pointer, calls_what_is_missing(tl.load(pointer)))
+
+
+@triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 96})], key=[])
+@triton.jit
+def clear(pointer, BLOCK: tl.constexpr):
+    tl.store(pointer + tl.arange(0, BLOCK), 0.0)  # fault: last_config
+
+
+@triton.jit
+def fill(pointer):
+    tl.store(pointer + tl.arange(0, 128), 1.0)
+
+
+def missing_in_helper(x):
+    apply_missing[(1,)](x)
+
+
+def last_config(x):
+    clear[(1,)](x)
+
+
+def host_assertion(x):
+    assert x.numel() == 1  # fault: host_assertion
+
+
+def unknown_option(x):
+    fill[(1,)](x, no_such_option=1)  # fault: unknown_option
+
+
+def cuda_graph(x):
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        fill[(1,)](x)
+
+
+def rare_property(x):
+    return torch.cuda.get_device_properties(0).pci_bus_id
+
+
+def checks_its_output(x):
+    out = torch.empty_like(x)
+    fill[(1,)](out)
+    assert out.sum() == 128
+
+
+def shapes_in_helper(x):
+    apply[(1,)](x, "shapes")
+
+
+def uses_libdevice(x):
+    apply[(1,)](x, "libdevice")
+
+
+def uses_assembly(x):
+    apply[(1,)](x, "assembly")
+
+
+def bad_assembly(x):
+    apply[(1,)](x, "bad assembly")
+
+
+def static_assertion(x):
+    apply[(1,)](x, "refused")
+
+
+def no_allocator(x):
+    copy_by_descriptor[(1,)](x)
+
+
+def divides_by_its_output(x):
+    out = torch.zeros(128)
+    fill[(1,)](out)
+    return 1 / out[0].item()
+
+
+def breaks_after_a_check(x):
+    assert not torch.empty_like(x).isnan().any()
+    fill[(1,)](x, no_such_option=1)

@@ -1,0 +1,72 @@
+import torch
+from harness import KERNELS, failures, inputs, load, main
+
+from attnbench._triton import offline, recorder
+
+
+def wrong_in_bf16():
+    offline.start_interpreter("sm90")
+    kernels = load(KERNELS / "arithmetic.py")
+    wide = torch.randn(256) * 4
+    a, b = (torch.randn(256).mul(4).bfloat16() for _ in "ab")
+    out = torch.zeros(len(kernels["ROWS"]), 256, dtype=torch.bfloat16)
+    kernels["operations"][(1,)](a, b, wide, out, 256)
+    expected = (a + b, a * b, a.minimum(b), a.maximum(b), torch.tensor(0.3), -a, wide, a.max(), a.int())
+    rows = zip(kernels["ROWS"], out, (*expected, wide.to(torch.float8_e5m2)), strict=True)
+    wrong = [name for name, got, wanted in rows if (got != wanted.bfloat16()).any()]
+    total = b.clone()
+    try:
+        kernels["accumulate"][(1,)](a, total, 256)
+    except Exception as error:
+        if "does not support bf16" not in str(error):  # as older releases say on a GPU too
+            raise
+        return wrong
+    return wrong + ["atomic"] * (not total.equal(a + b))
+
+
+def masks():
+    offline.start_interpreter("sm90")
+    out = torch.zeros(2, 8, dtype=torch.int32)
+    try:
+        load(KERNELS / "arithmetic.py")["masks"][(1,)](out, 2, 5, True)
+    except Exception as error:  # noqa: BLE001
+        return offline.interpreter_limit(error)
+    return out.tolist()
+
+
+def extremes():
+    offline.start_interpreter("sm90")
+    out = torch.zeros(3)
+    load(KERNELS / "arithmetic.py")["extremes"][(1,)](torch.tensor([float("nan"), 3.0]), out)
+    return out.tolist()
+
+
+def habits():
+    offline.start_interpreter("gfx942")
+    q, k, v = inputs((2, 2, 64, 32), torch.float32)
+    attention = load(KERNELS / "habits.py")["attention"]
+    with recorder.recording() as recording:
+        out = attention(q, k, v, causal=True, scale=0.125)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.125)
+    return {"error": (out - expected).abs().max().item(), "launches": recording.launches}
+
+
+def faults():
+    offline.start_interpreter("sm90")
+    names = "missing_in_helper host_assertion static_assertion uses_libdevice uses_assembly checks_its_output"
+    return failures(load(KERNELS / "faults.py"), *names.split())
+
+
+def distrust():
+    offline.start_interpreter("sm90")
+    return offline.interpreter_distrust()
+
+
+def distrust_without_the_mends():
+    from attnbench._triton.offline import _import_triton
+
+    _import_triton(interpret=True)
+    return offline.interpreter_distrust()
+
+
+main(wrong_in_bf16, masks, extremes, habits, faults, distrust, distrust_without_the_mends)
