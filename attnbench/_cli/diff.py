@@ -13,16 +13,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
     options.add_out(parser)
     options.add_rules(parser)
+    parser.set_defaults(format=None)
 
 
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._diff.comparison import diff_runs
-    from attnbench._records.storage import load_run
-    from attnbench._views.formats import render_diff
+    from attnbench._foreign.files import load_own
+    from attnbench._views.formats import chosen, render_diff
 
     rules = stages.rules_from(args)
     stages.require_writable(args.out, args.runs)
-    diff = diff_runs([load_run(path) for path in args.runs], rules)
-    stages.emit(lambda colour: render_diff(diff, args.format, colour=colour), args.out)
+    diff = diff_runs([load_own(path) for path in args.runs], rules)
+    stages.emit(lambda colour: render_diff(diff, chosen(args.format, args.out), colour=colour), args.out)
     return diff.verdict.exit_code

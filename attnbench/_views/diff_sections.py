@@ -10,6 +10,7 @@ from attnbench._views import phrases
 from attnbench._views.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table, Tone
 from attnbench._views.text import figure
 
+DIFFERS = "differs"
 _TONES: dict[str, Tone] = {
     **{status.value: "dim" if status.skipped else "bad" for status in Status},
     **{kind.value: "bad" if kind in REGRESSIONS else "good" for kind in Kind},
@@ -22,7 +23,7 @@ def section(comparison: Comparison, setting: str) -> Section:
     names = [comparison.baseline, comparison.environment]
     differences = [Row([each.part, each.before or "-", each.after or "-"]) for each in comparison.differences]
     blocks: list[Table | Notes | Groups] = [
-        Table(["differs", *names], differences, left=3),
+        Table([DIFFERS, *names], differences, left=3),
         Notes(comparison.notes),
         Groups([group(findings) for findings in comparison.groups]),
         _means(comparison.means),
@@ -62,9 +63,16 @@ def _means(means: Sequence[Mean]) -> Table:
 
 def matrix_table(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
     """The longer of the two lists runs down the page."""
-    marks = {name: [Mark(text, _TONES.get(text.split()[0], "")) for text in row] for name, row in by_backend.items()}
-    if len(labels) >= len(marks):
-        rows = [Row(entries) for entries in zip(labels, *marks.values(), strict=True)]
-        return Table(["environment", *marks], rows, left=len(marks) + 1)
-    rows = [Row([backend, *entries], backend) for backend, entries in marks.items()]
+    if len(labels) < len(by_backend):
+        return backends_down(by_backend, labels)
+    rows = [Row([label, *map(_mark, words)]) for label, *words in zip(labels, *by_backend.values(), strict=True)]
+    return Table(["environment", *by_backend], rows, left=len(by_backend) + 1)
+
+
+def backends_down(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
+    rows = [Row([backend, *map(_mark, words)], backend) for backend, words in by_backend.items()]
     return Table(["backend", *labels], rows, left=len(labels) + 1)
+
+
+def _mark(words: str) -> Mark:
+    return Mark(words, _TONES.get(words.split()[0], ""))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from attnbench._records.run import Run
     from attnbench._views.reports import Report
 
-FORMATS = ("table", "json", "markdown", "csv", "junit")
+FORMATS = ("table", "json", "markdown", "csv", "junit", "html")
 _BY_SUFFIX = {
     ".json": "json",
     ".md": "markdown",

@@ -39,7 +39,7 @@ def junit_text(report: Report) -> str:
 
 def _ascii(root: Element) -> str:
     """With character references, which stay UTF-8 whatever the encoding of standard output."""
-    return ElementTree.tostring(root, encoding="us-ascii").decode()
+    return ElementTree.tostring(root, encoding="unicode").encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _suite(

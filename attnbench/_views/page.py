@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import re
 import shutil
-import textwrap
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 from rich.style import Style
 
 from attnbench._diff.findings import Verdict
@@ -25,6 +25,9 @@ _HANG = 2
 _HEADING_WIDTH = 16
 # Up to this many columns of words are folded to fit. More go on in a second table.
 _MOST_FOLDED = 4
+# Where a line may break, the best first. Names hold dashes, and break at one only if they are longer than a line.
+_WORDS = (re.compile(r"(?<= )"), re.compile(r"(?<=[-/+])"))
+_CLAUSES = (re.compile(r"(?<=[,.] )"), *_WORDS)
 
 
 class Page:
@@ -33,13 +36,16 @@ class Page:
         self._colour = colour
         self._width = min(max(shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns, _NARROWEST), _WIDEST)
 
-    def line(self, text: str = "", style: str = "", indent: int = 0) -> None:
-        """A line that wraps goes on further in. An empty one is never doubled."""
-        if not text:
-            self._lines += [""] * bool(self._lines and self._lines[-1])
-            return
-        for index, piece in enumerate(_wrapped(one_line(text), self._width - indent, _HANG)):
-            self._lines.append(" " * (indent + _HANG * bool(index)) + self._styled(piece, style))
+    def line(self, text: str = "", style: str = "", indent: int = 0, hang: int = _HANG) -> None:
+        """A line that wraps goes on `hang` further in. An empty one is never doubled."""
+        if text:
+            self._write(_wrapped(one_line(text), self._width - indent, hang), style, indent, hang)
+        elif self._lines and self._lines[-1]:
+            self._lines.append("")
+
+    def counts(self, text: str) -> None:
+        """Wrapped at commas, so that no number is parted from its words."""
+        self._write(_wrapped(one_line(text), self._width, _HANG, _CLAUSES), "", 0, _HANG)
 
     def pairs(self, pairs: Sequence[tuple[str, str]], indent: int) -> None:
         """Names with their figures in a column, or under them where that is too wide."""
@@ -70,7 +76,11 @@ class Page:
         if table.caption:
             self.line()
             self.line(table.caption, "dim")
-        for band in self._bands(widths, table.left):
+        bands = [list(range(len(widths)))]
+        if len(widths) > min(table.left, _MOST_FOLDED) and _span(widths) > self._width:
+            widths[0] = min(widths[0], self._width // 3)
+            bands = self._bands(widths)
+        for band in bands:
             self.line()
             self._band(table, self._narrowed({column: widths[column] for column in band}))
 
@@ -86,19 +96,21 @@ class Page:
     def __str__(self) -> str:
         return "".join(line.rstrip(" ") + "\n" for line in self._lines)
 
+    def _write(self, pieces: Sequence[str], style: str, indent: int, hang: int) -> None:
+        for index, piece in enumerate(pieces):
+            self._lines.append(" " * (indent + hang * bool(index)) + self._styled(piece, style))
+
     def _fits(self, indent: int, *texts: str) -> bool:
         return indent + sum(map(cell_len, texts)) <= self._width
 
     def _styled(self, text: str, style: str) -> str:
         return Style.parse(style).render(text) if self._colour and style else text
 
-    def _bands(self, widths: Sequence[int], left: int) -> list[list[int]]:
+    def _bands(self, widths: Sequence[int]) -> list[list[int]]:
         """The columns of each table that a wide one is cut into. All begin with the first."""
-        if len(widths) <= min(left, _MOST_FOLDED) or _span(widths) <= self._width:
-            return [list(range(len(widths)))]
         bands = [[0]]
         for column in range(1, len(widths)):
-            wanted = [min(widths[0], self._width // 3), *(widths[each] for each in [*bands[-1][1:], column])]
+            wanted = [widths[each] for each in [*bands[-1], column]]
             if len(bands[-1]) > 1 and _span(wanted) > self._width:
                 bands.append([0])
             bands[-1].append(column)
@@ -151,10 +163,20 @@ def _span(widths: Sequence[int]) -> int:
     return sum(widths) + len(_GAP) * (len(widths) - 1)
 
 
-def _wrapped(text: str, width: int, hang: int = 0) -> list[str]:
-    """Names hold dashes, and are broken at one only where they are longer than a line."""
+def _wrapped(text: str, width: int, hang: int = 0, breaks: Sequence[re.Pattern[str]] = _WORDS) -> list[str]:
     if cell_len(text) <= width:
         return [text]
-    too_long = any(len(word) > width - hang for word in text.split())
-    lines = textwrap.wrap(text, max(width, hang + 1), subsequent_indent=" " * hang, break_on_hyphens=too_long)
-    return [line.lstrip(" ") for line in lines] or [""]
+    lines = [""]
+    for piece in _pieces(text, max(width - hang, 2), breaks):
+        if lines[-1].strip() and cell_len(lines[-1] + piece.rstrip(" ")) > width - hang * (len(lines) > 1):
+            lines.append("")
+        lines[-1] += piece
+    return [line.strip(" ") for line in lines]
+
+
+def _pieces(text: str, width: int, breaks: Sequence[re.Pattern[str]]) -> list[str]:
+    if cell_len(text.rstrip(" ")) <= width:
+        return [text]
+    if not breaks:
+        return chop_cells(text, width)
+    return [piece for part in breaks[0].split(text) for piece in _pieces(part, width, breaks[1:])]

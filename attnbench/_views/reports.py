@@ -14,7 +14,7 @@ from attnbench._diff.matrix import matrix
 from attnbench._foreign.records import Imported
 from attnbench._records.run import Run
 from attnbench._views import diff_sections, overviews, phrases, run_sections, sheets, trend_sections
-from attnbench._views.blocks import Section, Table
+from attnbench._views.blocks import Section
 
 _NO_VERDICT = Verdict(3, "No verdict: a file from another tool holds no samples and no check by attnbench.")
 
@@ -50,11 +50,6 @@ class Report:
         counts = [(each.environment, phrases.coverage(each)) for each in self.comparisons]
         return counts or [(label, sheet.coverage) for label, sheet in self.sheets.items()]
 
-    @property
-    def matrix(self) -> Table:
-        by_backend = matrix(self.diff) if self.diff else overviews.statuses(list(self.sheets.values()))
-        return diff_sections.matrix_table(by_backend, list(self.sources))
-
 
 def of_run(run: Run, known: Sequence[Expectation] = ()) -> Report:
     report = Report(run.name, verdicts.of_run(run, known), {run.name: run}, known)
@@ -68,7 +63,7 @@ def of_diff(diff: Diff, known: Sequence[Expectation] = ()) -> Report:
     for comparison, run in zip(diff.comparisons, diff.runs[1:], strict=True):
         report.sections.append(diff_sections.section(comparison, phrases.setting(run)))
     if len(diff.runs) > 2:
-        report.sections.append(Section(blocks=[report.matrix]))
+        report.sections.append(Section(blocks=[diff_sections.matrix_table(matrix(diff), diff.labels)]))
     return report
 
 

@@ -41,7 +41,7 @@ def draw_section(page: Page, section: Section) -> None:
             page.draw(block)
     if section.coverage:
         page.line()
-        page.line(section.coverage)
+        page.counts(section.coverage)
 
 
 def _groups(page: Page, block: Groups) -> None:
@@ -67,7 +67,7 @@ def draw_group(page: Page, group: Group) -> None:
     if not group.listed:
         return
     if group.cause:
-        page.line(group.cause, indent=2)
+        page.line(group.cause, indent=2, hang=0)
     page.pairs(group.listing(_CELLS_LISTED), indent=4)
     if len(group.members) > _CELLS_LISTED:
         page.line(f"and {len(group.members) - _CELLS_LISTED} more {_ALL}", "dim", 4)
