@@ -13,7 +13,6 @@ sys.path.insert(0, str(Path(__file__).parent))  # attnbench is installed in the 
 from attnbench._envs import specs
 
 nox.needs_version = ">=2025.2.9"
-nox.options.default_venv_backend = "uv|virtualenv"
 # A session's venv holds only attnbench and tools. The environments under test lie in attnbench's cache.
 nox.options.reuse_existing_virtualenvs = True
 
