@@ -51,8 +51,9 @@ class Flex(Backend):
             if case not in self._block_masks:
                 self._block_masks[case] = self._block_mask(case, inputs)
             options["block_mask"] = self._block_masks[case]
-        if (bias := inputs.bias) is not None:
-            options["score_mod"] = lambda score, batch, head, query, key: score + bias[0, head, query, key]
+        if inputs.bias is not None:
+            bias = inputs.bias[0]
+            options["score_mod"] = lambda score, batch, head, query, key: score + bias[head, query, key]
         return lambda: Output(self._compiled(inputs.q, inputs.k, inputs.v, **options))
 
     def _block_mask(self, case: Case, inputs: Inputs) -> Any:

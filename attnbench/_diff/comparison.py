@@ -55,14 +55,14 @@ def _match(old: Run, new: Run) -> tuple[list[Pair], int]:
     for index, run in enumerate((old, new)):
         for result in run.results:
             sides[result.backend, result.case.id][index].append(result)
-    pairs = [
-        (before, after)
-        for befores, afters in sides.values()
-        for before in befores
-        for after in afters
-        if len(befores) == len(afters) == 1 or before.target == after.target or not (before.target and after.target)
-    ]
+    pairs = [pair for befores, afters in sides.values() for pair in _partners(befores, afters)]
     return pairs, len(old.results) + len(new.results) - sum(len({id(pair[side]) for pair in pairs}) for side in (0, 1))
+
+
+def _partners(befores: list[Result], afters: list[Result]) -> list[Pair]:
+    every = [(before, after) for before in befores for after in afters]
+    same_target = [(before, after) for before, after in every if before.target == after.target]
+    return same_target or [pair for pair in every if len(every) == 1 or not (pair[0].target and pair[1].target)]
 
 
 class _Pairing:

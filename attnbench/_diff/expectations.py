@@ -96,7 +96,7 @@ def _expectation(entry: dict[str, Any], place: str) -> Expectation:
 
 def _range(text: str, place: str) -> SpecifierSet:
     try:
-        return SpecifierSet(f"=={text.strip()}.*" if text.strip()[:1].isdigit() else text)
+        return SpecifierSet(f"=={text.strip()}.*" if text.strip()[:1] not in tuple("<>=!~") else text)
     except InvalidSpecifier:
         raise InputError(f'{place} = {text!r} is no version range. Write one such as ">=3.4,<3.9" or "3.9".') from None
 

@@ -13,19 +13,21 @@ from attnbench._records.result import Result
 DEFAULT_THRESHOLD = 0.02
 # The chance that any interval of a whole diff misses its true value.
 FAMILY_RISK = 0.05
-# A few rounds can agree by luck, so the usual noise counts as this many rounds' worth of evidence.
-_PRIOR_FREEDOM = 10
-# From this many rounds on, the highest and lowest fifth are drawn in: one disturbed round must not decide.
-_TRIMMED_FROM = 5
+# Three noisy rounds agree by luck in one cell of a hundred, so a change must last for this many.
+_CONFIRMING_ROUNDS = 5
+# Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
+_ROUNDS_PER_TRIM = 7
 # Two events on a GPU cannot tell times apart that are closer than this.
 _RESOLUTION_US = 0.5
+# In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
+_WIDEST = 14.0
 
 
 @dataclass(frozen=True)
 class _Noise:
     """Standard deviations of the log of a ratio of times."""
 
-    per_round: float  # the least that is believed, however well the rounds agree
+    per_round: float  # added to what the rounds show, since a few may agree by luck
     interleaved: float  # lasts through a comparison, so that no number of rounds removes it
     apart: float  # the same, between runs made at different times
 
@@ -47,17 +49,15 @@ class Judge:
         old, new = ({each.index: math.log(each.median_us) for each in side.rounds} for side in (before, after))
         paired = [new[index] - old[index] for index in old if index in new] if self.interleaved else []
         if paired:
-            centre, variance, rounds = _summary(paired, noise.per_round)
-            variance += noise.interleaved**2
+            estimate, lasting = _estimate(paired), noise.interleaved
         else:
-            first, second = (_summary(list(side.values()), noise.per_round / math.sqrt(2)) for side in (old, new))
-            centre, variance, rounds = (
-                second[0] - first[0],
-                first[1] + second[1] + noise.apart**2,
-                min(len(old), len(new)),
-            )
-        margin = critical_value(FAMILY_RISK / max(self.cells, 1), _PRIOR_FREEDOM + rounds - 1) * math.sqrt(variance)
-        ratio, low, high = (math.exp(min(centre + offset, 700)) for offset in (0, -margin, margin))
+            estimate, lasting = _estimate(list(new.values())).minus(_estimate(list(old.values()))), noise.apart
+        variance = estimate.variance + noise.per_round**2 / estimate.rounds + lasting**2
+        # Satterthwaite: the more of the variance that was estimated from few rounds, the wider the t.
+        freedom = estimate.freedom * (variance / max(estimate.variance, variance / 100)) ** 2
+        centre, rounds = estimate.centre, estimate.rounds
+        margin = critical_value(FAMILY_RISK / max(self.cells, 1), int(freedom)) * math.sqrt(variance)
+        ratio, low, high = (math.exp(max(min(centre + offset, _WIDEST), -_WIDEST)) for offset in (0, -margin, margin))
         return Change(ratio, low, high, rounds, before.time_us or 0.0, after.time_us or 0.0)
 
     def verdict(self, change: Change) -> Kind | None:
@@ -74,21 +74,30 @@ class Judge:
     def is_open(self, before: Result, after: Result) -> bool:
         """Whether another round could change the verdict."""
         change = self.change(before, after)
-        verdict, limit = self.verdict(change), self._limit(change)
-        near_threshold = verdict is not None and change.low < limit and change.high > 1 / limit
-        return verdict is Kind.INCONCLUSIVE or (near_threshold and change.rounds < _TRIMMED_FROM)
+        verdict = self.verdict(change)
+        return verdict is Kind.INCONCLUSIVE or (verdict is not None and change.rounds < _CONFIRMING_ROUNDS)
 
     def _limit(self, change: Change) -> float:
         return 1 + max(self.threshold, _RESOLUTION_US / change.before_us)
 
 
-def _summary(values: list[float], least_deviation: float) -> tuple[float, float, int]:
-    """A trimmed mean, its variance by Yuen's method, and the number of values."""
-    count = len(values)
-    cut = count // _TRIMMED_FROM
-    kept = sorted(values)[cut : count - cut]
+@dataclass(frozen=True)
+class _Estimate:
+    centre: float
+    variance: float  # of the centre
+    freedom: int
+    rounds: int
+
+    def minus(self, other: _Estimate) -> _Estimate:
+        freedom, rounds = min(self.freedom, other.freedom), min(self.rounds, other.rounds)
+        return _Estimate(self.centre - other.centre, self.variance + other.variance, freedom, rounds)
+
+
+def _estimate(values: list[float]) -> _Estimate:
+    """A trimmed mean, with its variance by Yuen's method."""
+    cut = len(values) // _ROUNDS_PER_TRIM
+    kept = sorted(values)[cut : len(values) - cut]
     drawn_in = [kept[0]] * cut + kept + [kept[-1]] * cut
-    middle = statistics.fmean(drawn_in)
-    squares = sum((value - middle) ** 2 for value in drawn_in)
-    seen = squares / (len(kept) * (len(kept) - 1)) if len(kept) > 1 else 0.0
-    return statistics.fmean(kept), max(seen, least_deviation**2 / count), count
+    middle, freedom = statistics.fmean(drawn_in), max(len(kept) - 1, 1)
+    variance = sum((value - middle) ** 2 for value in drawn_in) / (len(kept) * freedom)
+    return _Estimate(statistics.fmean(kept), variance, freedom, len(values))

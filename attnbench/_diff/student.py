@@ -9,10 +9,13 @@ import math
 _MOST_FREEDOM = 200
 
 
-@functools.cache
 def critical_value(risk: float, freedom: int) -> float:
     """The t that is exceeded, in either direction, with probability `risk`."""
-    freedom = min(freedom, _MOST_FREEDOM)
+    return _solve(risk, min(freedom, _MOST_FREEDOM))
+
+
+@functools.cache
+def _solve(risk: float, freedom: int) -> float:
     low, high = 0.0, math.pi / 2
     for _ in range(60):
         angle = (low + high) / 2

@@ -36,6 +36,7 @@ class BackendInfo:
     third_party: bool
     default: bool  # on this device
     uses_triton: bool
+    triton_on_gpu_only: bool
     compile_seconds: float
     source_hash: str
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +19,9 @@ from attnbench._records.run import Run
 FORMAT = 1
 # A cell takes about 2 kB, so this is some 500,000 cells.
 MAX_FILE_BYTES = 1 << 30
+# Beyond any error or time, and small enough for arithmetic on it to stay finite.
+_LARGEST_NUMBER = 1e100
+_SHORTEST_SAMPLE_US = 1e-3
 
 _T = TypeVar("_T")
 
@@ -34,7 +36,7 @@ def _exactly(kind: type) -> Any:
 
 
 def _number(value: object, _: type) -> float:
-    if type(value) not in (int, float) or not abs(value) < math.inf:  # type: ignore[arg-type]
+    if type(value) not in (int, float) or not abs(value) < _LARGEST_NUMBER:  # type: ignore[arg-type]
         raise ValueError(f"expected a number, found {json.dumps(value)[:40]}")
     return float(value)  # type: ignore[arg-type]
 
@@ -56,7 +58,7 @@ def _make_converter() -> cattrs.Converter:
 
     def sampled_round(value: object, _: type) -> Round:
         taken: Round = fields_of_round(value, Round)
-        if min(taken.samples_us, default=0) <= 0:
+        if min(taken.samples_us, default=0) < _SHORTEST_SAMPLE_US:
             raise ValueError("expected samples_us to hold times above zero")
         return taken
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 from attnbench._records.case import Case
 from attnbench._records.messages import Failed, Failure
@@ -30,6 +31,7 @@ class Seat:
             return [Result(self.backend, case, Status.ERROR, f"its build failed: {cause}")]
         compiled = [self._without_gpu(case, target) for target in self._targets] if self._needs_gpu() else []
         results = [result for result in compiled if result] or [self._executed(case, memory_share)]
+        results += self._generated_by_inductor(case)
         if version := next((lane.version for lane in self._lanes.values() if lane.version), ""):
             self.side.ledger.run.environment.backends[self.backend] = version
         return results
@@ -82,15 +84,31 @@ class Seat:
         except Failed as error:
             return error.failure.result(self.backend, case)
 
-    def _without_gpu(self, case: Case, target: str) -> Result | None:
+    def _generated_by_inductor(self, case: Case) -> Iterator[Result]:
+        """With no GPU, the Triton kernels that torch would generate: cells of their own, beside the CPU's."""
+        info = self.side.survey.backends.get(self.backend)
+        # Autograd's engine asks the real driver, so there is no backward pass to compile.
+        if self.side.gpu or not info or not info.triton_on_gpu_only or case.backward:
+            return
+        for target in self._targets:
+            result = self._compiled("inductor", case, target)
+            if result and result.status is Status.OK and not result.checks:
+                yield Result(self.backend, case, Status.UNAVAILABLE, "; ".join(result.notes), target=target)
+            elif result:
+                yield result
+
+    def _compiled(self, role: str, case: Case, target: str) -> Result | None:
         """None if the call launches no Triton kernel after all."""
         try:
-            answer = self._lane("compile", target).ask("compile", case=case.id)
+            answer = self._lane(role, target).ask("compile", case=case.id)
         except Failed as error:
             return error.failure.result(self.backend, case, target)
-        if answer is None:
-            return None
-        compiled = structure({**answer, "target": target}, Result)
+        return None if answer is None else structure({**answer, "target": target}, Result)
+
+    def _without_gpu(self, case: Case, target: str) -> Result | None:
+        compiled = self._compiled("compile", case, target)
+        if compiled is None or compiled.status is not Status.OK:
+            return compiled
         try:
             result = structure(self._lane("interpret", target).ask("interpret", case=case.id), Result)
         except Failed as error:

@@ -33,6 +33,7 @@ def describe_all(platform: Platform) -> dict[str, BackendInfo]:
             third_party=backend.package not in ("", "triton"),
             default=platform.kind in backend.default_on and not _misfit(backend, platform),
             uses_triton=backend.uses_triton,
+            triton_on_gpu_only=backend.triton_on_gpu_only,
             compile_seconds=backend.compile_seconds,
             source_hash=_source_hash([f"_backends/{name}.py", *backend.sources]),
         )

@@ -1,0 +1,72 @@
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from attnbench._cli.main import main
+from attnbench._records import storage
+from tests.records.builders import result, run
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ATTNBENCH_CACHE", str(tmp_path / "cache"))
+
+
+def exit_code(arguments):
+    try:
+        return main(arguments)
+    except SystemExit as stop:
+        return stop.code
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run --backend tritn", "Did you mean 'triton'"),
+        ("run --suite smok", "Did you mean 'smoke'"),
+        ("run --shape 1,2,3", "such as 2,16,4096,64"),
+        ("run --shape 0,2,3,4", "batch is 0"),
+        ("run --dtype half", "unknown dtype"),
+        ("run --dtype fp8 --mode bwd", "fp8 has only"),
+        ("run --kernel nothing.py", "not there"),
+        ("run --target sm9", "sm9"),
+        ("run --target sm90 --device cuda", "Leave one of them out"),
+        ("run --device gpu", "Unknown device"),
+        ("run --timeout nan", "above 0"),
+        ("run --out .", "folder"),
+        ("compare pytorch", "two environments"),
+        ("compare pytorch pytroch", "pytorch"),
+        ("compare current current --fail-on slow", "Did you mean 'slower'"),
+        ("compare current current --threshold -1", "percentage"),
+        ("diff missing.json missing.json", "missing.json"),
+    ],
+)
+def test_bad_input_is_exit_2_before_anything_is_built_or_written(capsys, tmp_path, line, cause):
+    assert exit_code(line.split()) == 2
+    captured = capsys.readouterr()
+    assert cause in captured.err
+    assert (captured.out, list(tmp_path.iterdir())) == ("", [])
+
+
+def test_an_environment_without_torch_is_exit_3_with_the_mend(capsys):
+    venv.create("bare")
+    assert main(["run", "--env", "./bare"]) == 3
+    assert "has no torch" in capsys.readouterr().err
+
+
+def test_a_report_is_not_written_over_a_run(capsys, write):
+    text = storage.run_text(run("a", [result()]))
+    path = write("a.json", text)
+    assert main(["diff", "a.json", "a.json", "--out", str(path)]) == 2
+    assert path.read_text() == text
+
+
+def test_a_diff_loads_no_heavy_library(write):
+    write("a.json", storage.run_text(run("a", [result()])))
+    script = "import sys; from attnbench._cli.main import main; main(['diff', 'a.json', 'a.json']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "rich" in loaded
+    assert not {"torch", "triton", "numpy", "rattler", "uv", "docker", "submitit", "yaml"} & set(loaded)

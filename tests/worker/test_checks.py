@@ -1,0 +1,114 @@
+"""The default suite catches subtly wrong kernels, and passes right ones."""
+
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.integration
+
+FLAWED = Path(__file__).with_name("flawed_kernels.py")
+# Each fault, and words of the reason that must be given for it.
+FAULTS = {
+    "diagonal_leaks_at_block_ends": "out is wrong",
+    "last_key_dropped": "out is wrong",
+    "padding_keys_counted": "out is wrong",
+    "scale_hard_coded": "out is wrong",
+    "scale_one_percent_high": "out is wrong",
+    "small_weights_dropped": "out is wrong",
+    "small_rescales_skipped": "out is wrong",
+    "epsilon_in_the_sum": "is wrong in some rows",
+    "v_of_the_first_batch": "batch 1",
+    "one_element_off": "batch 1, head 1, row 145",
+    "last_row_unwritten": "unwritten",
+    "q_scaled_in_place": "the input q was overwritten",
+    "dout_overwritten": "the input dout was overwritten",
+    "no_max_subtracted": "overflows on logits above 100",
+    "logits_clamped": "on logits above 100",
+    "mask_is_only_minus_50": "on logits above 100",
+    "cached_by_address": "out is stale",
+    "gradients_stale": "dq is stale",
+    "lse_in_base_2": "lse is wrong",
+    "delta_skips_a_column": "dq is wrong",
+    "dk_one_percent_high": "dk is wrong",
+    "dv_misses_the_last_query": "dv is wrong",
+    "dq_not_cleared": "in the timed call, dq is wrong",
+}
+
+
+@pytest.fixture(scope="module")
+def run(attnbench_once):
+    kernels = [word for name in ("attention", *FAULTS) for word in ("--kernel", f"{name}={FLAWED}:{name}")]
+    return attnbench_once("run", "--env", "pytorch", "--device", "cpu", *kernels, "--format", "json")
+
+
+@pytest.mark.parametrize(("fault", "reason"), FAULTS.items())
+def test_the_default_suite_catches(run, fault, reason):
+    wrong = [result for result in run.of(fault) if result["status"] == "wrong"]
+    assert any(reason in result["reason"] for result in wrong), [result["reason"] for result in run.of(fault)]
+
+
+def test_a_wrong_result_has_no_time_and_fails_the_run(run):
+    assert not any("time_us" in result for result in run.json["results"] if result["status"] == "wrong")
+    assert run.code == 1
+
+
+def test_the_same_kernel_without_a_fault_passes(run):
+    results = run.of("attention")
+    assert [result["status"] for result in results] == ["ok"] * 8
+    assert {name for result in results for name in result["accuracy"]} == {"out", "lse", "dq", "dk", "dv"}
+    assert all(result["deterministic"] and result["tflops"] > 0 < result["peak_memory_bytes"] for result in results)
+
+
+def test_torchs_own_kernels_pass_every_kind_of_case(attnbench):
+    selection = ("--suite", "correctness", "--backend", "naive,sdpa_flash", "--device", "cpu")
+    run = attnbench("run", "--env", "pytorch", *selection, "--format", "json")
+    assert [result for result in run.json["results"] if result["status"] not in ("ok", "unsupported")] == []
+    assert {result["case"].split("-")[1] for result in run.of("naive") if result["status"] != "ok"} == {"fp8"}
+
+
+@pytest.mark.parametrize(("fault", "tensor"), [("output_truncated", "out"), ("dq_accumulated_in_bf16", "dq")])
+def test_a_loss_of_accuracy_inside_the_bound_is_found(attnbench, fault, tensor):
+    kernel = f"k={FLAWED}:attention,{FLAWED}:{fault}"
+    selection = ("--kernel", kernel, "--case", "1x2x512x64-bf16-bwd", "--device", "cpu", "--rounds", 1)
+    diff = attnbench("compare", "pytorch", "pytorch", *selection, "--format", "json")
+    [finding] = [finding for finding in diff.json["findings"] if finding["kind"] == "less_accurate"]
+    assert f"the error of {tensor} grew" in finding["cause"]
+    assert finding["suspect"].startswith("the kernel's source")
+    assert diff.code == 1
+
+
+DROPOUT = """
+import torch
+
+SUPPORTS = {"dropout"}
+
+def _make(rate=1.0, rescale=True, shared=False, forgetful=False):
+    def kernel(q, k, v, *, causal, scale, dropout):
+        p = (q.float() @ k.float().mT * scale).softmax(-1)
+        kept = torch.rand_like(p[:, :1] if shared else p) >= dropout * rate
+        used = p * kept / (1 - dropout * rescale)
+        if forgetful:
+            used = p + (used - p).detach()
+        return (used @ v.float()).to(q.dtype)
+    return kernel
+
+right, too_few, unscaled = _make(), _make(rate=0.9), _make(rescale=False)
+shared, forgetful = _make(shared=True), _make(forgetful=True)
+"""
+
+
+def test_dropout_is_checked_by_its_mask_and_its_statistics(attnbench, write):
+    reasons = {
+        "right": "",
+        "too_few": "dropout drops 22.",
+        "unscaled": "out is wrong",
+        "shared": "not independent from one head to the next",
+        "forgetful": "dq is wrong",
+    }
+    file = write("dropout.py", DROPOUT)
+    kernels = [word for name in reasons for word in ("--kernel", f"{name}={file}:{name}")]
+    selection = ("--case", "2x4x200x64-fp16-bwd-dropout=0.25", "--device", "cpu")
+    run = attnbench("run", "--env", "pytorch", *kernels, *selection, "--format", "json")
+    for name, reason in reasons.items():
+        [result] = run.of(name)
+        assert (result["status"], reason in result["reason"]) == ("wrong" if reason else "ok", True), result
