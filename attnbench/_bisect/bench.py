@@ -1,0 +1,161 @@
+"""Runs the ends, and then the followed cell in one mixture after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from attnbench._bisect import mixtures
+from attnbench._bisect.ends import End, Ptxas
+from attnbench._bisect.journal import Journal
+from attnbench._bisect.records import Component, Judgement, Mark, Step
+from attnbench._bisect.trail import Trail, regressions, result_of
+from attnbench._bisect.wording import mixture
+from attnbench._diff.comparison import Rules, diff_runs
+from attnbench._diff.findings import Finding
+from attnbench._envs import store
+from attnbench._envs.environment import Environment
+from attnbench._errors import AttnbenchError, InputError
+from attnbench._install.api import BuildError
+from attnbench._install.git import GitError
+from attnbench._plan.kernel_files import Kernel, KernelFile, hashed
+from attnbench._plan.selection import Selection
+from attnbench._records import privacy
+from attnbench._records.run import Run
+from attnbench._records.toolchain import Fingerprint
+from attnbench._runner import campaign
+from attnbench._runner.progress import Progress
+
+_TRITON_SWAPS = (Component.TRITON, Component.TRITON_WHEEL)
+# An installer or a compiler can say much more, and its log keeps that.
+_REASON_CHARACTERS = 400
+
+
+class KernelEditedError(InputError):
+    """Steps made before and after an edit cannot be compared."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An end with one component replaced."""
+
+    stage: str
+    host: End
+    component: Component
+    version: str
+    make: Callable[[], Environment]
+    ptxas: Ptxas | None = None  # what Triton is held to
+    kernel: KernelFile | None = None  # in place of the host's
+
+
+class Opening:
+    """The two ends, run on the whole selection and compared."""
+
+    def __init__(
+        self, environments: Sequence[Environment], selection: Selection, rules: Rules, progress: Progress, fresh: bool
+    ) -> None:
+        self.environments, self.selection, self.progress = environments, selection, progress
+        self.journal = Journal(environments, selection, rules.threshold)
+        runs = None if fresh else self.journal.ends()
+        if runs:
+            progress.say("Resuming: the ends were checked before, and nothing has changed (--fresh starts again)")
+        else:
+            progress.say(f"Checking the ends, {environments[0].name} and {environments[1].name}")
+            runs = campaign.execute(environments, selection, [None, None], progress, rules.threshold)
+            self.require_unedited_kernels()
+            self.journal.begin(runs)
+        self.diff = diff_runs(runs, rules)
+        self.regressions = regressions(self.diff.findings, rules.fail_on)
+
+    def require_unedited_kernels(self) -> None:
+        for file in (file for kernel in self.selection.kernels for file in kernel.files):
+            if _hash_now(file) != file.source_hash:
+                raise KernelEditedError(f"{file.path} was edited during the bisection. Run the command again.")
+
+
+class Bench:
+    def __init__(self, opening: Opening, finding: Finding) -> None:
+        self._opening, self._progress = opening, opening.progress
+        runs = opening.diff.runs
+        self._kernel = next((each for each in opening.selection.kernels if each.name == finding.backend), None)
+        self.good, self.bad = (
+            End(environment, run.environment, self._kernel.file_for(side) if self._kernel else None)
+            for side, (environment, run) in enumerate(zip(opening.environments, runs, strict=True))
+        )
+        self.trail = Trail(finding, result_of(runs[0], finding), result_of(runs[1], finding))
+        self.steps: list[Step] = []
+
+    @property
+    def needs_interpreter(self) -> bool:
+        return self.trail.about_numerics and bool(self.trail.finding.target)
+
+    def test(self, trial: Trial, *, remember: bool = True) -> Judgement:
+        finding, journal = self.trail.finding, self._opening.journal
+        followed = (finding.kind, finding.backend, finding.case.id, finding.target)
+        key = store.digest(followed, trial.host is self.good, trial.component, trial.version, trial.ptxas)
+        recalled = journal.recall(key) if remember else None
+        judgement = recalled or self._judge(trial)
+        self._opening.require_unedited_kernels()
+        if remember:
+            journal.remember(key, judgement)
+        held = trial.ptxas.version if trial.ptxas and trial.component is not Component.PTXAS else ""
+        tried = (trial.stage, trial.component, trial.version, trial.host.name, held)
+        self.steps.append(Step(*tried, judgement.mark, judgement.reason, resumed=recalled is not None))
+        self._progress.say(f"{mixture(self.steps[-1])}: {judgement.mark.value}{' (resumed)' * bool(recalled)}")
+        return judgement
+
+    def _judge(self, trial: Trial) -> Judgement:
+        try:
+            runs = self._run(trial, self._environment(trial))
+        except BuildError as error:
+            # A build can take an hour to fail, so that is remembered, unless it was the fetch that failed.
+            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=not isinstance(error, GitError))
+        except AttnbenchError as error:
+            return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", lasting=False)
+        if stray := _stray_part(trial, runs[-1].environment):
+            return Judgement(Mark.SKIP, f"it loaded another {stray} than it was given", failed_otherwise=True)
+        return self.trail.judge(runs)
+
+    def _environment(self, trial: Trial) -> Environment:
+        environment = trial.make()
+        if self.needs_interpreter and trial.component in _TRITON_SWAPS:
+            environment = mixtures.with_numpy_for_interpreter(environment, self._progress.say)
+        if trial.ptxas:
+            environment = mixtures.with_ptxas(trial.ptxas, environment)
+        return replace(environment, name=f"{trial.host.name} with {trial.component.value} {trial.version}")
+
+    def _run(self, trial: Trial, environment: Environment) -> list[Run]:
+        """Times drift, so the good end is timed again beside every step."""
+        trail, selection = self.trail, self.trail.narrowed(self._opening.selection)
+        if self._kernel:
+            files = [*([self.good.kernel] if trail.timed else []), trial.kernel or trial.host.kernel]
+            kernel = Kernel(self._kernel.name, self._kernel.argument, tuple(filter(None, files)))
+            selection = replace(selection, kernels=(kernel,))
+        if not trail.timed:
+            return campaign.execute([environment], replace(selection, rounds=0), [None], self._progress)
+        both = [self.good.environment, environment]
+        return campaign.execute(both, selection, [None, None], self._progress, trail.threshold)
+
+
+def _hash_now(file: KernelFile) -> str:
+    try:
+        return hashed(file.path, file.function, file.root).source_hash
+    except OSError:
+        return ""
+
+
+def _stray_part(trial: Trial, seen: Fingerprint) -> str:
+    """A step proves something only if it changed one thing."""
+    host = trial.host.seen
+    if trial.ptxas and seen.ptxas != trial.ptxas.version:
+        return "ptxas"
+    if trial.stage == "predicate":  # it tests whatever the user has
+        return ""
+    if trial.component not in _TRITON_SWAPS and host.triton and seen.triton_hash != host.triton_hash:
+        return "Triton"
+    return "torch" if trial.component is not Component.TORCH and seen.torch != host.torch else ""
+
+
+def _brief(error: AttnbenchError) -> str:
+    text = " ".join(privacy.shareable(str(error)).split())
+    return text if len(text) <= _REASON_CHARACTERS else f"{text[:_REASON_CHARACTERS]}..."

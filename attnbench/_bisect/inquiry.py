@@ -1,0 +1,137 @@
+"""A whole bisection, from two names to a verdict."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from attnbench._bisect import ends, wording
+from attnbench._bisect.bench import Bench, Opening
+from attnbench._bisect.blame import Acquittal, Blame, blame
+from attnbench._bisect.pursuit import Pursuit, Span
+from attnbench._bisect.records import Bisection, Component, Mark, Outcome
+from attnbench._bisect.trail import distinct, first_loss
+from attnbench._diff.comparison import Rules
+from attnbench._diff.findings import REGRESSIONS, Difference, Finding
+from attnbench._envs import inventory
+from attnbench._plan.selection import Selection
+from attnbench._records.result import Status
+from attnbench._runner.progress import Progress
+from attnbench._views import phrases
+
+_NOTES_ON_OTHERS = 5
+
+
+def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
+    opening = Opening(ends.prepared([good, bad], progress.say), selection, rules, progress, fresh)
+    bisection = of_ends(opening)
+    if bisection.finding:
+        progress.say(f"Following {wording.followed(bisection.finding)}")
+        bench = Bench(opening, bisection.finding)
+        pursuit = Pursuit(bench, ends.triton_recipe(bad) or ends.triton_recipe(good), progress.say)
+        bisection.notes += _unfollowed(opening.regressions)
+        _pursue(bisection, pursuit, bench)
+    opening.journal.close()
+    return bisection
+
+
+def of_ends(opening: Opening) -> Bisection:
+    """All that the ends alone can tell. It has a finding if there is one to follow."""
+    [comparison] = opening.diff.comparisons
+    known = Bisection(opening.diff, Outcome.NOTHING, "", phrases.coverage(comparison), list(comparison.differences))
+    if opening.regressions:
+        return replace(known, finding=replace(opening.regressions[0], suspect=""))  # a guess, which the swaps replace
+    known.notes = [*comparison.notes, *_failing_at_both_ends(opening)]
+    if not comparison.coverage.compared:
+        return replace(known, outcome=Outcome.UNCHECKED, verdict="The ends cannot be checked: no cell works in either.")
+    good, bad = opening.environments
+    identical = not comparison.differences and (good.python, good.overlays) == (bad.python, bad.overlays)
+    passed_over = sum(finding.kind in REGRESSIONS for finding in comparison.findings)
+    return replace(known, verdict=wording.nothing(comparison, identical=identical, passed_over=passed_over))
+
+
+def _pursue(bisection: Bisection, pursuit: Pursuit, bench: Bench) -> None:
+    differing = pursuit.differing()
+    proof = blame(differing, pursuit.swap)
+    if isinstance(proof, Acquittal):
+        bisection.outcome, bisection.verdict = Outcome.UNEXPLAINED, wording.unexplained(differing, proof)
+        bisection.differences += _other_differences(bench, {each.part for each in bisection.differences})
+        bisection.notes.append("Look at what else differs. A kernel that fails or slows at random also ends here.")
+    else:
+        _conclude(bisection, proof, pursuit.search(proof))
+        bisection.notes += _remarks(proof, bisection, bench)
+    bisection.steps = bench.steps
+
+
+def _conclude(bisection: Bisection, proof: Blame, span: Span) -> None:
+    bisection.component, bisection.undecided = proof.component, span.undecided
+    bisection.last_good, bisection.first_bad = span.last_good, span.first_bad
+    if span.undecided or span.unsearched:
+        bisection.outcome = Outcome.RANGE
+        bisection.verdict = wording.narrowed(proof.component, span.last_good, span.first_bad, span.undecided)
+    else:
+        bisection.outcome = Outcome.FOUND
+        bisection.verdict = wording.found(proof.component, span.last_good, span.first_bad)
+    if span.unsearched:
+        bisection.notes.append(f"The versions between the two could not be listed. {span.unsearched}")
+
+
+def _remarks(proof: Blame, bisection: Bisection, bench: Bench) -> list[str]:
+    noun, bounds = proof.component.noun, (bisection.last_good, bisection.first_bad)
+    built_elsewhere = any(end.seen.triton_commit in bounds and not end.built_commit for end in (bench.good, bench.bad))
+    remarks = {
+        f"The good end does not run with the bad end's {proof.component.value}, so the proof is the other way round: "
+        f"the bad end is mended by the good end's. {noun} is needed for it, but may not be enough.": (
+            proof.host is Mark.BAD
+        ),
+        "Neither Triton nor ptxas explains it alone, so each Triton was tested with the ptxas that it bundles.": (
+            proof.component is Component.TRITON_WHEEL
+        ),
+        "To search Triton's commits, give triton-main@COMMIT for each end.": built_elsewhere,
+        "To search the kernel's commits, use `git bisect run attnbench bisect --predicate kernel`.": (
+            proof.component is Component.KERNEL
+        ),
+        "A version counts as bad from half of the slowdown on, so a smaller part of it may have another cause.": (
+            bench.trail.timed
+        ),
+    }
+    return [text for text, holds in remarks.items() if holds]
+
+
+def _unfollowed(regressions: list[Finding]) -> list[str]:
+    """They may have other culprits."""
+    first, *others = distinct(regressions)
+    followed = first_loss(first)
+    notes = [f"Of this finding's losses, only the first was followed: {followed}"] * (followed != first.cause)
+    for finding in others[:_NOTES_ON_OTHERS]:
+        flags = ["--case", finding.case.id, "--fail-on", finding.kind.value]
+        flags += ["--target", finding.target] if finding.target else []
+        notes.append(f"Not followed: {finding.backend}, {finding.cause}. Select it with {shlex.join(flags)}")
+    if (more := len(others) - _NOTES_ON_OTHERS) > 0:
+        notes.append(f"Not followed: {more} more, which `attnbench compare` lists.")
+    return notes
+
+
+def _failing_at_both_ends(opening: Opening) -> list[str]:
+    working = {
+        (result.backend, result.case.id, result.target)
+        for run in opening.diff.runs
+        for result in run.results
+        if result.status is Status.OK
+    }
+    causes = {
+        f"In {run.name}, {result.backend} is {result.status.value}: {result.cause}": None
+        for run in opening.diff.runs
+        for result in run.results
+        if (result.backend, result.case.id, result.target) not in working and (result.status.failed or not working)
+    }
+    return list(causes)[:_NOTES_ON_OTHERS]
+
+
+def _other_differences(bench: Bench, named: set[str]) -> list[Difference]:
+    """The packages and overlays that no fingerprint covers."""
+    environments = (bench.good.environment, bench.bad.environment)
+    old, new = (inventory.take(each).by_slot for each in environments)
+    found = [Difference(name, old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new} - named)]
+    found.append(Difference("overlays", *(", ".join(site.name for site in each.overlays) for each in environments)))
+    return [each for each in found if each.before != each.after]
