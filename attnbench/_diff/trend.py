@@ -71,7 +71,7 @@ def trends(runs: Sequence[Run], rules: Rules) -> list[Trend]:
 def verdict(found: Sequence[Trend]) -> Verdict:
     """On the newest run against the oldest, so a regression that was mended since is history."""
     worst = max(found, key=lambda each: _SEVERITY.index(each.overall.verdict.exit_code))
-    ends = f"{worst.labels[-1]} against {worst.labels[0]}"
+    ends = f"the latest run{f' of {worst.runs[-1].name}' * (len(found) > 1)} against the first"
     return Verdict(worst.overall.verdict.exit_code, f"{worst.overall.verdict.text.removesuffix('.')} ({ends}).")
 
 

@@ -12,6 +12,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from attnbench._diff.findings import Diff
 from attnbench._diff.matrix import matrix
 from attnbench._views import diff_sections, overviews, plots, run_sections, svg
 from attnbench._views.blocks import VERDICT_TONES, Groups, Mark, Notes, Section, Table
@@ -23,10 +24,11 @@ from attnbench._views.text import counted, one_line, printable
 _UNFOLDED = {
     "groups_unfolded": 20,
     "cells_unfolded": 5,
-    "plots_unfolded": 12,
     "rows_unfolded": 24,
     "cell_rows_unfolded": 100,
 }
+# Plots stand above the findings, and must not push those out of sight.
+_PLOTS_UNFOLDED, _PLOTS_ABOVE_FINDINGS = 12, 2
 # Some 20 kB each. A suite with more kinds of problem than this is for `--plots`.
 _MOST_PLOTS = 120
 # An entry of a table that is longer than this may wrap.
@@ -36,17 +38,18 @@ _LONG_ENTRY = 48
 def html_text(report: Report) -> str:
     shown, script = plots.featured(report), _asset("filters.js")
     speeds = list(itertools.islice(plots.speed_plots(report), _MOST_PLOTS + 1))
-    by_backend = matrix(report.diff) if report.diff else overviews.statuses(shown)
     sections = _sections(report)
     page = _templates().get_template("page.html")
     text = page.render(
         report=report,
         tone=VERDICT_TONES[report.verdict.exit_code],
         environments=overviews.environments(shown),
-        matrix=diff_sections.backends_down(by_backend, [sheet.label for sheet in shown]),
-        sections=sections,
+        matrix=_matrix(report, shown),
+        histories=sections[: len(report.trends)],
+        sections=sections[len(report.trends) :],
         trends=[Markup(svg.inline(plot)) for plot in plots.trend_plots(report)],
         speeds=[Markup(svg.inline(plot)) for plot in speeds[:_MOST_PLOTS]],
+        plots_unfolded=_PLOTS_ABOVE_FINDINGS if report.verdict.exit_code == 1 else _PLOTS_UNFOLDED,
         more_plots=len(speeds) > _MOST_PLOTS,
         errors=overviews.errors(shown),
         cells=overviews.cells(shown) if len(shown) > 1 else run_sections.cell_table(shown[0]),
@@ -79,7 +82,7 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _entry(entry: str | Mark, figures: bool = False) -> Markup:
+def _entry(entry: str | Mark, figures: bool = False, tag: str = "td") -> Markup:
     """One cell of a table. There may be 100,000, which is too many for a macro."""
     mark = entry if isinstance(entry, Mark) else Mark(entry)
     looks = [mark.tone, "n" * figures, "long" * (len(mark.text) > _LONG_ENTRY), "meter" * (mark.fill is not None)]
@@ -89,7 +92,13 @@ def _entry(entry: str | Mark, figures: bool = False) -> Markup:
         "style": "" if mark.fill is None else f"--fill:{mark.fill:.0%}",
     }
     opening = "".join(f' {name}="{Markup.escape(value)}"' for name, value in attributes.items() if value)
-    return Markup(f"<td{opening}>{Markup.escape(one_line(mark.text))}</td>")
+    return Markup(f"<{tag}{opening}>{Markup.escape(one_line(mark.text))}</{tag}>")
+
+
+def _matrix(report: Report, shown: Sequence[Sheet]) -> Table:
+    labels, runs = [sheet.label for sheet in shown], [sheet.run for sheet in shown if sheet.run]
+    judged = report.comparisons and matrix(Diff(runs, labels, report.comparisons, report.verdict))
+    return diff_sections.backends_down(judged or overviews.statuses(shown), labels)
 
 
 def _sections(report: Report) -> list[Section]:

@@ -27,7 +27,8 @@ def environments(sheets: Sequence[Sheet]) -> Table:
             Mark(changed[part].after or "-", "warn") if part in changed else usual if each else Mark(UNKNOWN, "dim")
             for each, changed in zip(seen, changes, strict=True)
         ]
-        rows.append(Row([part, *entries]))
+        if any(entry != "-" for entry in entries):
+            rows.append(Row([part, *entries]))
     return Table(["part", *(sheet.label for sheet in sheets)], rows, left=len(sheets) + 1)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from attnbench._diff.findings import REGRESSIONS
 from attnbench._diff.trend import Trend
 from attnbench._foreign.records import Shape
 from attnbench._views import trend_sections
@@ -73,15 +74,17 @@ def featured(report: Report) -> list[Sheet]:
 
 def speed_plots(report: Report) -> Iterator[Plot]:
     """One for each kind of problem: lines against length, or bars where it has one length."""
+    findings = [finding for comparison in report.comparisons for finding in comparison.findings]
+    regressed = {(each.backend, each.case.id) for each in findings if each.kind in REGRESSIONS}
     sheets, colours = featured(report), _colours(report)
-    apart = len(sheets) > _RUNS_TOGETHER
+    panels: dict[tuple[str, str], list[_Cell]] = defaultdict(list)
     for title, family in _families(sheets).items():
-        panels: dict[str, list[_Cell]] = defaultdict(list)
         for cell in family:
-            panels[f"{cell[1].backend}: " * apart].append(cell)
-        for prefix, cells in panels.items():
-            if any(reading.time_us or reading.tflops for _, reading in cells):
-                yield _speed_plot(prefix, title, cells, sheets, colours)
+            panels[f"{cell[1].backend}: " * (len(sheets) > _RUNS_TOGETHER), title].append(cell)
+    # Those with the most regressions come first.
+    for key in sorted(panels, key=lambda key: -sum((each.backend, each.case) in regressed for _, each in panels[key])):
+        if any(reading.time_us or reading.tflops for _, reading in panels[key]):
+            yield _speed_plot(*key, panels[key], sheets, colours)
 
 
 def _colours(report: Report) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -46,9 +46,12 @@ class Report:
 
     @property
     def coverage(self) -> list[tuple[str, str]]:
-        """The counts on which the verdict rests, each with its environment."""
+        """The counts on which the verdict rests, each with the environments that have them."""
         counts = [(each.environment, phrases.coverage(each)) for each in self.comparisons]
-        return counts or [(label, sheet.coverage) for label, sheet in self.sheets.items()]
+        labels = defaultdict(list)
+        for label, text in counts or [(label, sheet.coverage) for label, sheet in self.sheets.items()]:
+            labels[text].append(label)
+        return [("each of " * (len(names) > 1) + ", ".join(names), text) for text, names in labels.items()]
 
 
 def of_run(run: Run, known: Sequence[Expectation] = ()) -> Report:
@@ -79,7 +82,7 @@ def of_trends(trends: Sequence[trend.Trend], known: Sequence[Expectation] = ()) 
     sources: dict[str, Run | Imported] = {
         label: run for each in trends for label, run in zip(each.labels, each.runs, strict=True)
     }
-    sections = [section for each in trends for section in trend_sections.sections(each)]
+    sections = [*map(trend_sections.history, trends), *(part for each in trends for part in trend_sections.diffs(each))]
     return Report(sections[0].title, trend.verdict(trends), sources, known, trends=trends, sections=sections)
 
 

@@ -76,7 +76,8 @@ class Sheet:
 def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
     readings = [_of_result(result, verdicts.known_reason(result, run, known)) for result in run.results]
     notes = [*toolchains.remarks(run, label), *expectations.mended(known, run.results, run.environment)]
-    return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, phrases.run_coverage(run), run)
+    coverage = phrases.run_coverage(run) or "Working cells: none."
+    return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run)
 
 
 def _of_result(result: Result, known: str) -> Reading:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import resources
 from xml.etree import ElementTree
@@ -14,9 +15,9 @@ from attnbench._views.text import clipped, figure, one_line
 
 _WIDTH, _MARGIN = 480, 12
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 456, 68, 250
-_BARS_LEFT, _BARS_RIGHT, _ROW = 150, 420, 17
+_BARS_LEFT, _BARS_RIGHT, _ROW = 150, 410, 17
 # Text cannot be measured here, so its room is reckoned from a generous width for a character.
-_CHARACTER = 6.3
+_CHARACTER = 6.8
 _COLOURS = 10  # as in plot.css; beyond them, and for readers who cannot tell them apart, the markers differ too
 _MARKERS = ("m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", "m-2.7-2.7h5.4v5.4h-5.4z", "m0-3.8l3.6 6.4h-7.2z")
 _CROSS = "m-3-3l6 6m0-6l-6 6"
@@ -104,8 +105,9 @@ def _lines(root: Element, plot: Plot) -> float:
     for event in plot.events:
         _add(root, "path", f"event {event.tone}", event.hint, d=f"M{across(event.x):.1f} {_TOP - 6}V{_BOTTOM}")
         _text(root, f"middle {event.tone}", across(event.x), _TOP - 10, event.label)
+    crosses: Counter[float] = Counter()
     for series in plot.series:
-        _line(_group(root, series), series, across, up)
+        _line(_group(root, series), series, across, up, crosses)
     return _BOTTOM + (54 if plot.x_name else 40)
 
 
@@ -124,14 +126,16 @@ def _x_axis(root: Element, plot: Plot, across: _Scale) -> None:
         _text(root, "faint middle", (_LEFT + _RIGHT) / 2, _BOTTOM + 32, plot.x_name)
 
 
-def _line(group: Element, series: Series, across: _Scale, up: _Scale) -> None:
+def _line(group: Element, series: Series, across: _Scale, up: _Scale, crosses: Counter[float]) -> None:
+    """`crosses` counts those drawn at each place, so that the next goes beside them."""
     for _, stretch in itertools.groupby(series.points, lambda point: point.y is None):
         if corners := [f"{across(point.x):.1f},{up(point.y):.1f}" for point in stretch if point.y]:
             _add(group, "polyline", "line", points=" ".join(corners))
     for point in series.points:
         x = across(point.x)
         if not point.y:
-            _add(group, "path", "cross", point.hint, d=f"M{x:.1f} {_BOTTOM}{_CROSS}")
+            _add(group, "path", "cross", point.hint, d=f"M{x + 7 * crosses[x]:.1f} {_BOTTOM}{_CROSS}")
+            crosses[x] += 1
             continue
         if point.span:
             low, high = map(up, point.span)
@@ -171,7 +175,7 @@ def _key(root: Element, plot: Plot, top: float) -> float:
     remarks = []
     if plot.dashes:
         looks = ("dashed", "solid") if plot.kind == "lines" else ("pale", "solid")
-        remarks.append("; ".join(f"{look}: {clipped(run, 26)}" for look, run in zip(looks, plot.dashes, strict=True)))
+        remarks.append("; ".join(f"{look}: {clipped(run, 24)}" for look, run in zip(looks, plot.dashes, strict=True)))
     if plot.kind == "lines" and any(not point.y for series in plot.series for point in series.points):
         remarks.append("a cross on the axis: no time, as the cell failed" if plot.x_name else "a cross: not timed")
     remarks += [f"{event.label}: {event.hint}" for event in plot.events[-_EVENTS_LISTED:]]

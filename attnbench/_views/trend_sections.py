@@ -25,11 +25,15 @@ def marked_steps(trend: Trend) -> dict[int, Step]:
     return {index: step for index, step in steps if step.comparison.differences or is_eventful(step)}
 
 
-def sections(trend: Trend) -> list[Section]:
-    """The history, then each step with findings, then the whole span."""
+def history(trend: Trend) -> Section:
     names = ", ".join(dict.fromkeys(run.name for run in trend.runs))
     title = f"Trend of {names}: {counted(len(trend.runs), 'run')}, {trend.dates[0]} to {trend.dates[-1]}"
-    found = [Section(title, "", [_levels(trend), _steps(trend), Notes(_unjudged(trend))])]
+    return Section(title, "", [_steps(trend), _levels(trend), Notes(_unjudged(trend))])
+
+
+def diffs(trend: Trend) -> list[Section]:
+    """Each step with findings, then the whole span."""
+    found = []
     for step, run in zip(trend.steps, trend.runs[1:], strict=True):
         if is_eventful(step) and len(trend.steps) > 1:
             found.append(diff_sections.section(step.comparison, phrases.setting(run)))
