@@ -31,6 +31,9 @@ from flash_attn import flash_attn_func, flash_attn_varlen_func
     def submodules(self, target: str) -> tuple[str, ...]:
         return ("csrc/cutlass",)
 
+    def includes_aten(self, target: str) -> bool:
+        return True
+
     def flags(self, options: Mapping[str, str], target: str) -> dict[str, str]:
         return {
             "FLASH_ATTENTION_FORCE_BUILD": "TRUE",  # or it downloads a released wheel

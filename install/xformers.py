@@ -47,6 +47,9 @@ else:
         # setup.py insists on CUTLASS even for ROCm.
         return (_CUTLASS, _CK) if is_amd(target) else (_CUTLASS,)
 
+    def includes_aten(self, target: str) -> bool:
+        return is_amd(target)
+
     def flags(self, options: Mapping[str, str], target: str) -> dict[str, str]:
         common = {
             "XFORMERS_BUILD_TYPE": "Release",

@@ -133,6 +133,9 @@ def _make(plan: _Plan, scratch: Path, log: Log) -> Path:
     scratch.mkdir()
     plan.source.export(tree, recipe.submodules(plan.target))
     project = recipe.prepare(tree, plan.flags)
+    if recipe.includes_aten(plan.target) and plan.interpreter.aten_needs_cxx20:
+        script = project / "setup.py"  # it has no variable for the standard
+        script.write_bytes(script.read_bytes().replace(b"-std=c++17", b"-std=c++20"))
     compilers = Compilers(plan.toolchain() if plan.toolchain else None)
     compilers.check(plan.kind, plan.interpreter)
     log.report(f"{recipe.name}: building with {jobs} job{'s' * (jobs > 1)}; the log is {log.path}")

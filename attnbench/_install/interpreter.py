@@ -33,6 +33,11 @@ class Interpreter:
     torch_folder: str
 
     @property
+    def aten_needs_cxx20(self) -> bool:
+        header = Path(self.torch_folder, "include/ATen/ATen.h")
+        return header.exists() and b"#error C++20" in header.read_bytes()
+
+    @property
     def library_headers(self) -> list[Path]:
         """torch's headers include those of cuBLAS, cuSPARSE and cuSOLVER, which come in its own dependencies."""
         return sorted(Path(self.torch_folder).parent.glob("nvidia/*/include")) if self.torch_folder else []

@@ -54,6 +54,10 @@ class Recipe(abc.ABC):
         """The source's own submodules that the build reads."""
         return ()
 
+    def includes_aten(self, target: str) -> bool:
+        """Whether it uses torch's full headers, and not only the stable ones, which still compile as C++17."""
+        return False
+
     def places(self) -> dict[str, str]:
         """Variables that only say where the build keeps things, and so stay out of the cache's key."""
         return {}

@@ -31,7 +31,7 @@ arch = os.environ["FLASH_ATTN_CUDA_ARCHS"]
 nvcc = os.environ["CUDA_HOME"] + "/bin/nvcc"
 subprocess.run([nvcc, "-arch=sm_" + arch, "-ptx", "csrc/flash_attn/kernel.cu"], check=True)
 link = [os.environ["CXX"], "-shared", "-fPIC", "csrc/flash_attn/api.cpp", "-lcuda", "-o", "flash_attn_2_cuda/lib.so"]
-subprocess.run(link, check=True)
+subprocess.run([*link, "-std=c++17"], check=True)
 os.rename("kernel.ptx", "flash_attn_2_cuda/kernel.ptx")
 setup(name="flash_attn", packages=["flash_attn", "flash_attn_2_cuda"], package_data={"": ["*.so", "*.ptx"]})
 """
@@ -134,6 +134,14 @@ def test_a_failure_gives_the_error_and_the_log_and_leaves_nothing_to_use(
         make(fa2(tmp_path, api=api), environment(tmp_path / "venv"), toolchain)
     assert "-m build" in Path(str(caught.value).rpartition("The log is ")[2]).read_text()
     assert not [entry for entry in (private_cache / "builds").iterdir() if entry.is_dir()]
+
+
+@pytest.mark.integration
+def test_the_standard_is_raised_for_a_torch_that_demands_it(tmp_path: Path, toolchain: Callable[[], Path]) -> None:
+    python = environment(tmp_path / "venv")
+    header = {"include/ATen/ATen.h": "#if __cplusplus < 202002L\n#error C++20 or later is required\n#endif\n"}
+    torch = write(next((tmp_path / "venv").glob("lib/*/site-packages/torch")), header)
+    assert make(fa2(tmp_path, api=f'#include "{torch}/include/ATen/ATen.h"\n{API}'), python, toolchain).wheel.exists()
 
 
 @pytest.mark.integration
