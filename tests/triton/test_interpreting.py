@@ -1,0 +1,50 @@
+import pytest
+
+pytestmark = pytest.mark.integration
+
+OTHERS = ["torch-2.11", *(f"triton-3.{minor}" for minor in range(2, 9))]
+
+
+@pytest.fixture(
+    scope="module",
+    params=["triton-3.1", "triton-3.9", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)],
+)
+def environment(request):
+    return request.param
+
+
+@pytest.fixture
+def answers(scenarios, environment):
+    return scenarios("interpreting", environment)
+
+
+def test_bf16_agrees_with_torch_to_the_bit(answers):
+    assert answers["wrong_in_bf16"] == []
+
+
+def test_logic_on_blocks_is_elementwise_or_refused(answers, environment):
+    if environment == "triton-3.1":
+        assert "truth value" in answers["masks"]
+    else:
+        assert answers["masks"] == [[0, 0, 1, 1, 1, 0, 0, 0], [1, 1, 0, 0, 0, 1, 1, 1]]
+
+
+def test_maxima_ignore_nan(answers):
+    assert answers["extremes"] == [0, 3, 3]
+
+
+def test_host_code_written_for_a_gpu_runs(answers):
+    assert answers["habits"]["error"] < 1e-5
+    assert answers["habits"]["launches"] == 2
+
+
+def test_limits_are_told_from_faults(answers):
+    limits = {name: fault and fault["limit"] for name, fault in answers["faults"].items()}
+    assert "libdevice.tanh" in limits.pop("uses_libdevice")
+    assert "inline_asm" in limits.pop("uses_assembly")
+    assert limits == {"missing_in_helper": "", "host_assertion": "", "static_assertion": "", "checks_its_output": None}
+
+
+def test_the_self_test_notices_a_wrong_interpreter(answers):
+    assert answers["distrust"] == ""
+    assert "a known kernel" in answers["distrust_without_the_mends"]
