@@ -35,7 +35,7 @@ def add_bench(name: str) -> None:
         run_attnbench(session, "run", "--env", name)
 
     bench.__doc__ = f"Build {name} and run the suite in it."
-    nox.session(bench, name=f"bench-{name}", default=False)
+    nox.session(name=f"bench-{name}", default=False)(bench)
 
 
 for environment in specs.names():

@@ -49,7 +49,7 @@ def image_id(engine: DockerClient, image: str) -> str:
     """Never pulls: an image takes gigabytes, and which one is under test is the user's decision."""
     with engine_errors(f"look up the image {image}"):
         try:
-            return str(engine.api.inspect_image(image)["Id"])
+            return str(engine.images.get(image).id)
         except docker.errors.APIError as error:
             if error.is_client_error():
                 raise InputError(
@@ -107,7 +107,7 @@ class Container:
             self._stream: Any = self._container.attach_socket(params=streams)
             undo.callback(self._stream.close)
             # Over a Unix socket the SDK gives a read-only wrapper, with the time limit of a request.
-            self._socket = getattr(self._stream, "_sock", self._stream)
+            self._socket: Any = getattr(self._stream, "_sock", self._stream)
             self._socket.settimeout(None)
             self._container.start()
             undo.pop_all()
@@ -119,7 +119,7 @@ class Container:
         unread = b""
         # ValueError is what reading gives once another thread has closed the socket.
         with contextlib.suppress(OSError, ValueError, docker.utils.socket.SocketError):
-            for stream, data in docker.utils.socket.frames_iter(self._socket, tty=False):
+            for stream, data in docker.utils.socket.frames_iter(self._socket, tty=False):  # type: ignore[no-untyped-call]
                 if stream == docker.utils.socket.STDERR:
                     self._log += data
                     continue
