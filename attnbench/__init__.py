@@ -1,7 +1,66 @@
 """Runs one attention suite under several toolchains and names what broke or slowed.
 
-Modules whose names start with an underscore are private. Workers import this file inside the environment under test,
-so it loads nothing beyond the standard library.
+The names in `__all__` are the public API, and modules whose names start with an underscore are private. Workers import
+this file inside the environment under test, so it loads nothing beyond the standard library until a name is used.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from attnbench._api import compare, diff, load, run
+    from attnbench._backends._base import Backend, Inputs, Output, Unavailable, Unsupported
+    from attnbench._diff.findings import Diff, Finding, Kind
+    from attnbench._errors import AttnbenchError, ExecutionError, InputError
+    from attnbench._records.case import Case
+    from attnbench._records.result import Result, Status
+    from attnbench._records.run import Run
+    from attnbench._records.toolchain import Platform
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "AttnbenchError",
+    "Backend",
+    "Case",
+    "Diff",
+    "ExecutionError",
+    "Finding",
+    "InputError",
+    "Inputs",
+    "Kind",
+    "Output",
+    "Platform",
+    "Result",
+    "Run",
+    "Status",
+    "Unavailable",
+    "Unsupported",
+    "compare",
+    "diff",
+    "load",
+    "run",
+]
+
+_HOMES = {
+    "_api": ("compare", "diff", "load", "run"),
+    "_backends._base": ("Backend", "Inputs", "Output", "Unavailable", "Unsupported"),
+    "_diff.findings": ("Diff", "Finding", "Kind"),
+    "_errors": ("AttnbenchError", "ExecutionError", "InputError"),
+    "_records.case": ("Case",),
+    "_records.result": ("Result", "Status"),
+    "_records.run": ("Run",),
+    "_records.toolchain": ("Platform",),
+}
+
+if not TYPE_CHECKING:  # a type checker would accept any misspelt name
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -58,6 +58,11 @@ def replaced_run(path: Path) -> Run | None:
         ) from None
 
 
+def version_of(path: Path) -> tuple[int, int] | None:
+    """It changes with every save, so that an old file is never announced as this run's."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.is_file() else None
+
+
 def make_way(path: Path, say: Callable[[str], None]) -> None:
     """Hours of work must not be lost by forgetting --resume. The copy is hidden from a shell's `*`."""
     old = replaced_run(path)

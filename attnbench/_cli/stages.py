@@ -83,7 +83,7 @@ def measure(
 ) -> list[Run]:
     """Builds and runs. `paths` is asked once the environments are ready, so that a typo leaves no empty folder.
 
-    `advice` says how to continue, should the files be left unfinished.
+    If it gives none, nothing is saved. `advice` says how to continue, should the files be left unfinished.
     """
     for name in names:
         resolve.check(name)
@@ -92,18 +92,22 @@ def measure(
         environments = [resolve.resolve(name, report=shown.say) for name in names]
         files, unfinished = paths(), True
         _announce(files, earlier, shown, resume=resume)
+        before = list(map(run_files.version_of, files))
         try:
             if launcher:
                 runs = spread.execute(environments, selection, files, shown, threshold, earlier, launcher)
             else:
-                runs = campaign.execute(environments, selection, files, shown, threshold, earlier)
+                places: Sequence[Path | None] = files or [None] * len(names)
+                runs = campaign.execute(environments, selection, places, shown, threshold, earlier)
             unfinished = not all(run.complete for run in runs)
             return runs
         except AttnbenchError:
             unfinished = False  # it names its own mend
             raise
         finally:
-            if saved := [str(file) for file in files if file.is_file()]:
+            if saved := [
+                str(file) for file, was in zip(files, before, strict=True) if run_files.version_of(file) != was
+            ]:
                 shown.say(f"Results are in {' '.join(saved)}")
                 if unfinished and advice:
                     shown.say(advice(files))

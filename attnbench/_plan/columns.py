@@ -31,7 +31,7 @@ _OTHER_NAMES = {
     "strided": "",
     "q_lens": "",
     "kv_lens": "",
-    REMARK: "notes name model label comment comments description id index",
+    REMARK: "notes remark remarks name model label comment comments description id index",
 }
 
 

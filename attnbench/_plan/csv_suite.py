@@ -21,6 +21,7 @@ _NO_VALUE = ("", "-", "na", "n/a", "nan", "none", "null")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]|#+$)")
 # pandas and R write the rows' numbers under such a name.
 _INDEX_NAME = re.compile(r"#?|unnamed: 0", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|average|avg|(geo)?mean|median)\b\W*(\(.*\))?", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(\.0)?k?", re.IGNORECASE)
 
 
@@ -123,6 +124,8 @@ def _case(cells: list[str], fields: list[str]) -> Case:
         if cell and not field:
             mend = "Name the column, or write the row's numbers with no separator inside them."
             raise InputError(f"{cell[:60]!r} stands in column {index + 1}, which has no name. {mend}")
+        if _SUMMARY.fullmatch(cell):
+            raise InputError(f"{cell!r} marks a row that sums up the others, and is no case. Remove it, or rename it.")
         if field != columns.REMARK and cell.lower() not in _NO_VALUE:
             values[field] = read_value(field, cell)
     return columns.case_of(values)

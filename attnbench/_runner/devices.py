@@ -95,7 +95,7 @@ class Devices:
             if (code := process.poll()) is not None
         }
 
-    def close(self) -> None:
+    def close(self, *, finished: bool) -> None:
         for process, _ in self._processes.values():
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):

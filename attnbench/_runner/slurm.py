@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import re
 import shlex
@@ -36,7 +37,7 @@ _QUEUE_INTERVAL_OF_AGE = 0.1
 # A controller that restarts is back well within this.
 _LONGEST_SILENCE_S = 900
 _COMMAND_TIMEOUT_S = 60
-_CANCEL_WAIT_S = 10
+_EXIT_WAIT_S = 10
 
 
 class Slurm:
@@ -81,11 +82,12 @@ class Slurm:
         )
         settings = {name: value for name, value in os.environ.items() if name.startswith(_USERS_SETTINGS)}
         try:
-            with submitit.helpers.clean_env():  # of a job inside which attnbench itself may run
+            # attnbench may itself run inside a job. What submitit prints of sbatch's words comes back in its error.
+            with submitit.helpers.clean_env(), contextlib.redirect_stderr(io.StringIO()):
                 os.environ.update(settings)
                 job = executor.submit(share.perform, replace(order, names=self._names, built_for=self._built_for))
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
-            words = " ".join(line for line in str(error).splitlines() if line.startswith("sbatch")) or str(error)
+            words = "; ".join(re.findall(r"(?m)^sbatch: (?:error: )?(.+)", str(error))) or str(error)
             raise ExecutionError(f"Slurm refused the job: {words[:400]}. Set its options with --slurm.") from None
         self._logs[job.job_id], self._submitted = job.paths.stdout, time.monotonic()
         return _label(job.job_id)
@@ -101,14 +103,19 @@ class Slurm:
                     raise
         return self._endings
 
-    def close(self) -> None:
+    def close(self, *, finished: bool) -> None:
         """By name, which also reaches a job whose submission was interrupted."""
+        if finished:  # so that the cluster's accounts show them as completed
+            self._wait()
         try:
             _ask("scancel", f"--name={self._job_name}")
         except ExecutionError as error:
             print(f"attnbench: {error} End the jobs yourself: scancel --name={self._job_name}", file=sys.stderr)
-            return
-        deadline = time.monotonic() + _CANCEL_WAIT_S
+        else:
+            self._wait()
+
+    def _wait(self) -> None:
+        deadline = time.monotonic() + _EXIT_WAIT_S
         with contextlib.suppress(ExecutionError):
             while self._look() and time.monotonic() < deadline:
                 time.sleep(0.5)

@@ -41,8 +41,8 @@ class Launcher(Protocol):
     def endings(self) -> dict[str, str]:
         """The jobs that are over, and how each ended."""
 
-    def close(self) -> None:
-        """Ends the jobs that are not."""
+    def close(self, *, finished: bool) -> None:
+        """Ends the jobs that are not. If `finished`, they are about to end by themselves."""
 
 
 @dataclass
@@ -76,10 +76,12 @@ def execute(
     comparison = campaign.comparison_id(len(environments), earlier)
     order = Order(environments, selection, threshold, comparison, 0, count, (), folder.absolute() / "report")
     dispatch = _Dispatch(order, launcher, Merger(selection, paths, earlier), progress)
+    runs: list[Run] = []
     try:
-        return dispatch.run()
+        runs = dispatch.run()
+        return runs
     finally:
-        launcher.close()
+        launcher.close(finished=bool(runs))
         if dispatch.losses:
             progress.say(f"The jobs' logs are in {folder}")
         else:

@@ -1,0 +1,113 @@
+"""The public functions. Each does what the command of its name does, through the same stages."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, TypeVar
+
+from attnbench._cli import stages
+from attnbench._diff.comparison import Rules, diff_runs
+from attnbench._diff.findings import Diff
+from attnbench._diff.speed import DEFAULT_THRESHOLD
+from attnbench._errors import InputError, suggestion
+from attnbench._plan.kernel_files import read_kernel
+from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
+from attnbench._records.case import Case, parse_case
+from attnbench._records.run import Run
+from attnbench._records.storage import load_run
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_T = TypeVar("_T")
+StrPath = str | os.PathLike[str]
+
+
+class SelectionOptions(TypedDict, total=False):
+    suite: StrPath
+    cases: Iterable[Case | str]
+    backends: Iterable[str]
+    kernels: Iterable[StrPath]
+    device: str
+    targets: Iterable[str]
+    timeout: float
+
+
+def run(
+    env: StrPath = "current", *, out: StrPath | None = None, resume: bool = False, **selection: Unpack[SelectionOptions]
+) -> Run:
+    """Runs the selection in one environment, which is built if need be. A failed case is a result, not an exception."""
+    files = [] if out is None else [Path(out)]
+    return _measure([os.fspath(env)], selection, files, DEFAULT_THRESHOLD, resume=resume)[0]
+
+
+def compare(
+    *envs: StrPath,
+    runs: StrPath | None = None,
+    resume: bool = False,
+    threshold_percent: float = DEFAULT_THRESHOLD * 100,
+    **selection: Unpack[SelectionOptions],
+) -> Diff:
+    """Runs the selection in every environment, interleaved, and compares each with the first."""
+    if len(envs) < 2:
+        raise InputError("compare needs two environments or more, each as an argument of its own.")
+    names, rules = [os.fspath(env) for env in envs], _rules(threshold_percent)
+    files = [] if runs is None else stages.run_paths(names, Path(runs))
+    return diff_runs(_measure(names, selection, files, rules.threshold, resume=resume), rules)
+
+
+def diff(*runs: Run | StrPath, threshold_percent: float = DEFAULT_THRESHOLD * 100) -> Diff:
+    """Compares each run, or run file, with the first."""
+    if len(runs) < 2:
+        raise InputError("diff needs two runs or more, each as an argument of its own.")
+    return diff_runs([each if isinstance(each, Run) else load(each) for each in runs], _rules(threshold_percent))
+
+
+def load(path: StrPath) -> Run:
+    """Reads a run file."""
+    return load_run(Path(path))
+
+
+def _rules(threshold_percent: float) -> Rules:
+    return Rules(threshold=_positive("threshold_percent", threshold_percent) / 100)
+
+
+def _positive(name: str, value: float) -> float:
+    if not 0 < value < 1e9:
+        raise InputError(f"{name} is {value}, and must be a number above 0.")
+    return value
+
+
+def _measure(
+    names: Sequence[str], options: SelectionOptions, files: list[Path], threshold: float, *, resume: bool
+) -> list[Run]:
+    selection = _selection(options)
+    selection.validate(len(names))
+    if resume and not files:
+        raise InputError("resume continues run files. Name them with out= or runs=.")
+    for file in files:
+        stages.require_run_file(file, selection, resume=resume)
+    return stages.measure(names, selection, lambda: files, threshold, resume=resume)
+
+
+def _selection(options: SelectionOptions) -> Selection:
+    for name in options.keys() - SelectionOptions.__annotations__:
+        raise TypeError(f"Unknown argument {name!r}. {suggestion(name, SelectionOptions.__annotations__)}")
+    cases = _several(options.get("cases", ()))
+    if "cases" in options and not cases and "suite" not in options:
+        raise InputError("cases is empty. Leave it out to run the suite smoke.")
+    return Selection(
+        cases=tuple(case if isinstance(case, Case) else parse_case(case) for case in cases),
+        backends=_several(options.get("backends", ())),
+        kernels=tuple(read_kernel(os.fspath(kernel)) for kernel in _several(options.get("kernels", ()))),
+        device=options.get("device", "auto"),
+        targets=_several(options.get("targets", ())),
+        timeout_s=_positive("timeout", options.get("timeout", DEFAULT_TIMEOUT_S)),
+    ).with_suite(os.fspath(options.get("suite", "")))
+
+
+def _several(values: Iterable[_T]) -> tuple[_T, ...]:
+    """A string is an iterable of strings to a type checker, and is never meant as its letters."""
+    return tuple(dict.fromkeys([values] if isinstance(values, (str, os.PathLike, Case)) else values))  # type: ignore[list-item]
