@@ -33,6 +33,14 @@ class Cudnn(Backend):
         self._built: dict[Case, Attention] = {}
         return f"{cudnn.__version__} on cuDNN {cudnn.backend_version_string()}"
 
+    def refusal(self, case: Case, platform: Platform) -> str:
+        # cuDNN 9.19 accepts both of these, and gives wrong results.
+        if any(queries and not keys for queries, keys in zip(case.q_lens, case.kv_lens, strict=True)):
+            return "it writes no output for a packed sequence without keys"
+        if case.varlen and case.strided and case.backward:
+            return "no backward pass for packed sequences with gaps between their rows"
+        return super().refusal(case, platform)
+
     def bind(self, case: Case, inputs: Inputs) -> Call:
         from attnbench._backends._cudnn_attention import Attention
 
