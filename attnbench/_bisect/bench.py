@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from attnbench._bisect import mixtures
 from attnbench._bisect.ends import End, Ptxas
@@ -23,7 +26,7 @@ from attnbench._plan.selection import Selection
 from attnbench._records import privacy
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import campaign
+from attnbench._runner import campaign, resumption
 from attnbench._runner.progress import Progress
 
 _TRITON_SWAPS = (Component.TRITON, Component.TRITON_WHEEL)
@@ -56,16 +59,30 @@ class Opening:
     ) -> None:
         self.environments, self.selection, self.progress = environments, selection, progress
         self.journal = Journal(environments, selection, rules.threshold)
-        runs = None if fresh else self.journal.ends()
+        if fresh:
+            self.journal.close()
+        runs = self.journal.ends()
         if runs:
             progress.say("Resuming: the ends were checked before, and nothing has changed (--fresh starts again)")
         else:
             progress.say(f"Checking the ends, {environments[0].name} and {environments[1].name}")
-            runs = campaign.execute(environments, selection, [None, None], progress, rules.threshold)
+            runs = self._run(rules.threshold)
             self.require_unedited_kernels()
             self.journal.begin(runs)
         self.diff = diff_runs(runs, rules)
         self.regressions = regressions(self.diff.findings, rules.fail_on)
+
+    def _run(self, threshold: float) -> list[Run]:
+        drafts = self.journal.drafts()
+        places: Sequence[Path | None] = drafts or [None, None]
+        execute = functools.partial(
+            campaign.execute, self.environments, self.selection, places, self.progress, threshold
+        )
+        with contextlib.suppress(InputError):  # the drafts are damaged, or an end now loads something else
+            if earlier := resumption.load(drafts):
+                self.progress.say(f"Resuming from {sum(len(run.results) for run in earlier)} result(s)")
+                return execute(earlier)
+        return execute()
 
     def require_unedited_kernels(self) -> None:
         for file in (file for kernel in self.selection.kernels for file in kernel.files):

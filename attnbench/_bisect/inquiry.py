@@ -59,7 +59,7 @@ def _pursue(bisection: Bisection, pursuit: Pursuit, bench: Bench) -> None:
         bisection.notes.append("Look at what else differs. A kernel that fails or slows at random also ends here.")
     else:
         _conclude(bisection, proof, pursuit.search(proof))
-        bisection.notes += _remarks(proof, bisection, bench)
+        bisection.notes += _remarks(proof, bench)
     bisection.steps = bench.steps
 
 
@@ -73,21 +73,18 @@ def _conclude(bisection: Bisection, proof: Blame, span: Span) -> None:
         bisection.outcome = Outcome.FOUND
         bisection.verdict = wording.found(proof.component, span.last_good, span.first_bad)
     if span.unsearched:
-        bisection.notes.append(f"The versions between the two could not be listed. {span.unsearched}")
+        bisection.notes.append(span.unsearched)
 
 
-def _remarks(proof: Blame, bisection: Bisection, bench: Bench) -> list[str]:
-    noun, bounds = proof.component.noun, (bisection.last_good, bisection.first_bad)
-    built_elsewhere = any(end.seen.triton_commit in bounds and not end.built_commit for end in (bench.good, bench.bad))
+def _remarks(proof: Blame, bench: Bench) -> list[str]:
     remarks = {
         f"The good end does not run with the bad end's {proof.component.value}, so the proof is the other way round: "
-        f"the bad end is mended by the good end's. {noun} is needed for it, but may not be enough.": (
+        f"the bad end is mended by the good end's. The change is needed for it, but may not be enough.": (
             proof.host is Mark.BAD
         ),
         "Neither Triton nor ptxas explains it alone, so each Triton was tested with the ptxas that it bundles.": (
             proof.component is Component.TRITON_WHEEL
         ),
-        "To search Triton's commits, give triton-main@COMMIT for each end.": built_elsewhere,
         "To search the kernel's commits, use `git bisect run attnbench bisect --predicate kernel`.": (
             proof.component is Component.KERNEL
         ),

@@ -57,6 +57,12 @@ class Journal:
             return None
         return runs if unchanged else None
 
+    def drafts(self) -> list[Path]:
+        """Where the ends' runs are saved as they grow, if they can be."""
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        return [self._folder / f"draft-{name}" for name in _ENDS] if os.access(self._folder, os.W_OK) else []
+
     def begin(self, runs: Sequence[Run]) -> None:
         """Steps were judged against the ends, so new ends drop them."""
         self.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ from attnbench._bisect.records import Component, Mark
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError
 from attnbench._install.api import Request, commits_between
+
+_NIGHTLY = re.compile(r"\d(\.dev|a|rc)\d")
 
 
 @dataclass
@@ -34,11 +37,13 @@ class Pursuit:
         self._good, self._bad = bench.good, bench.bad
         results = (bench.trail.good, bench.trail.bad)
         self._compiled = any(result.evidence or result.target for result in results)
+        # On a GPU, a library may launch Triton kernels that leave no evidence.
+        self._assembled = self._compiled or bench.good.seen.platform != "cpu"
 
     def differing(self) -> list[Component]:
         """The likeliest first, since the swaps stop at the first that proves something."""
-        compiler = [Component.TRITON, Component.PTXAS]
-        order = [*compiler, Component.TORCH] if self._compiled else [Component.TORCH, Component.TRITON]
+        compiler = [Component.TRITON, Component.PTXAS] if self._assembled else [Component.TRITON]
+        order = [*compiler, Component.TORCH] if self._compiled else [Component.TORCH, *compiler]
         # For the interpreter, a swap of Triton may take NumPy along, so NumPy is cleared before it.
         order.insert(0 if self._bench.needs_interpreter else len(order), Component.NUMPY)
         return [each for each in (Component.KERNEL, *order) if ends.differs(each, self._good, self._bad)]
@@ -71,8 +76,19 @@ class Pursuit:
         except KernelEditedError:
             raise
         except AttnbenchError as error:  # the versions could not be listed; what was proved so far still stands
-            span.unsearched = str(error)
+            span.unsearched = f"The versions between the two could not be listed. {error}"
+        span.unsearched = span.unsearched or self._unreleased(span, component)
         return span
+
+    def _unreleased(self, span: Span, component: Component) -> str:
+        """A bound that is no release has neighbours which no index holds."""
+        bounds = (span.last_good, span.first_bad)
+        if any(end.seen.triton_commit in bounds and not end.built_commit for end in (self._good, self._bad)):
+            return (
+                "An end's Triton was built from a commit. To search the commits, give triton-main@COMMIT for each end."
+            )
+        nightly = component is Component.TORCH and any(_NIGHTLY.search(name) for name in bounds)
+        return "An end's torch is no release, and only torch's releases are searched." if nightly else ""
 
     def _releases(self, span: Span, component: Component, host: End) -> Span:
         package = _package(component)
@@ -118,7 +134,7 @@ class Pursuit:
         self, stage: str, host: End, component: Component, version: str, make: Callable[[], Environment]
     ) -> Trial:
         """Another Triton would bring its own ptxas, so it is held to the host's."""
-        held = host.ptxas if component is Component.TRITON and self._compiled else None
+        held = host.ptxas if component is Component.TRITON and self._assembled else None
         return Trial(stage, host, component, version, make, held)
 
 

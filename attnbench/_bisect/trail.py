@@ -58,7 +58,7 @@ class Trail:
         if self.finding.kind is Kind.BROKE and result.status is not Status.OK and same_cause(self.bad, result):
             return Judgement(Mark.BAD, _failure(result))
         if result.status is not Status.OK:
-            lasting = result.status not in _UNSTEADY
+            lasting = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
             return Judgement(Mark.SKIP, f"another failure: {_failure(result)}", failed_otherwise=True, lasting=lasting)
         if self.timed:
             return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
