@@ -17,8 +17,8 @@ FAMILY_RISK = 0.05
 _CONFIRMING_ROUNDS = 5
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
 _ROUNDS_PER_TRIM = 7
-# Two events on a GPU cannot tell times apart that are closer than this.
-_RESOLUTION_US = 0.5
+# Between two events, the samples of even the shortest kernel scatter by this much either way.
+_RESOLUTION_US = 1.0
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
 _WIDEST = 14.0
 
@@ -46,7 +46,7 @@ class Judge:
 
     def change(self, before: Result, after: Result) -> Change:
         noise = _GPU_NOISE if self.gpu else _CPU_NOISE
-        old, new = ({each.index: math.log(each.median_us) for each in side.rounds} for side in (before, after))
+        old, new = ({each.index: math.log(each.typical_us) for each in side.rounds} for side in (before, after))
         paired = [new[index] - old[index] for index in old if index in new] if self.interleaved else []
         if paired:
             estimate, lasting = _estimate(paired), noise.interleaved

@@ -62,8 +62,10 @@ class Round:
     gpu_processes: int | None = None  # on the card at the time, attnbench's own included
 
     @property
-    def median_us(self) -> float:
-        return statistics.median(self.samples_us)
+    def typical_us(self) -> float:
+        """The mean of the middle half: as robust as a median needs to be here, and steadier."""
+        cut = (len(self.samples_us) + 1) // 4
+        return statistics.fmean(sorted(self.samples_us)[cut : len(self.samples_us) - cut])
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Result:
         """Only a right result has a time."""
         if self.status is not Status.OK or not self.rounds:
             return None
-        return statistics.median(each.median_us for each in self.rounds)
+        return statistics.median(each.typical_us for each in self.rounds)
 
     @property
     def tflops(self) -> float | None:

@@ -22,6 +22,8 @@ _MIB = 1 << 20
 _POISON_BYTE = 0xFF
 # torch serves requests of up to 1 MiB from a pool of their own.
 _SMALL_BLOCKS = 32
+# Less than this stays with an idle lane, since getting it back from the driver takes longer than timing a short cell.
+_KEPT_BYTES = 512 * _MIB
 # For devices that do not report a cache size; above any that exists.
 _ASSUMED_L2_BYTES = 256 * _MIB
 
@@ -117,7 +119,8 @@ class Gpu(Cpu):
             self.api.set_per_process_memory_fraction(float(share), self.torch)
 
     def release_memory(self) -> None:
-        self.api.empty_cache()
+        if self.api.memory_reserved(self.torch) > _KEPT_BYTES:
+            self.api.empty_cache()
 
     def peak_memory(self, call: Callable[[], object]) -> int:
         # Requested bytes, since the size of the block that serves a request depends on what was freed before.
@@ -130,7 +133,7 @@ class Gpu(Cpu):
     @contextlib.contextmanager
     def poisoned(self, size: int) -> Iterator[None]:
         # Through the caching allocator, which also serves the tensors that C++ extensions make.
-        self.release_memory()
+        self.api.empty_cache()
         blocks = [self._bytes(each).fill_(_POISON_BYTE) for each in (size + 32 * _MIB, *[_MIB] * _SMALL_BLOCKS)]
         del blocks
         yield

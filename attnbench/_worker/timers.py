@@ -21,14 +21,14 @@ Call = Callable[[], Any]
 _BURSTS = 3
 # A Hopper card holds its top clock for tens of milliseconds of full load, if it then idles five times as long.
 _BURST_S = 0.004
-_MOST_CALLS = 10
+_MOST_CALLS = 16
 _IDLE_PER_BUSY = 5
 _LONGEST_IDLE_S = 0.25
 _RETAKES = 3
 # Long enough for the power limiter to settle.
 _SUSTAINED_LEAD_S = 0.5
 _SUSTAINED_BURST_S = 0.05
-# No card runs faster, so a spin of so many cycles lasts at least as long as asked.
+# Faster than any card, so a spin of so many cycles outlasts the time asked for: by half, on Hopper.
 _FASTEST_CLOCK_HZ = 3e9
 # Queueing the eviction and the two events around each call.
 _QUEUEING_S = 60e-6
@@ -91,6 +91,8 @@ class _GpuTimer:
         launches, totals = zip(*(self._launch_and_total() for _ in range(3)), strict=True)
         self._host_s: float = statistics.median(launches)
         self._call_s: float = min(totals)
+        if method.timer == "events" and self._call_s < _BURST_S:
+            self._call_s = self._events(1)[0] or self._call_s  # the device's share, which is what draws power
 
     def _launch_and_total(self) -> tuple[float, float]:
         launch = _seconds(self._call)
@@ -122,14 +124,15 @@ class _GpuTimer:
         if not self._method.sustained:
             time.sleep(idle_s)
             return
-        for _ in range(math.ceil((_SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S) / self._call_s)):
+        lead_s = _SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S
+        for _ in range(math.ceil(lead_s / max(self._call_s, self._host_s))):
             self._call()
 
     def _events(self, calls: int) -> list[float]:
         """The device spins until the host has queued the whole burst, so that launching is not timed."""
         events = [[self._device.api.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
         if not self._method.sustained or self._call_s < 2 * self._host_s:
-            self._device.spin(int(2 * calls * (self._host_s + _QUEUEING_S) * _FASTEST_CLOCK_HZ))
+            self._device.spin(int(((calls + 1) * self._host_s + calls * _QUEUEING_S) * _FASTEST_CLOCK_HZ))
         for start, end in events:
             self._evict()
             start.record()
