@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -33,6 +34,7 @@ _cuda_ops: set[tuple[str, str]] = set()
 
 
 def install(target: Target) -> None:
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Dynamo would see through the disguise, so its functions run eagerly
     _redirect_allocations()
     _disguise_tensors()
     for name, stand_in in cuda_functions(target).items():

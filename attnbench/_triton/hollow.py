@@ -25,7 +25,7 @@ def install() -> None:
     # torch lays shape functions written in Python over its native ones, and the first call of one spends a second
     # importing SymPy. Withdrawn, they are called only for the ops that have no other.
     overrides = getattr(torch._meta_registrations, "_meta_lib_dont_use_me_use_register_meta", None)
-    if hasattr(overrides, "_destroy"):
+    if overrides is not None:
         overrides._destroy()
     HollowMode().__enter__()
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime import interpreter
+from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import floats, logic
+from attnbench._triton import floats, limits, logic
 from attnbench._triton.patches import wrap
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
@@ -25,6 +25,7 @@ def install() -> None:
     logic.install()
     _ignore_nans_in_extremes()
     _refuse_libdevice()
+    JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
     wrap(interpreter, "_implicit_cvt", _convert_argument)
     wrap(interpreter, "_patch_lang", _redirect_once)
@@ -45,6 +46,11 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     executor.grid = tuple(executor.grid)
     _redirected.clear()
     return original(executor, *args, **kwargs)
+
+
+def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
+    """Gluon ignores the interpreter. Its kernel would be compiled and not run, and its output then taken for wrong."""
+    raise limits.StandInLimit("Triton's interpreter cannot run Gluon kernels")
 
 
 def _convert_argument(original: Any, value: Any) -> Any:

@@ -45,6 +45,10 @@ def test_limits_are_told_from_faults(answers):
     assert limits == {"missing_in_helper": "", "host_assertion": "", "static_assertion": "", "checks_its_output": None}
 
 
+def test_gluon_is_refused_and_not_silently_skipped(scenarios):
+    assert "Gluon" in scenarios("interpreting", "triton-3.9")["gluon"]
+
+
 def test_the_self_test_notices_a_wrong_interpreter(answers):
     assert answers["distrust"] == ""
     assert "a known kernel" in answers["distrust_without_the_mends"]

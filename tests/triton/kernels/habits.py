@@ -17,6 +17,7 @@ def multiply(x, out, factor, count, BLOCK: tl.constexpr):
     tl.store(out + places, tl.load(x + places, places < count) * factor, places < count)
 
 
+@torch.compile(fullgraph=True)
 def launch(x, factor):
     assert x.is_cuda
     assert x.get_device() == torch.cuda.current_device()

@@ -57,6 +57,15 @@ def faults():
     return failures(load(KERNELS / "faults.py"), *names.split())
 
 
+def gluon():
+    offline.start_interpreter("sm90")
+    try:
+        load(KERNELS / "gluon_copy.py")["copy"][(1,)](torch.ones(1), torch.zeros(1))
+    except Exception as error:  # noqa: BLE001
+        return offline.interpreter_limit(error)
+    return "it ran"
+
+
 def distrust():
     offline.start_interpreter("sm90")
     return offline.interpreter_distrust()
@@ -69,4 +78,4 @@ def distrust_without_the_mends():
     return offline.interpreter_distrust()
 
 
-main(wrong_in_bf16, masks, extremes, habits, faults, distrust, distrust_without_the_mends)
+main(wrong_in_bf16, masks, extremes, habits, faults, gluon, distrust, distrust_without_the_mends)
