@@ -43,7 +43,7 @@ BACKENDS = (
     "gluon",
 )
 COMPILED = BACKENDS[6:]
-ROUNDS, SAMPLES = 3, 20
+ROUNDS, SAMPLES = 3, 30
 # The shares of cells that break, and that slow by a tenth, in the second run.
 BROKEN, SLOWED = 0.02, 0.05
 # ru_maxrss is in bytes on macOS and in kibibytes elsewhere.
@@ -104,7 +104,7 @@ def write_runs(folder: Path, cells: int) -> list[Path]:
     """A line at a time: a child's peak memory starts from its parent's, so this process must stay small."""
     paths = []
     for side, triton in enumerate(("3.6.0", "3.7.0")):
-        seen = Fingerprint(torch="2.11.0", triton=triton, platform="cuda", name=triton, declared=list(BACKENDS))
+        seen = Fingerprint(torch="2.11.0", triton=triton, platform="cuda", device="GPU", name=f"triton-{triton}")
         noise, pairs = random.Random(side), ((backend, case) for case in cases() for backend in BACKENDS)
         head, tail = storage.run_text(Run(seen, comparison="scale"), ["RESULTS"]).split("RESULTS")
         paths.append(folder / f"{triton}.json")

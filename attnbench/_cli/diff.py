@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from attnbench._cli import options
+from attnbench._cli import collector, options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(format=None)
 
 
+@collector.paused()
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._diff.comparison import diff_runs

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from attnbench._cli import options
+from attnbench._cli import collector, options
 from attnbench._errors import InputError
 from attnbench._views import formats
 
@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The exit code is 0 once the report is written, whatever it says. `attnbench diff` is the gate."
 
 
+@collector.paused()
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
 

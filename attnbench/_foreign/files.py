@@ -22,8 +22,15 @@ def load(path: Path) -> Run | Imported:
         text = _text(path)
         if tritonbench_json.recognises(text):
             reader = tritonbench_json.read
-        elif not text.lstrip().startswith(("{", "[")) and tritonbench_csv.recognises(text):
+        elif text.lstrip().startswith(("{", "[")):
+            raise
+        elif tritonbench_csv.recognises(text):
             reader = tritonbench_csv.read
+        elif path.suffix.lower() in (".csv", ".tsv") and path.is_file():
+            raise InputError(
+                f"{path} is not tritonbench's CSV, which is text of up to {MAX_FOREIGN_BYTES >> 20} MiB with columns "
+                "such as sdpa-latency. Give such a file, or a run file from `attnbench run`."
+            ) from None
         else:
             raise
     return reader(path, text)

@@ -64,15 +64,18 @@ def assemble(path: Path, entries: Sequence[Entry], notes: Sequence[str] = ()) ->
     kept = [each for each in measured if each.time_us or each.tflops or each.error or each.wrong]
     if not kept:
         raise InputError(f"{path} holds no latency and no tflops. Run tritonbench with --metrics latency,tflops.")
-    return Imported(path.stem, TOOL, kept, list(notes))
+    empty = len(measured) - len(kept)
+    return Imported(
+        path.stem, TOOL, kept, [*notes, *[f"{empty} cell(s) hold no figure, and are left out."] * bool(empty)]
+    )
 
 
 def _measurement(entries: Sequence[Entry], mark: str) -> Measurement:
-    first, rest = entries[0], [entry for entry in entries[1:] if _clean(entry.text)]
-    measured = Measurement(first.backend, first.shape)
+    measured = Measurement(entries[0].backend, entries[0].shape)
+    filled = [entry for entry in entries if _clean(entry.text)]
     # An error's text stands in a backend's first metric, whichever that is, and the others are empty.
-    if _is_prose(first) and not rest:
-        measured.error = first.text.strip()
+    if len(filled) == 1 and not _LIKE_A_NUMBER.match(_clean(filled[0].text)):
+        measured.error = filled[0].text.strip()
         return measured
     values = {entry.metric: _number(entry, mark) for entry in entries if entry.metric in METRICS}
     latency = values.get("latency")
@@ -84,11 +87,6 @@ def _measurement(entries: Sequence[Entry], mark: str) -> Measurement:
 def _clean(text: str) -> str:
     text = _SPREAD.sub("", text.strip()) if "±" in text else text.strip()
     return "" if text.lower() in _MISSING else _TRUTHS.get(text.lower(), text)
-
-
-def _is_prose(entry: Entry) -> bool:
-    text = _clean(entry.text)
-    return bool(text) and not _LIKE_A_NUMBER.match(text)
 
 
 def _decimal_mark(entries: Sequence[Entry]) -> str:

@@ -26,7 +26,7 @@ def recognises(text: str) -> bool:
 
 def _header_line(lines: Sequence[str]) -> int | None:
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        if _METRIC_COLUMN.search(line) and any(delimiter in line for delimiter in _DELIMITERS):
+        if _METRIC_COLUMN.search(line) and "[" not in line and any(delimiter in line for delimiter in _DELIMITERS):
             return index
     return None
 
@@ -36,7 +36,7 @@ def read(path: Path, text: str) -> Imported:
     start = _header_line(lines) or 0
     delimiter, column = _layout(path, lines[start], start + 1)
     (_, header), *rows = _rows(path, "\n".join(lines[start:]), delimiter, start)
-    columns = {index: tritonbench.split_column(name) for index, name in enumerate(header) if index > column}
+    columns = {index: tritonbench.split_column(name) for index, name in enumerate(header) if index != column}
     entries: list[tritonbench.Entry] = []
     ended = False
     for line, fields in rows:

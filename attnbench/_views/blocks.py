@@ -62,7 +62,7 @@ class Member:
 
 @dataclass
 class Group:
-    """Cells with one cause. The first one's evidence, suspect and command stand for all."""
+    """Cells with one cause. The first one's evidence and command stand for all."""
 
     kind: str  # of finding, or a status
     tone: Tone
@@ -80,6 +80,12 @@ class Group:
     @property
     def backends(self) -> list[str]:
         return list(dict.fromkeys(member.backend for member in self.members))
+
+    @property
+    def suspect(self) -> str:
+        first = self.members[0]
+        shared = all(member.suspect == first.suspect for member in self.members)
+        return first.suspect if shared else f"{first.suspect}, for the first cell; others have another"
 
     def listing(self, most: int) -> list[tuple[str, str]]:
         """The first members' names, each with what the group's cause does not say."""

@@ -13,7 +13,17 @@ def with_findings(sheet: Sheet, comparison: Comparison | None) -> Iterator[tuple
     by_cell = defaultdict(list)
     for finding in comparison.findings if comparison else ():
         by_cell[finding.backend, finding.case.id].append(finding)
+    own = targets(sheet)
     for reading in sheet.readings:
-        # A cell that got as far as no target is paired with the baseline's, and its findings bear that one.
-        candidates = by_cell.get((reading.backend, reading.case), [])
-        yield reading, [finding for finding in candidates if reading.target in ("", finding.target)]
+        cell = reading.backend, reading.case
+        # A result without a target may be paired with one of the baseline's, and its findings bear that one.
+        found = [each for each in by_cell[cell] if reading.target == (each.target if each.target in own[cell] else "")]
+        yield reading, found
+
+
+def targets(sheet: Sheet) -> dict[tuple[str, str], set[str]]:
+    """By backend and case."""
+    found = defaultdict(set)
+    for reading in sheet.readings:
+        found[reading.backend, reading.case].add(reading.target)
+    return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -11,7 +12,7 @@ from attnbench._diff.findings import REGRESSIONS, Comparison, Finding, Kind, Ver
 from attnbench._records.result import Status
 from attnbench._views import diff_sections, phrases, run_sections
 from attnbench._views.blocks import Group
-from attnbench._views.judged import with_findings
+from attnbench._views.judged import targets, with_findings
 from attnbench._views.reports import Report
 from attnbench._views.sheets import Reading, Sheet
 from attnbench._views.text import one_line, printable
@@ -85,18 +86,17 @@ def _run(sheet: Sheet, verdict: Verdict) -> Element:
 
 
 def _comparison(report: Report, comparison: Comparison) -> Element:
-    in_baseline = {
-        (each.backend, each.case) for each in report.sheets[comparison.baseline].readings if not each.skipped
-    }
+    baseline, sheet = report.sheets[comparison.baseline], report.sheets[comparison.environment]
+    worked = targets(replace(baseline, readings=[each for each in baseline.readings if each.status == Status.OK.value]))
     tests = []
-    for reading, findings in with_findings(report.sheets[comparison.environment], comparison):
+    for reading, findings in with_findings(sheet, comparison):
         tests.append(test := _test(comparison.environment, reading))
         if findings:
             _judge(test, findings, failing=report.verdict.exit_code == 1)
         elif reading.status != Status.OK.value:
             _outcome(test, "skipped", "", f"not compared; {reading.status}: {reading.cause}")
-        elif (reading.backend, reading.case) not in in_baseline:
-            _outcome(test, "skipped", "", "not compared; the baseline did not run it")
+        elif reading.target not in worked[reading.backend, reading.case]:
+            _outcome(test, "skipped", "", "the baseline has no working result for this cell and target")
     name, groups = f"{comparison.baseline} -> {comparison.environment}", map(diff_sections.group, comparison.groups)
     return _suite(name, report.verdict, phrases.coverage(comparison), comparison.notes, list(groups), tests)
 

@@ -169,7 +169,7 @@ class _Writer:
         if group.known:
             yield f"Known: {self._text(group.known)}"
         elif first.suspect:
-            yield f"Suspect: {self._text(first.suspect)}"
+            yield f"Suspect: {self._text(group.suspect)}"
             if len(first.command) <= _LONGEST_COMMAND:
                 yield _fenced([first.command], "sh")
 

@@ -105,7 +105,7 @@ def _of_result(result: Result, known: str) -> Reading:
 
 def span_us(result: Result) -> tuple[float, float] | None:
     """From the fastest round to the slowest; with one round, the middle half of its samples."""
-    times = [each.median_us for each in result.rounds]
+    times = [each.typical_us for each in result.rounds]
     if len(times) == 1 and len(samples := result.rounds[0].samples_us) > 1:
         times = statistics.quantiles(samples, method="inclusive")
     return (min(times), max(times)) if len(times) > 1 else None

@@ -76,5 +76,5 @@ def draw_group(page: Page, group: Group) -> None:
     if group.known:
         page.line(f"known: {group.known}", indent=2)
     elif first.suspect:
-        page.line(f"suspect: {first.suspect}", indent=2)
+        page.line(f"suspect: {group.suspect}", indent=2)
         page.command(first.command, 2)
