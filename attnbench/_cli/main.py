@@ -19,6 +19,9 @@ COMMANDS = {
     "run": "run the suite in one environment",
     "compare": "build environments, run the suite in each, interleaved, and diff the results",
     "diff": "diff stored runs; the first is the baseline",
+    "bisect": "find the component and the release or commit that caused a regression",
+    "report": "show stored runs: one, several side by side, or their trend",
+    "env": "list, build, lock or remove environments",
     "doctor": "say what loads here, what does not, and the mend",
 }
 _EXIT_CODES = "Exit codes: 0 nothing wrong, 1 a regression or a failed case, 2 bad input, 3 could not be carried out."

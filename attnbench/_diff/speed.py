@@ -34,7 +34,7 @@ class _Noise:
 
 _GPU_NOISE = _Noise(per_round=0.004, interleaved=0.0, apart=0.01)
 # Each environment's processes share one memory layout, and a CPU's time depends on it and on its neighbours.
-_CPU_NOISE = _Noise(per_round=0.05, interleaved=0.04, apart=0.12)
+_CPU_NOISE = _Noise(per_round=0.12, interleaved=0.04, apart=0.15)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,8 +55,20 @@ def _time_on_cpu(call: Call) -> Round:
     call()
     samples: list[float] = []
     while len(samples) < _CPU_CALLS.start or (len(samples) < _CPU_CALLS.stop and sum(samples) < _CPU_ROUND_S):
-        samples.append(_seconds(call))
+        started, queued = time.perf_counter(), _queued_seconds()
+        elapsed = _seconds(call)
+        # Taken over a wider span than the call, so that a wait just outside it is not subtracted from it.
+        waited = _queued_seconds() - queued
+        samples.append(min(elapsed, time.perf_counter() - started - waited))
     return Round(_microseconds(samples))
+
+
+def _queued_seconds() -> float:
+    """How long this thread has waited for a core. On a busy machine that is most of a call's time."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0.0
 
 
 def captured(make_call: Callable[[], Call], device: Gpu) -> Call:
@@ -174,4 +187,4 @@ def _seconds(call: Call) -> float:
 
 
 def _microseconds(seconds: list[float]) -> list[float]:
-    return [round(each * 1e6, 3) for each in seconds]
+    return [max(round(each * 1e6, 3), 0.001) for each in seconds]
