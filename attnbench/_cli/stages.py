@@ -85,11 +85,11 @@ def measure(
 
     If it gives none, nothing is saved. `advice` says how to continue, should the files be left unfinished.
     """
-    for name in names:
-        resolve.check(name)
+    order = resolve.build_order(names)
     earlier = resumption.load(paths()) if resume else []
     with progress.shown() as shown:
-        environments = [resolve.resolve(name, report=shown.say) for name in names]
+        ready = {name: resolve.resolve(name, report=shown.say) for name in order}
+        environments = [ready[name] for name in names]
         files, unfinished = paths(), True
         _announce(files, earlier, shown, resume=resume)
         before = list(map(run_files.version_of, files))
