@@ -27,6 +27,8 @@ from attnbench._worker.process import ending
 
 ALL = "all"
 _DEVICE = re.compile(r"cpu|(cuda|xpu):(0|[1-9]\d*)")
+# With the controller's own search path, which need not start with the working folder as that of `python -c` does.
+_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from attnbench._runner.share import serve; serve()"
 # Time for a job to close its workers.
 _EXIT_WAIT_S = 30
 
@@ -67,7 +69,7 @@ class Devices:
     def start(self, order: Order) -> str:
         device, log = self._names[order.index], order.report.with_suffix(".log")
         jobs = order.selection.jobs or self._jobs_for_each(order.count)
-        command = [sys.executable, "-c", "from attnbench._runner.share import serve; serve()"]
+        command = [sys.executable, "-c", _SERVE, *sys.path]
         with log.open("wb") as output:
             # In a session of its own, so that Ctrl-C reaches the controller alone.
             process = subprocess.Popen(

@@ -16,7 +16,8 @@ from pathlib import Path
 
 from attnbench._envs import gpu, resolve
 from attnbench._envs.environment import Environment
-from attnbench._errors import AttnbenchError
+from attnbench._errors import AttnbenchError, ExecutionError
+from attnbench._plan.kernel_files import hashed
 from attnbench._plan.selection import Selection
 from attnbench._records import storage
 from attnbench._records.case import Case
@@ -80,14 +81,17 @@ def perform(order: Order) -> None:
     try:
         _perform(order)
     except AttnbenchError as error:
-        print(error, file=sys.stderr)
         if not order.report.exists():
             storage.write_whole(order.report, json.dumps({"error": str(error)}))
+        sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit("It was told to stop.")
 
 
 def _perform(order: Order) -> None:
+    for file in (file for kernel in order.selection.kernels for file in kernel.files):
+        if not file.path.exists() or hashed(file.path, file.function, file.root) != file:
+            raise ExecutionError(f"{file.path} was edited while the job waited, or this host does not see it.")
     with campaign.opened(_environments(order), order.selection) as (sides, pool):
         work = campaign.Campaign(sides, order.selection, Progress(), pool, order.threshold)
         runs = work.new_runs(order.comparison, order.earlier)
