@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._diff.comparison import diff_runs
-    from attnbench._views.formats import render_diff
+    from attnbench._views.formats import chosen, render_diff
 
     names = args.environments
     if len(names) < 2:
@@ -34,5 +34,5 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
     runs = stages.measure_as_asked(args, names, selection, files, rules.threshold)
     diff = diff_runs(runs, rules)
-    stages.emit(lambda colour: render_diff(diff, args.format, colour=colour), args.out)
+    stages.emit(lambda colour: render_diff(diff, chosen(args.format, args.out), colour=colour), args.out)
     return diff.verdict.exit_code

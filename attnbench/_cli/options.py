@@ -77,7 +77,7 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="table", help="default: table")
+    parser.add_argument("--format", choices=FORMATS, help="default: table, or what the suffix of a report's --out says")
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:

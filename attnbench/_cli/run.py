@@ -22,7 +22,7 @@ def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._diff import verdicts
     from attnbench._diff.speed import DEFAULT_THRESHOLD
-    from attnbench._views.formats import render_run
+    from attnbench._views.formats import chosen, render_run
 
     selection, known = stages.selection_from(args, sides=1), stages.known_from(args)
     if args.list:
@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> int:
         stages.emit(lambda _: "".join(f"{case}\n" for case in cases), None)
         return 0
     [run] = stages.measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], DEFAULT_THRESHOLD)
-    stages.emit(lambda colour: render_run(run, args.format, known, colour=colour), None)
+    stages.emit(lambda colour: render_run(run, chosen(args.format, None), known, colour=colour), None)
     return verdicts.of_run(run, known).exit_code
 
 
