@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from attnbench._kernels.problem import Problem, Saved
-from attnbench._kernels.tilings import MAX_BLOCK
 
-# Offsets inside a tile are 32-bit.
-_MAX_ROW_STRIDE = 2**31 // MAX_BLOCK - 1
 _TMA_ALIGNMENT = 16
 
 
@@ -28,7 +25,7 @@ def attention(passes: Passes, problem: Problem, q: torch.Tensor, k: torch.Tensor
 def _addressable(x: torch.Tensor, problem: Problem) -> torch.Tensor:
     """`x` itself, unless its layout is one of the rare ones that the kernels cannot walk."""
     *outer, inner = x.stride()
-    fits = inner == 1 and outer[-1] <= _MAX_ROW_STRIDE
+    fits = inner == 1
     if fits and problem.tma:
         step = _TMA_ALIGNMENT // x.element_size()
         fits = x.storage_offset() % step == 0 and all(stride and stride % step == 0 for stride in outer)

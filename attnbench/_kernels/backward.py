@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.band import band_edges, hide_outside, locate_tile, sequence_extent, sweep
+from attnbench._kernels.band import band_edges, block_start, hide_outside, locate_tile, sequence_extent, sweep
 from attnbench._kernels.launch import Launch
 from attnbench._kernels.memory import load_bias, load_tile, seek, store_tile
 from attnbench._kernels.problem import SIZES, Problem, Saved
@@ -28,7 +28,7 @@ def attention_dq(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     """Also fills Shift and Delta for `attention_dkdv`."""
     blocks = (max_q + BLOCK_M - 1) // BLOCK_M
@@ -61,12 +61,10 @@ def attention_dq(
     if TMA:  # Triton 3.4 cannot compile one descriptor load that feeds both a sum and a product
         dout = load_tile(DOut, batch, head, first, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
     dq = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
-    for EDGES in tl.static_range(2 - (X & 1)):
-        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES, X & 1)
+    for EDGES in tl.static_range(2):
+        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES)
         for step in range(begin, end, BLOCK_N):
-            start = step
-            if EDGES:
-                start = tl.where(gap > start, start, start + gap_size)
+            start = block_start(step, gap, gap_size, EDGES)
             k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
             v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
             scores = tl.dot(q, tl.trans(k), input_precision="ieee")
@@ -75,10 +73,7 @@ def attention_dq(
                 scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (
                     1 / scale
                 )
-            if X & 1:
-                if (gap > start) | (gap_size < start):
-                    scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
-            elif EDGES:
+            if EDGES:
                 scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
             dweights = tl.dot(dout, tl.trans(v), input_precision="ieee")
             weights = tl.exp2(scores * (scale * LOG2_E) - shift[:, None])
@@ -101,7 +96,7 @@ def attention_dkdv(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     """Works on transposed scores, keys as rows, so that no product needs a transpose in registers."""
     blocks = (max_kv + BLOCK_N - 1) // BLOCK_N
@@ -128,29 +123,25 @@ def attention_dkdv(
         HeadQ = seek(Q, batch, head, q_origin, q_b, q_h, q_s, TMA)
         HeadDOut = seek(DOut, batch, head, q_origin, dout_b, dout_h, dout_s, TMA)
         statistics = (batch * heads + head).to(tl.int64) * padded_q
-        for EDGES in tl.static_range(2 - (X & 1)):
-            begin, end, gap, gap_size = sweep(first, BLOCK_N, -high, -low, q_len, BLOCK_M, EDGES, X & 1)
+        for EDGES in tl.static_range(2):
+            begin, end, gap, gap_size = sweep(first, BLOCK_N, -high, -low, q_len, BLOCK_M, EDGES)
             for step in range(begin, end, BLOCK_M):
-                start = step
-                if EDGES:
-                    start = tl.where(gap > start, start, start + gap_size)
+                start = block_start(step, gap, gap_size, EDGES)
                 q = load_tile(HeadQ, batch, head, start, q_len, q_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
                 dout = load_tile(HeadDOut, batch, head, start, q_len, dout_s, BLOCK_M, HEAD_DIM, BLOCK_D, TMA)
                 queries = start + columns
                 shift = tl.load(Shift + statistics + queries, mask=queries < filled, other=0.0)
-                delta = tl.load(Delta + statistics + queries, mask=queries < filled, other=0.0)
                 scores = tl.dot(k, tl.trans(q), input_precision="ieee")
                 if Bias is not None:
                     bias = load_bias(Bias, head, queries[None, :], rows[:, None], q_len, kv_len, bias_h, bias_s)
                     scores += bias * (1 / scale)
-                if X & 1:
-                    if (gap > start) | (gap_size < start):
-                        scores = hide_outside(scores, rows, columns, start, -high, -low, q_len)
-                elif EDGES:
+                if EDGES:
                     scores = hide_outside(scores, rows, columns, start, -high, -low, q_len)
-                dweights = tl.dot(v, tl.trans(dout), input_precision="ieee")
                 weights = tl.exp2(scores * (scale * LOG2_E) - shift[None, :])
                 dv = tl.dot(weights.to(q.dtype), dout, dv, input_precision="ieee")
+                # Only now, since the accumulators leave few registers.
+                dweights = tl.dot(v, tl.trans(dout), input_precision="ieee")
+                delta = tl.load(Delta + statistics + queries, mask=queries < filled, other=0.0)
                 dscores = weights * (dweights - delta[None, :])
                 dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision="ieee")
 

@@ -34,32 +34,31 @@ def inner_span(
 
 @triton.jit
 def sweep(
-    first: tensor,
-    rows: tensor,
-    low: tensor,
-    high: tensor,
-    length: tensor,
-    BLOCK: constexpr,
-    EDGES: constexpr,
-    ONE: constexpr,
+    first: tensor, rows: tensor, low: tensor, high: tensor, length: tensor, BLOCK: constexpr, EDGES: constexpr
 ) -> tuple[tensor, ...]:
     """A loop over the blocks on the band's edges, or over those inside it, which need no mask.
 
-    It runs from the first number to the second. From the third on, a block lies the fourth further along.
+    Returns the loop's bounds, then the start and size of the gap that the inner blocks leave between the edges.
+    One loop with a branch would be simpler, but Triton 3.1 and 3.2 cannot pipeline that.
     """
     begin, end = band_span(first, rows, low, high, length, BLOCK)
     inner_first, inner_last = inner_span(first, rows, low, high, length, BLOCK)
     inner_begin = (tl.maximum(inner_first, 0) + BLOCK - 1) // BLOCK * BLOCK
     inner_size = tl.maximum((inner_last + BLOCK) // BLOCK * BLOCK - inner_begin, 0)
-    if ONE:
-        inner_begin = inner_first
-        inner_size = inner_last
-    elif EDGES:
+    if EDGES:
         end -= inner_size
     else:
         begin = inner_begin
         end = inner_begin + inner_size
     return begin, end, inner_begin, inner_size
+
+
+@triton.jit
+def block_start(step: tensor, gap: tensor, gap_size: tensor, EDGES: constexpr) -> tensor:
+    """Where a step of a `sweep` lies."""
+    if EDGES:
+        step = tl.where(gap > step, step, gap_size + step)
+    return step
 
 
 @triton.jit

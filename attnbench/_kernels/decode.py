@@ -31,7 +31,7 @@ def attention_split(
     Parts: tensor, PartLse: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     """Parts is (B, H, Sq, splits, D), and PartLse (B, H, Sq, splits)."""
     blocks = (group * max_q + BLOCK_M - 1) // BLOCK_M

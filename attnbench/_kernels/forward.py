@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.band import band_edges, hide_outside, locate_tile, sequence_extent, sweep
+from attnbench._kernels.band import band_edges, block_start, hide_outside, locate_tile, sequence_extent, sweep
 from attnbench._kernels.launch import Launch
 from attnbench._kernels.memory import load_bias, load_tile, seek, store_tile
 from attnbench._kernels.problem import SIZES, Problem
@@ -22,7 +22,7 @@ def attention_forward(
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
-    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr, X: constexpr,
+    HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr, BLOCK_M: constexpr, BLOCK_N: constexpr,
 ) -> None:  # fmt: skip
     blocks = (max_q + BLOCK_M - 1) // BLOCK_M
     batch, head, block = locate_tile(tl.program_id(0), blocks, batches, heads, cohort)
@@ -45,12 +45,10 @@ def attention_forward(
     acc = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
     peak = tl.full([BLOCK_M], NO_PEAK, tl.float32)
     total = tl.full([BLOCK_M], 0.0, tl.float32)
-    for EDGES in tl.static_range(2 - (X & 1)):
-        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES, X & 1)
+    for EDGES in tl.static_range(2):
+        begin, end, gap, gap_size = sweep(first, BLOCK_M, low, high, kv_len, BLOCK_N, EDGES)
         for step in range(begin, end, BLOCK_N):
-            start = step
-            if EDGES:
-                start = tl.where(gap > start, start, start + gap_size)
+            start = block_start(step, gap, gap_size, EDGES)
             k = load_tile(K, batch, kv_head, start, kv_len, k_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
             scores = tl.dot(q, tl.trans(k), input_precision="ieee")
             if Bias is not None:
@@ -58,10 +56,7 @@ def attention_forward(
                 scores += load_bias(Bias, head, rows[:, None], keys[None, :], q_len, kv_len, bias_h, bias_s) * (
                     1 / scale
                 )
-            if X & 1:
-                if (gap > start) | (gap_size < start):
-                    scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
-            elif EDGES:
+            if EDGES:
                 scores = hide_outside(scores, rows, columns, start, low, high, kv_len)
             v = load_tile(V, batch, kv_head, start, kv_len, v_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
             acc, peak, total = absorb(scores, v, acc, peak, total, scale)

@@ -41,14 +41,15 @@ class Launch:
 
     def __call__(self, grid: Grid, *args: Any, **constants: Any) -> None:
         if self.problem.autotune:
-            _autotuned(type(self), self.kernel, self.name, self.problem)[grid](*args, **constants)
+            tuner = _autotuned(self.kernel, self.name, self.problem, self.keywords, self.prepare_trial)
+            tuner[grid](*args, **constants)
         else:
             self.kernel[grid](*args, **constants, **self.keywords(self.tiling))
 
     @staticmethod
     def keywords(tiling: Tiling) -> dict[str, int]:
         limit = {"maxnreg": tiling.registers} if tiling.registers else {}
-        blocks = {"BLOCK_M": tiling.block_m, "BLOCK_N": tiling.block_n, "X": tiling.x}
+        blocks = {"BLOCK_M": tiling.block_m, "BLOCK_N": tiling.block_n}
         return {**blocks, "num_warps": tiling.warps, "num_stages": tiling.stages, **limit}
 
     @staticmethod
@@ -60,12 +61,14 @@ class Launch:
 
 
 @functools.lru_cache(maxsize=16)
-def _autotuned(launch: type[Launch], kernel: Any, name: str, problem: Problem) -> Any:
+def _autotuned(
+    kernel: Any, name: str, problem: Problem, keywords_of: Callable[[Tiling], dict[str, int]], hook: Callable[..., None]
+) -> Any:
     """One autotuner for each problem, so it needs no key."""
     chosen = tilings.choose(problem.family, name, problem.arch, problem.case)
     configs = []
     for tiling in dict.fromkeys([chosen, *tilings.candidates(problem.family, name, problem.arch, problem.case)]):
-        keywords = launch.keywords(tiling)
+        keywords = keywords_of(tiling)
         options = {word: keywords.pop(word) for word in list(keywords) if word.islower()}
-        configs.append(triton.Config(keywords, **options, pre_hook=launch.prepare_trial))
+        configs.append(triton.Config(keywords, **options, pre_hook=hook))
     return triton.autotune(configs, key=[])(kernel)

@@ -1,7 +1,7 @@
 """Tiles of (B, H, S, D) tensors, through pointers or, with TMA, through tensor descriptors.
 
 This is all that sets `triton_tma` apart from `triton`. Either way, what lies past an edge reads as zero and is never
-written. Offsets are 64-bit up to a tile's corner, and 32-bit inside the tile.
+written. All offsets are 64-bit.
 """
 
 import triton
@@ -24,12 +24,13 @@ def seek(
 def _addresses(
     X: tensor, start: tensor, length: tensor, stride: tensor, ROWS: constexpr, HEAD_DIM: constexpr, BLOCK_D: constexpr
 ) -> tuple[tensor, ...]:
-    rows = tl.arange(0, ROWS)[:, None]
+    # Offsets within the tile, added to a moving corner, would hold two registers for each load throughout a loop.
+    rows = start + tl.arange(0, ROWS)[:, None]
     dims = tl.arange(0, BLOCK_D)[None, :]
-    inside = rows < length - start
+    inside = rows < length
     if HEAD_DIM != BLOCK_D:
         inside = inside & (dims < HEAD_DIM)
-    return X + tl.cast(start, tl.int64) * stride + (rows * stride + dims), inside
+    return X + dims + rows.to(tl.int64) * stride, inside
 
 
 @triton.jit

@@ -20,7 +20,6 @@ class Tiling(NamedTuple):
     warps: int
     stages: int
     registers: int = 0  # a limit for each thread, on NVIDIA; 0 leaves it to the compiler
-    x: int = 0
 
 
 def _tilings(*rows: tuple[int, ...]) -> tuple[Tiling, ...]:
@@ -37,53 +36,38 @@ _SAFE = {
 # Exact fp32 products use no matrix unit and are unrolled, so a large tile would take minutes to compile.
 _SAFE_FP32 = _tilings((32, 32, 4, 1), (32, 32, 8, 1), (16, 16, 8, 1))
 
+# What the tuner and the autotuner try, in the same three columns. All fit Hopper, where the first of each is used
+# until the table has a tuned one.
 _CANDIDATES = {
     "forward": (
-        _tilings(
-            (64, 64, 4, 3), (64, 128, 4, 2), (64, 128, 4, 3), (128, 64, 4, 3), (128, 64, 8, 3, 128), (128, 128, 8, 3),
-            (128, 128, 8, 2, 128), (128, 128, 4, 2),
-        ),
-        _tilings(
-            (64, 64, 4, 2), (64, 64, 4, 3), (128, 64, 8, 2, 128), (128, 64, 8, 3), (128, 128, 8, 2), (128, 128, 8, 3),
-            (128, 64, 4, 2), (256, 64, 16, 3),
-        ),
-        _tilings((64, 32, 4, 2), (128, 32, 8, 3), (128, 64, 8, 2)),
+        _tilings((64, 128, 4, 2), (64, 64, 4, 3), (128, 64, 8, 3, 128), (128, 64, 4, 3), (128, 128, 8, 3)),
+        _tilings((64, 64, 4, 3), (64, 64, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2), (128, 128, 8, 3)),
+        _tilings((128, 64, 8, 2), (64, 32, 4, 2), (128, 32, 8, 3)),
     ),
     "dq": (
-        _tilings((64, 64, 4, 3), (64, 128, 4, 2), (128, 64, 4, 3), (128, 64, 8, 3, 128), (128, 128, 8, 3)),
-        _tilings((64, 64, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2), (128, 32, 8, 3)),
-        _tilings((64, 32, 4, 2), (128, 32, 8, 2)),
+        _tilings((64, 64, 4, 3), (128, 64, 8, 3, 128), (64, 128, 4, 2), (128, 64, 4, 3)),
+        _tilings((64, 64, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2)),
+        _tilings((128, 32, 8, 2), (64, 32, 4, 2)),
     ),
     "dkdv": (
-        _tilings((64, 64, 4, 3), (64, 64, 4, 2, 168), (128, 64, 4, 2), (32, 128, 4, 3), (64, 128, 8, 3), (32, 64, 4, 3, 128)),
-        _tilings((64, 64, 4, 2), (32, 64, 4, 3), (64, 128, 8, 2), (64, 128, 8, 3), (32, 128, 8, 3)),
-        _tilings((32, 64, 8, 2), (64, 64, 8, 2)),
+        _tilings((64, 64, 4, 3), (64, 64, 4, 3, 168), (128, 64, 4, 2), (32, 128, 4, 3)),
+        _tilings((64, 64, 4, 2), (64, 128, 8, 3), (32, 64, 4, 3)),
+        _tilings((64, 64, 8, 2), (32, 64, 8, 2)),
     ),
     "decode": (
         _tilings((16, 64, 4, 3), (16, 128, 4, 3)),
-        _tilings((16, 64, 4, 2), (16, 64, 4, 3)),
+        _tilings((16, 64, 4, 3), (16, 64, 4, 2)),
         _tilings((16, 32, 4, 3), (16, 64, 4, 2)),
     ),
-}  # fmt: skip
-
-
-# Gluon has no safe tilings, since it runs on one architecture. The first of each stands in for a tuned one. In the
-# forward pass each 64 queries are one consumer, and K and V take one stage each.
+}
+# In the forward pass each 64 queries are one consumer, and K and V take a stage each.
 _GLUON_CANDIDATES = {
     "forward": (
-        _tilings(
-            *[(192, 128, 4, 6, 0, x) for x in (0, 1, 4, 5)],
-            *[(128, 128, 4, 6, 0, x) for x in (0, 6)],
-            (192, 128, 4, 4, 0),
-        ),
-        _tilings(*[(128, 128, 4, 5, 0, x) for x in (0, 1, 2, 4, 6, 7)], (128, 128, 4, 4, 0), (192, 64, 4, 6, 0)),
+        _tilings((192, 128, 4, 4), (192, 128, 4, 6), (128, 128, 4, 6)),
+        _tilings((128, 128, 4, 5), (128, 128, 4, 4), (192, 64, 4, 6)),
         _tilings((128, 64, 4, 3)),
     ),
-    "backward": (
-        _tilings(*[(128, 128, 4, 2, 0, x) for x in (0, 1, 2, 3, 5)], (64, 128, 4, 4, 0, 0), (64, 128, 4, 4, 0, 3)),
-        _tilings(*[(64, 128, 4, 2, 0, x) for x in (0, 1, 2, 3, 4, 5)], (64, 128, 4, 3, 0, 0), (64, 128, 4, 3, 0, 1)),
-        (),
-    ),
+    "backward": (_tilings((128, 128, 4, 2), (64, 128, 4, 4)), _tilings((64, 128, 4, 2)), ()),
 }
 
 
@@ -108,11 +92,11 @@ def _table() -> dict[str, Any]:
 def choose(family: str, kernel: str, arch: str, case: Case) -> Tiling:
     if case.dtype == "fp32":
         return _SAFE_FP32[_size_class(case)]
-    # A tuned tiling may leave no shared memory for the tiles of a bias.
-    tuned = None if case.bias else _table().get(arch, {}).get("tilings", {}).get(table_key(family, kernel, case))
-    if tuned:
+    if case.bias:  # a larger tiling may leave no shared memory for its tiles
+        return _SAFE[kernel][_size_class(case)]
+    if tuned := _table().get(arch, {}).get("tilings", {}).get(table_key(family, kernel, case)):
         return Tiling(*tuned)
-    return candidates(family, kernel, arch, case)[0] if family == "gluon" else _SAFE[kernel][_size_class(case)]
+    return candidates(family, kernel, arch, case)[0] if arch == "sm90" else _SAFE[kernel][_size_class(case)]
 
 
 def candidates(family: str, kernel: str, arch: str, case: Case) -> tuple[Tiling, ...]:
@@ -120,6 +104,4 @@ def candidates(family: str, kernel: str, arch: str, case: Case) -> tuple[Tiling,
     if case.dtype == "fp32":
         return ()
     listed = (_GLUON_CANDIDATES if family == "gluon" else _CANDIDATES)[kernel][_size_class(case)]
-    if family != "gluon" and kernel != "decode":
-        listed += tuple(tiling._replace(x=1) for tiling in listed[::2])
     return listed if arch.startswith("sm") else tuple(tiling._replace(registers=0) for tiling in listed)
