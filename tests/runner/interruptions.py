@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -67,7 +68,8 @@ def gated(folder, *arguments):
     (folder / "gated.py").write_text(_GATED)
     (folder / "closed").touch()
     command = [sys.executable, "-m", "attnbench", *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    variables, pipe = {**os.environ, "TMPDIR": str(folder)}, subprocess.PIPE  # a lost job's logs are kept there
+    with subprocess.Popen(command, cwd=folder, env=variables, stdout=pipe, stderr=pipe, text=True) as process:
         try:
             yield Gated(folder, process)
         finally:
