@@ -13,6 +13,7 @@ _TRITON_PARTS = ("triton", "build of triton", "ptxas")
 _TRITON_VARIABLES = ("$TRITON", "$MLIR", "$LLVM", "$DISABLE_", "$PTXAS", "$AMDGCN")
 # They change no GPU kernel, so they are named only when nothing else differs.
 _BYSTANDERS = ("python", "numpy")
+_BORROWED_KERNELS = ("build of fa3", "xformers_flash3")
 
 Pair = tuple[Result, Result]
 
@@ -70,10 +71,10 @@ class Attribution:
             return "cudnn" in backend
         if part in ("device", "driver", "cuda"):
             return not finding.target
-        owner = part.removeprefix("source of ").removeprefix("build of ")
-        return (
-            backend.partition("_")[0] == owner or backend == owner if owner != part or part in self._backends else True
-        )
+        if part.startswith("build of "):  # xformers serves several backends, and one of them calls FlashAttention-3
+            return backend.startswith(part.removeprefix("build of ")) or (part, backend) == _BORROWED_KERNELS
+        owner = part.removeprefix("source of ")
+        return owner == backend or owner not in self._backends
 
     def _control_shifts(self) -> dict[str, float]:
         return {backend: shift for backend, shift in self._shifts.items() if backend not in self._compiled}

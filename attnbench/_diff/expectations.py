@@ -68,7 +68,9 @@ def read_expectations(path: Path) -> list[Expectation]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     if document.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path} has format {document['format']!r}, and this attnbench reads {FORMAT}. Upgrade it.")
+        raise InputError(
+            f"{path} has format {document['format']!r}, not {FORMAT}. Upgrade attnbench, or mend the line."
+        )
     for key in document.keys() - {"format", "known"}:
         raise InputError(f"{path}: unknown key {key!r}. Each entry starts with the line [[known]].")
     entries = document.get("known", [])

@@ -58,7 +58,9 @@ class Judge:
         centre, rounds = estimate.centre, estimate.rounds
         margin = critical_value(FAMILY_RISK / max(self.cells, 1), int(freedom)) * math.sqrt(variance)
         ratio, low, high = (math.exp(max(min(centre + offset, _WIDEST), -_WIDEST)) for offset in (0, -margin, margin))
-        return Change(ratio, low, high, rounds, before.time_us or 0.0, after.time_us or 0.0)
+        before_us = before.time_us or 0.0
+        # Not the other side's own median, which under drift can lie on the wrong side of this one.
+        return Change(ratio, low, high, rounds, before_us, before_us * ratio)
 
     def verdict(self, change: Change) -> Kind | None:
         """None means unchanged: the whole interval lies inside the threshold."""

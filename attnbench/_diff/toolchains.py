@@ -57,7 +57,7 @@ def remarks(run: Run, label: str) -> list[str]:
     if seen.triton and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")
     if not run.complete:
-        notes.append(f"{label}: the run was interrupted, so cells or rounds are missing.")
+        notes.append(f"{label}: the run is incomplete. `--resume` continues it.")
     return notes
 
 

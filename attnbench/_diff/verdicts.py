@@ -23,7 +23,7 @@ def of_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], fail_on: Col
     if empty := [comparison.environment for comparison in comparisons if not comparison.coverage.compared]:
         return Verdict(3, f"No verdict: no cell that both runs hold works in the baseline or in {', '.join(empty)}.")
     if not all(run.complete for run in runs):
-        return Verdict(3, "No verdict: a run was interrupted, and its finished cells show nothing that fails.")
+        return Verdict(3, "No verdict: a run is incomplete, and its finished cells show nothing that fails.")
     opening = "Regression, which --fail-on lets pass" if regressed else f"No {'new ' * bool(known)}regression"
     return Verdict(0, f"{opening}: {summary}." if summary else f"{opening}.")
 
@@ -42,4 +42,8 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = ()) -> Verdict:
         return Verdict(1, f"Failed: {summary}.")
     if not statuses[Status.OK] and not excused:
         return Verdict(3, f"No verdict: no cell could be run ({summary or 'there are none'}).")
-    return Verdict(0, f"Passed: {summary}.") if run.complete else Verdict(3, f"No verdict: interrupted at {summary}.")
+    return (
+        Verdict(0, f"Passed: {summary}.")
+        if run.complete
+        else Verdict(3, f"No verdict: the run is incomplete ({summary}).")
+    )

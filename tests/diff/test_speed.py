@@ -70,3 +70,9 @@ def test_noise_alone_is_not_called_a_change(noise):
         rounds = 3 + [*open_at, False].index(False)
         verdicts.append(verdict(sides[0][:rounds], sides[1][:rounds], judge))
     assert not {Kind.SLOWER, Kind.FASTER} & set(verdicts)
+
+
+def test_the_times_shown_agree_with_the_change():
+    change = JUDGE.change(result(times=[400, 474, 700]), result(times=[390, 484, 600]))
+    assert change.ratio < 1
+    assert change.after_us < change.before_us

@@ -83,7 +83,7 @@ def test_a_kernels_printing_and_reading_disturb_nothing(compared):
 
 def test_rounds_of_both_sides_reach_the_verdict(compared):
     changes = [finding["change"] for finding in compared[0].of("is_slow")]
-    assert [(change["rounds"], change["after_us"] >= 50_000) for change in changes] == [(3, True)] * 2
+    assert [(change["rounds"], change["ratio"] > 10) for change in changes] == [(3, True)] * 2
 
 
 def test_each_side_reports_what_it_loaded(compared):
