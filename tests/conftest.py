@@ -64,6 +64,12 @@ def kernels():
     return ROOT / "kernels"
 
 
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not (shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists()):
         pytest.skip("needs an NVIDIA GPU")

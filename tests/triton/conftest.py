@@ -11,16 +11,6 @@ from attnbench._envs.resolve import resolve
 HERE = Path(__file__).parent
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: takes minutes, and runs only when -m names it")
-
-
-def pytest_collection_modifyitems(config, items):
-    if "slow" not in config.option.markexpr:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-
-
 @pytest.fixture(scope="session")
 def scenarios(tmp_path_factory):
     """What each function of a script in scenarios/ returns inside an environment, starting from an empty cache."""
