@@ -13,7 +13,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
     options.add_out(parser)
     options.add_rules(parser)
-    parser.set_defaults(format=None)
 
 
 @collector.paused()

@@ -117,7 +117,7 @@ class _Writer:
             yield f"### {self._text(section.title)}"
         if section.setting:
             yield self._text(section.setting)
-        for block in sorted(section.blocks, key=lambda each: isinstance(each, Table) and each.by_case):
+        for block in sorted(section.blocks, key=_is_of_cells):
             if isinstance(block, Notes):
                 yield from self._notes(block.lines)
             elif isinstance(block, Groups):
@@ -175,4 +175,8 @@ class _Writer:
 
 
 def _has_cells(section: Section) -> bool:
-    return any(isinstance(block, Table) and block.by_case for block in section.blocks)
+    return any(map(_is_of_cells, section.blocks))
+
+
+def _is_of_cells(block: object) -> bool:
+    return isinstance(block, Table) and block.by_case

@@ -31,7 +31,8 @@ def toolchain(run: Run) -> str:
 def setting(run: Run) -> str:
     """The device, and how times were taken."""
     if run.environment.platform != "cpu":
-        return f"{run.environment.device}; {run.method}{'' if run.method.sustained else ', bursts'}"
+        cards = f", spread over {len(run.cards)} cards" * (len(run.cards) > 1)
+        return f"{run.environment.device}{cards}; {run.method}{'' if run.method.sustained else ', bursts'}"
     targets = sorted({result.target for result in run.results} - {""})
     return f"no GPU ({run.environment.device})" + (f"; Triton compiled for {', '.join(targets)}" if targets else "")
 

@@ -81,8 +81,14 @@ def speed_plots(report: Report) -> Iterator[Plot]:
     for title, family in _families(sheets).items():
         for cell in family:
             panels[f"{cell[1].backend}: " * (len(sheets) > _RUNS_TOGETHER), title].append(cell)
-    # Those with the most regressions come first.
-    for key in sorted(panels, key=lambda key: -sum((each.backend, each.case) in regressed for _, each in panels[key])):
+
+    def interest(key: tuple[str, str]) -> tuple[int, int]:
+        """Its regressions, and then its lengths."""
+        readings = [reading for _, reading in panels[key]]
+        lengths = {each.problem.kv_len for each in readings}
+        return sum((each.backend, each.case) in regressed for each in readings), len(lengths)
+
+    for key in sorted(panels, key=interest, reverse=True):
         if any(reading.time_us or reading.tflops for _, reading in panels[key]):
             yield _speed_plot(*key, panels[key], sheets, colours)
 

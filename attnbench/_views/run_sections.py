@@ -58,7 +58,7 @@ def reasons(sheet: Sheet) -> Groups:
         for note in reading.notes:
             found[reading.backend, _NOTE, note, ""].append(reading)
     groups = [_group(kind, cause, readings) for (_, kind, cause, _), readings in found.items()]
-    return Groups(sorted(groups, key=lambda group: group.tone == "dim"), brief=True)
+    return Groups(sorted(groups, key=lambda group: (group.tone == "dim", group.members[0].backend)), brief=True)
 
 
 def _group(kind: str, cause: str, readings: list[Reading]) -> Group:

@@ -10,7 +10,7 @@ from importlib import resources
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from attnbench._views.plots import Plot, Point, Series
+from attnbench._views.plots import Event, Plot, Point, Series
 from attnbench._views.text import clipped, figure, one_line
 
 _WIDTH, _MARGIN = 480, 12
@@ -102,13 +102,25 @@ def _lines(root: Element, plot: Plot) -> float:
         _add(root, "path", "grid", d=f"M{_LEFT} {up(level):.1f}H{_RIGHT}")
         _text(root, "faint end", _LEFT - 5, up(level) + 4, f"{level:g}")
     _x_axis(root, plot, across)
-    for event in plot.events:
-        _add(root, "path", f"event {event.tone}", event.hint, d=f"M{across(event.x):.1f} {_TOP - 6}V{_BOTTOM}")
-        _text(root, f"middle {event.tone}", across(event.x), _TOP - 10, event.label)
+    labelled = _events(root, plot.events, across)
     crosses: Counter[float] = Counter()
     for series in plot.series:
         _line(_group(root, series), series, across, up, crosses)
-    return _BOTTOM + (54 if plot.x_name else 40)
+    y = _key_row(root, list({each.name: each for each in plot.series}.values()), _BOTTOM + (54 if plot.x_name else 40))
+    return _remarks(root, [f"{event.label}: {event.hint}" for event in labelled], y)
+
+
+def _events(root: Element, events: Sequence[Event], across: _Scale) -> list[Event]:
+    """Returns those that there was room to number. A nightly build changes every day, so regressions go first."""
+    labelled: list[Event] = []
+    for event in sorted(events, key=lambda each: (each.tone != "bad", -each.x)):
+        x, room = across(event.x), len(events[-1].label) * _CHARACTER + 4
+        if len(labelled) < _EVENTS_LISTED and all(abs(x - across(other.x)) >= room for other in labelled):
+            labelled.append(event)
+            _text(root, f"middle {event.tone}", x, _TOP - 10, event.label)
+        end = _BOTTOM if event in labelled or event.tone == "bad" else _TOP
+        _add(root, "path", f"event {event.tone}", event.hint, d=f"M{x:.1f} {_TOP - 6}V{end}")
+    return sorted(labelled, key=lambda event: event.x)
 
 
 def _x_axis(root: Element, plot: Plot, across: _Scale) -> None:
@@ -168,21 +180,21 @@ def _bar(group: Element, point: Point, y: float, scale: float) -> None:
 
 
 def _key(root: Element, plot: Plot, top: float) -> float:
-    """Says what the colours, dashes, crosses and steps mean. Returns the height of the whole."""
-    y = top
-    if plot.kind == "lines":
-        y = _key_row(root, list({series.name: series for series in plot.series}.values()), y)
+    """Says what dashes and crosses mean. Returns the height of the whole."""
     remarks = []
     if plot.dashes:
         looks = ("dashed", "solid") if plot.kind == "lines" else ("pale", "solid")
         remarks.append("; ".join(f"{look}: {clipped(run, 24)}" for look, run in zip(looks, plot.dashes, strict=True)))
     if plot.kind == "lines" and any(not point.y for series in plot.series for point in series.points):
         remarks.append("a cross on the axis: no time, as the cell failed" if plot.x_name else "a cross: not timed")
-    remarks += [f"{event.label}: {event.hint}" for event in plot.events[-_EVENTS_LISTED:]]
+    return _remarks(root, remarks, top) - 4
+
+
+def _remarks(root: Element, remarks: Sequence[str], y: float) -> float:
     for remark in remarks:
         _text(root, "faint", _MARGIN, y, remark)
         y += _ROW
-    return y - 4
+    return y
 
 
 def _key_row(root: Element, entries: Sequence[Series], y: float) -> float:

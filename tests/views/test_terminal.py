@@ -6,6 +6,7 @@ from rich.cells import cell_len
 
 from attnbench._records.case import Case
 from attnbench._records.evidence import KernelEvidence
+from attnbench._records.run import Card
 from attnbench._views import formats, reports
 from tests.views import records
 
@@ -62,6 +63,11 @@ def test_colour_changes_nothing_but_the_colour():
     assert "\x1b" not in plain
     assert "\x1b[1;31mRegression" in coloured
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
+
+
+def test_a_run_that_was_spread_says_so():
+    run = records.run("one", records.sweep(), cards=[Card("GPU", "a"), Card("GPU", "b")])
+    assert "GPU, spread over 2 cards; events timer" in formats.render_run(run, "table")
 
 
 def test_a_run_ranks_right_results_and_puts_the_others_last():

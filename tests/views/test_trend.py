@@ -5,7 +5,7 @@ import pytest
 from attnbench._diff import trend
 from attnbench._diff.comparison import Rules
 from attnbench._errors import InputError
-from attnbench._views import formats, plots, reports
+from attnbench._views import formats, plots, reports, svg
 from tests.views import records
 
 
@@ -19,6 +19,15 @@ def test_steps_are_marked_with_what_changed_whatever_the_order_of_the_files():
         (1.5, "triton 3.5.0 -> 3.6.0", "good"),
         (3.5, "triton 3.6.0 -> 3.7.0", "bad"),
     ]
+
+
+def test_among_daily_changes_the_regression_keeps_its_label():
+    runs = [
+        records.run("main", records.sweep(1.2 if day > 3 else 1), f"3.{day}", f"2026-03-{day:02}", comparison="")
+        for day in range(1, 25)
+    ]
+    [plot] = plots.trend_plots(report(runs))
+    assert ">3: triton 3.3 -&gt; 3.4<" in svg.document(plot)
 
 
 def test_a_lost_cell_does_not_move_the_line():
