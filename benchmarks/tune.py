@@ -121,7 +121,7 @@ def check(trial: Trial) -> Callable[[], Any]:
     inputs, dout, expected = known_answers(trial.case)
     backend = load(trial.backend)
     backend.tilings = {trial.kernel: trial.tiling}
-    call = backend.bind(trial.case, inputs)
+    call: Callable[[], Any] = backend.bind(trial.case, inputs)
     results = [call().out]
     if trial.case.backward:
         call = functools.partial(

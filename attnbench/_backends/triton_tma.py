@@ -9,7 +9,7 @@ from attnbench._backends.triton import Triton
 
 class TritonTma(Triton):
     platforms = ("cuda",)
-    default_on = ("cuda",)
+    default_on: Collection[str] = ("cuda",)
     min_sm = 90
     dtypes = ("fp16", "bf16")
     # A descriptor clips at the end of the tensor, not at the end of one packed sequence.

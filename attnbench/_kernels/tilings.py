@@ -26,7 +26,7 @@ def _tilings(*rows: tuple[int, ...]) -> tuple[Tiling, ...]:
     return tuple(Tiling(*row) for row in rows)
 
 
-# By kernel, for padded head sizes up to 64, of 128 and of 256. They fit the 64 KiB of shared memory of gfx942.
+# By kernel, for padded head sizes up to 64, of 128 and of 256. They fit the smallest shared memories: gfx942 and sm89.
 _SAFE = {
     "forward": _tilings((128, 64, 4, 2), (64, 64, 4, 2), (64, 32, 4, 1)),
     "dq": _tilings((64, 64, 4, 2), (64, 32, 4, 2), (32, 32, 4, 1)),
@@ -36,7 +36,7 @@ _SAFE = {
 # Exact fp32 products use no matrix unit and are unrolled, so a large tile would take minutes to compile.
 _SAFE_FP32 = _tilings((32, 32, 4, 1), (32, 32, 8, 1), (16, 16, 8, 1))
 
-# What the tuner and the autotuner try, in the same three columns. All fit Hopper, where the first of each is used
+# What the tuner and the autotuner try, in the same three columns. On Hopper the first of each is used
 # until the table has a tuned one.
 _CANDIDATES = {
     "forward": (

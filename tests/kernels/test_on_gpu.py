@@ -1,0 +1,35 @@
+"""What only a GPU can show."""
+
+import pytest
+
+pytestmark = [pytest.mark.gpu, pytest.mark.integration]
+
+OURS = ("triton", "triton_tma", "gluon")
+
+
+def run(attnbench, *selection):
+    """The results of the cells that this card and this Triton support."""
+    results = attnbench("run", "--backend", ",".join(OURS), "--format", "json", *selection).json["results"]
+    results = [result for result in results if result["status"] not in ("unsupported", "unavailable")]
+    assert results
+    assert [
+        (result["backend"], result["case"], result["reason"]) for result in results if result["status"] != "ok"
+    ] == []
+    return results
+
+
+def test_the_correctness_suite_passes(attnbench):
+    assert all("executed" in result["checks"] for result in run(attnbench, "--suite", "correctness"))
+
+
+def test_autotuned_kernels_are_right(attnbench):
+    for result in run(attnbench, "--case", "2x4x700x64-bf16-fwd_bwd-causal", "--autotune"):
+        assert any(kernel["autotuned"] for kernel in result["evidence"])
+
+
+def test_memory_is_linear_in_the_length(attnbench):
+    short, long = (f"1x4x{length}x64-bf16-fwd_bwd-causal" for length in (4096, 40960))
+    results = run(attnbench, "--case", short, "--case", long)
+    peaks = {(result["backend"], result["case"]): result["peak_memory_bytes"] for result in results}
+    for backend in {backend for backend, _ in peaks}:
+        assert peaks[backend, long] < 11 * peaks[backend, short]

@@ -1,0 +1,87 @@
+"""Our kernels in real workers: compiled for a target, and their logic interpreted against the reference."""
+
+import pytest
+
+pytestmark = pytest.mark.integration
+
+# All share one dtype and head size where they can, and so one compiled kernel.
+MASKS = [
+    "1x1x200x64-fp16-fwd_bwd",
+    "1x1x200x64-fp16-fwd_bwd-causal-strided",
+    "1x1x1x64-fp16-fwd_bwd",
+    "1x1x70x64-fp16-fwd_bwd-causal-kv=190",
+    "1x1x190x64-fp16-fwd_bwd-causal-kv=50",  # rows with no keys
+    "1x1x70x64-fp16-fwd_bwd-causal-kv=190-top_left",  # keys that no row sees
+    "1x1x260x64-fp16-fwd_bwd-window=140",  # blocks inside the band, between two edges
+    "2x4x40x64-fp16-fwd_bwd-causal-kv_heads=2",
+    "1x1x130x80-bf16-fwd-causal",
+]
+POINTERS_ONLY = [
+    "4x1x140x64-fp16-fwd_bwd-causal-kv=150-q_lens=140+0+3+20-kv_lens=70+5+0+150",
+    "1x2x70x64-fp16-fwd_bwd-causal-kv=90-bias",
+    "1x1x40x24-fp32-fwd",
+]
+DECODE = ["2x4x1x64-fp16-fwd-kv=300-kv_heads=2", "1x8x3x64-fp16-fwd-causal-kv=400-kv_heads=1-window=150"]
+
+
+def run(attnbench, env, backends, cases, target="sm90"):
+    selection = [word for case in cases for word in ("--case", case)]
+    done = attnbench("run", "--env", env, "--backend", backends, "--target", target, "--format", "json", *selection)
+    return {(result["backend"], result["case"]): result for result in done.json["results"]}
+
+
+def assert_ok(result, *checks):
+    assert (result["status"], result["reason"]) == ("ok", "")
+    assert set(checks) <= set(result["checks"])
+
+
+@pytest.fixture(scope="module")
+def results(attnbench_once):
+    return run(attnbench_once, "pytorch", "triton,triton_tma", [*MASKS, *POINTERS_ONLY, *DECODE])
+
+
+@pytest.mark.parametrize("case", [*MASKS, *POINTERS_ONLY, *DECODE])
+def test_triton_is_right(results, case):
+    assert_ok(results["triton", case], "compiled", "interpreted")
+
+
+@pytest.mark.parametrize("case", [*MASKS, *DECODE])
+def test_triton_tma_is_right(results, case):
+    assert_ok(results["triton_tma", case], "compiled", "interpreted")
+
+
+@pytest.mark.parametrize("case", DECODE)
+def test_decode_splits_the_keys(results, case):
+    assert [kernel["name"] for kernel in results["triton", case]["evidence"]] == ["attention_split", "attention_merge"]
+
+
+@pytest.mark.parametrize(("backend", "load"), [("triton", "async_copy"), ("triton_tma", "tma")])
+def test_loads_are_pipelined(results, backend, load):
+    """An `int` annotation on a stride would lose this, and break nothing else."""
+    kernels = results[backend, MASKS[0]]["evidence"]
+    assert len(kernels) == 3
+    assert all(kernel["instructions"].get(load) and kernel["instructions"].get("wgmma") for kernel in kernels)
+
+
+def test_gluon_compiles_to_overlapping_wgmma(attnbench):
+    cases = ["1x1x200x64-bf16-fwd_bwd", "1x1x200x128-bf16-fwd_bwd"]
+    for result in run(attnbench, "pytorch", "gluon", cases).values():
+        assert_ok(result, "compiled")
+        kernels = {kernel["name"]: kernel for kernel in result["evidence"]}
+        for name in ("hopper_forward", "hopper_backward"):
+            assert kernels[name]["instructions"]["wgmma"]
+            assert not kernels[name].get("notes")  # such as that wgmma was serialised
+
+
+def test_an_old_triton_runs_the_portable_kernel_alone(attnbench):
+    results = run(attnbench, "triton-3.2", "triton,triton_tma,gluon", MASKS[:1])
+    assert_ok(results["triton", MASKS[0]], "compiled", "interpreted")
+    assert all(kernel["instructions"].get("async_copy") for kernel in results["triton", MASKS[0]]["evidence"])
+    for backend, release in (("triton_tma", "3.4"), ("gluon", "3.6")):
+        assert results[backend, MASKS[0]]["status"] == "unavailable"
+        assert f"needs Triton {release}" in results[backend, MASKS[0]]["reason"]
+
+
+def test_the_largest_head_fits_the_smallest_shared_memory(attnbench):
+    (result,) = run(attnbench, "pytorch", "triton", ["1x1x40x256-fp16-fwd_bwd"], target="gfx942").values()
+    assert_ok(result, "compiled", "interpreted")
