@@ -28,10 +28,11 @@ from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
 from attnbench._runner import campaign, resumption
 from attnbench._runner.progress import Progress
+from attnbench._views.text import clipped
 
 _TRITON_SWAPS = (Component.TRITON, Component.TRITON_WHEEL)
-# An installer or a compiler can say much more, and its log keeps that.
-_REASON_CHARACTERS = 400
+# An installer or a compiler can say much more. The cause comes first, and the mend or the log last.
+_REASON_CHARACTERS = 300
 
 
 class KernelEditedError(InputError):
@@ -174,5 +175,4 @@ def _stray_part(trial: Trial, seen: Fingerprint) -> str:
 
 
 def _brief(error: AttnbenchError) -> str:
-    text = " ".join(privacy.shareable(str(error)).split())
-    return text if len(text) <= _REASON_CHARACTERS else f"{text[:_REASON_CHARACTERS]}..."
+    return clipped(" ".join(privacy.shareable(str(error)).split()), _REASON_CHARACTERS)
