@@ -42,7 +42,7 @@ def baseline_times(folder: Path) -> list[float]:
 
 def against_itself(env: str, other: str, out: Path) -> str:
     sizes = ((2, 16, length, size) for length in (128, 256, 511, 1024, 1536, 2048, 3072) for size in (64, 128))
-    backends = "sdpa_flash,sdpa_efficient,sdpa_cudnn,triton"
+    backends = "sdpa_flash,sdpa_efficient,fa3,triton"
     diff = attnbench("compare", env, env, "--backend", backends, *shapes(sizes), "--dtype", "bf16", "--runs", out)
     times, kinds = baseline_times(out), Counter(finding["kind"] for finding in diff["findings"])
     short = sum(each < SHORT_US for each in times)
@@ -96,7 +96,7 @@ EXPERIMENTS: dict[str, Callable[[str, str, Path], str]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help=f"default: {' '.join(EXPERIMENTS)}")
-    parser.add_argument("--env", default="current", help="with FlashAttention-3, for cold_sweep")
+    parser.add_argument("--env", default="current", help="one that has FlashAttention-3")
     parser.add_argument("--other", default="current+triton==3.9.0", help="the second side of flex_backward")
     parser.add_argument("--out", type=Path, required=True, help="a folder for the run files")
     args = parser.parse_args()

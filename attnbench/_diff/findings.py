@@ -27,7 +27,7 @@ class Kind(str, enum.Enum):
 REGRESSIONS = frozenset({Kind.BROKE, Kind.LESS_ACCURATE, Kind.SLOWER, Kind.MORE_MEMORY, Kind.CODEGEN})
 TIMING_KINDS = frozenset({Kind.SLOWER, Kind.FASTER, Kind.INCONCLUSIVE})
 # The figures of a wrong result, and the place where it is worst, differ from cell to cell.
-_FIGURES = re.compile(r": error .*| in \d+ rows, .*")
+_FIGURES = re.compile(r": error \S+, bound .*| in \d+ rows, .*")
 
 
 def shared_cause(cause: str) -> str:

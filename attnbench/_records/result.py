@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import statistics
 from dataclasses import dataclass, field
 
@@ -61,7 +62,7 @@ class Round:
     retaken: int = 0  # bursts thrown away
     gpu_processes: int | None = None  # on the card at the time, attnbench's own included
 
-    @property
+    @functools.cached_property  # a diff asks some ten times, and nothing asks before the round is complete
     def typical_us(self) -> float:
         """The mean of the middle half: as robust as a median needs to be here, and steadier."""
         cut = (len(self.samples_us) + 1) // 4

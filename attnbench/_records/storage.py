@@ -41,6 +41,13 @@ def _number(value: object, _: type) -> float:
     return float(value)  # type: ignore[arg-type]
 
 
+def _numbers(values: Any, _: type) -> list[float]:
+    """Samples are most of a file, so a list of sound floats is taken whole. Any NaN makes the sum fail."""
+    if type(values) is list and set(map(type, values)) == {float} and sum(map(abs, values)) < _LARGEST_NUMBER:
+        return values
+    return [_number(value, float) for value in _exactly(list)(values, list)]
+
+
 def _case(value: object, _: type) -> Case:
     try:
         return parse_case(_exactly(str)(value, str))
@@ -53,6 +60,7 @@ def _make_converter() -> cattrs.Converter:
     for kind in (str, int, bool):
         converter.register_structure_hook_func(lambda each, kind=kind: each is kind, _exactly(kind))  # type: ignore[misc]
     converter.register_structure_hook(float, _number)
+    converter.register_structure_hook_func(lambda each: each == list[float], _numbers)
     converter.register_structure_hook(Case, _case)
     fields_of_round = converter.get_structure_hook(Round)
 

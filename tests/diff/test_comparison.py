@@ -71,6 +71,15 @@ def test_findings_come_worst_first_and_one_cause_is_one_group():
     assert [(group[0].kind.value, len(group)) for group in found.comparisons[0].groups] == [("broke", 3), ("slower", 1)]
 
 
+@pytest.mark.parametrize(
+    ("reasons", "groups"),
+    [(("error A", "error B"), 2), (("out is wrong: error 0.1, bound 0.01", "out is wrong: error 0.3, bound 0.02"), 1)],
+)
+def test_only_figures_are_left_out_of_a_shared_cause(reasons, groups):
+    failed = [result(name, status="error", reason=reason) for name, reason in zip("ab", reasons, strict=True)]
+    assert len(diff([result("a"), result("b")], failed).comparisons[0].groups) == groups
+
+
 def test_a_wrong_cell_is_in_no_mean():
     wrong = result(case=OTHER, status="wrong", times=[1])
     found = diff([result(times=[100]), result(case=OTHER, times=[100])], [result(times=[100]), wrong])
