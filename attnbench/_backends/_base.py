@@ -83,6 +83,10 @@ class Backend(abc.ABC):
         q, k and v are refilled in place between calls, so keep views of them, never copies.
         """
 
+    def declines(self, error: NotImplementedError) -> bool:
+        """Whether this error, from either pass, means that the case is `unsupported`."""
+        return False
+
     def natural_lse(self, case: Case, lse: Any) -> Tensor:
         """Turns `Output.lse` into natural logs shaped (B, H, Sq), or (1, H, total) for packed sequences. Untimed.
 

@@ -10,16 +10,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unsupported
+from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
+from attnbench._backends._dynamo import prepare_for_sweeps
 from attnbench._errors import suggestion
 from attnbench._records.case import FEATURES, Case
 from attnbench._records.toolchain import Platform
 
 _DECLARABLE = (*FEATURES, "fp8")
+# What autograd says of a Function that defines only its forward pass.
+_NO_BACKWARD = "You must implement either the backward or vjp method"
 
 
 class UserKernel(Backend):
     platforms = (*GPUS, "cpu")
+    uses_dynamo = False
 
     def __init__(self, file: Path, function: str) -> None:
         self._file, self._function_name = file, function
@@ -50,16 +54,19 @@ class UserKernel(Backend):
             options["align"] = "top_left"
 
         def call() -> Output:
-            try:
-                returned = self._function(inputs.q, inputs.k, inputs.v, **options)
-            except NotImplementedError as error:
-                # Raised deeper down, it is the toolchain that lacks something, and that is a failure.
-                if Path(traceback.extract_tb(error.__traceback__)[-1].filename) != self._file:
-                    raise
-                raise Unsupported(str(error) or "the kernel raised NotImplementedError") from error
-            return Output(*returned) if isinstance(returned, tuple) and len(returned) == 2 else Output(returned)
+            # Not before: importing Dynamo takes seconds, and a kernel may first do so inside its first call.
+            if not self.uses_dynamo and "torch._dynamo" in sys.modules:
+                self.uses_dynamo = True
+                prepare_for_sweeps()
+            returned = self._function(inputs.q, inputs.k, inputs.v, **options)
+            return Output(*returned[:2]) if isinstance(returned, (tuple, list)) and returned else Output(returned)
 
         return call
+
+    def declines(self, error: NotImplementedError) -> bool:
+        # Raised deeper down, it is the toolchain that lacks something, and that is a failure.
+        raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+        return raised_in == self._file or str(error).startswith(_NO_BACKWARD)
 
 
 def import_file(file: Path) -> ModuleType:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
+from attnbench._backends._dynamo import prepare_for_sweeps
 from attnbench._backends._masks import packed_positions, visible
 from attnbench._records.case import Case
 from attnbench._records.toolchain import Platform
@@ -28,12 +29,7 @@ class Flex(Backend):
         if importlib.util.find_spec(_MODULE) is None:
             raise Unavailable("FlexAttention needs torch 2.5 or later")
         self._flex = importlib.import_module(_MODULE)
-        dynamo = importlib.import_module("torch._dynamo.config")
-        # At these limits Dynamo stops compiling and runs the unfused fallback.
-        dynamo.cache_size_limit = dynamo.accumulated_cache_size_limit = 1 << 20  # type: ignore[attr-defined]
-        # A backward pass that donates its buffers cannot be run twice.
-        importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
-        # Static shapes: otherwise the second shape of a sweep would switch to a slower, general kernel.
+        prepare_for_sweeps()
         self._compiled = torch.compile(self._flex.flex_attention, dynamic=False, fullgraph=True)
         self._block_masks: dict[Case, Any] = {}
         return ""

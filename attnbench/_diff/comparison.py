@@ -112,12 +112,14 @@ class _Pairing:
     def _command(self, finding: Finding) -> str:
         old, new = (run.kernel_arguments.get(finding.backend) for run in (self._old, self._new))
         if old != new and old and new:
-            new = f"{finding.backend}={old},{new}"
+            new = f"{finding.backend}=" + ",".join(each.removeprefix(f"{finding.backend}=") for each in (old, new))
         method = self._new.method
         words = ["attnbench", "compare", self._old.name, self._new.name]
         words += ["--kernel", new] if new else ["--backend", finding.backend]
         words += ["--case", finding.case.id, *(["--target", finding.target] if finding.target else [])]
-        if self._new.environment.platform != "cpu" and method.timer != Method.timer:
+        if self._new.environment.platform == "cpu":
+            words += [] if finding.target else ["--device", "cpu"]
+        elif method.timer != Method.timer:
             words += ["--timer", method.timer]
         switches = {"--sustained": method.sustained, "--warm-l2": method.warm_l2, "--autotune": method.autotune}
         return shlex.join([*words, *(flag for flag, used in switches.items() if used)])

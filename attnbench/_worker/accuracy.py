@@ -72,7 +72,9 @@ def measure(
             size = exact[name].new_ones(()) if name == "lse" else _row_sizes(exact[name], terms[name])
             ours[name].add(piece, name, piece.of(name, results[name]), exact[name], size)
             if plain:
-                plains[name].add(piece, name, plain[name], exact[name], size)
+                # An LSE may be returned in the input type, and is then allowed that rounding.
+                stored = plain[name].to(results[name].dtype) if name == "lse" else plain[name]
+                plains[name].add(piece, name, stored, exact[name], size)
     case = trial.case
     # A score's rounding error grows with the score, and passes into the result.
     roundoff = _ROUNDOFF[case.dtype] * max(q_gain * case.softmax_scale * math.sqrt(case.head_dim), 1.0)

@@ -13,7 +13,7 @@ from attnbench._records.messages import Failed
 from attnbench._records.result import Accuracy, Result
 from attnbench._worker import accuracy, dropout, stages
 from attnbench._worker.device import Cpu
-from attnbench._worker.digest import digest, same_bits
+from attnbench._worker.digest import bits, digest, same_bits
 from attnbench._worker.pieces import Piece, all_pieces, end_pieces
 from attnbench._worker.trial import Tensors, Trial, wrong
 
@@ -21,6 +21,8 @@ SEED = 1
 _LARGE_LOGITS_SEED = 2
 # Scores then have this standard deviation: one in 17 is above 100, and exp overflows float32 at 89.
 _LARGE_LOGITS = 64
+# Q must stay finite, and so must dK, which grows with it.
+_LARGEST_GAIN = {"fp8": 64.0, "fp16": 2048.0}
 # A recovered dropout mask takes a byte for each score; beyond this only the end heads are compared.
 _MASK_BYTES = 1 << 29
 
@@ -32,8 +34,7 @@ class Examination:
         self._trial, self._device, self._result = trial, device, result
         case = trial.case
         self._gain = _LARGE_LOGITS / (case.softmax_scale * math.sqrt(case.head_dim))
-        if case.dtype == "fp8":
-            self._gain = min(self._gain, _LARGE_LOGITS)  # Q must stay under 448
+        self._gain = min(self._gain, _LARGEST_GAIN.get(case.dtype, math.inf))
         self._large: Tensors = {}
         self._usual: Tensors = {}
         self._masks: dict[Piece, torch.Tensor] = {}
@@ -60,7 +61,8 @@ class Examination:
 
     def judge(self, *, repeat: bool) -> None:
         trial, case = self._trial, self._trial.case
-        _require_untouched(trial)
+        if name := trial.overwritten(SEED):
+            raise wrong(f"the input {name} was overwritten")
         _require_finite(self._usual, "is unwritten or not finite")
         again = trial.evaluate() if repeat else self._usual
         differs = not all(same_bits(tensor, again[name]) for name, tensor in self._usual.items())
@@ -74,11 +76,21 @@ class Examination:
         if differs:
             _require_finite(again, "of a repeated call is not finite")
             _require(self._measure(again, pieces), "on a repeated call, ")
+        self._require_keys_heeded()
 
         trial.fill(_LARGE_LOGITS_SEED, self._gain)
         _require_finite(self._large, "overflows on logits above 100: it is not finite")
         spots = pieces if case.dropout else end_pieces(case)
         _require(self._measure(self._large, spots, self._gain), "on logits above 100, ")
+
+    def _require_keys_heeded(self) -> None:
+        """The calls so far changed every input at once, which a cache keyed on Q alone would survive."""
+        trial, out = self._trial, self._usual["out"]
+        for name in "kv":
+            trial.tensors[name].data.copy_(trial.values(name, _LARGE_LOGITS_SEED))
+        trial.reseed()
+        if same_bits(trial.forward().out, out) and bits(out).any():
+            raise wrong("out is stale: it did not change when k and v did")
 
     def _recover_masks(self, pieces: list[Piece]) -> list[Piece]:
         case = self._trial.case
@@ -127,12 +139,6 @@ def recorded_in(result: Result) -> Iterator[None]:
 def _require(errors: dict[str, Accuracy], when: str = "") -> None:
     if reason := accuracy.violation(errors):
         raise wrong(when + reason)
-
-
-def _require_untouched(trial: Trial) -> None:
-    for name, tensor in trial.tensors.items():
-        if not same_bits(tensor, trial.values(name, SEED)):
-            raise wrong(f"the input {name} was overwritten")
 
 
 def _require_finite(results: Tensors, complaint: str) -> None:

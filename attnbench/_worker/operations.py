@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from pathlib import Path
 
 from attnbench._backends._base import Backend, Unsupported
@@ -52,7 +53,7 @@ class Operations:
         examination.second_call()
         result.kernel = self._backend.kernel_name(trial.case)
         result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
-        if self._backend.triton_on_gpu_only and not isinstance(self._device, Gpu):
+        if "torch._inductor.compile_fx" in sys.modules and not isinstance(self._device, Gpu):
             result.notes.append("compiled to C++ for the CPU: Triton was not exercised")
         with checks.recorded_in(result):
             examination.judge(repeat=True)

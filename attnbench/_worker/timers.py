@@ -90,6 +90,13 @@ def captured(make_call: Callable[[], Call], device: Gpu) -> Call:
         graph.replay()
         return outputs
 
+    # A kernel that launches on another stream runs at once, and leaves a graph that is empty and very fast.
+    output, gradients = outputs
+    written = gradients[0] if gradients else output.out
+    written.data.fill_(math.nan)
+    replay()
+    if written.float().isnan().any():
+        raise NotTimeable("a graph does not capture it: it launches outside the current stream")
     return replay
 
 

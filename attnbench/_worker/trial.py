@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -13,7 +13,9 @@ from attnbench._backends._base import Backend, Inputs, Output, Unsupported
 from attnbench._records.case import Case
 from attnbench._records.messages import Failed, Failure
 from attnbench._records.result import Status
+from attnbench._worker.digest import same_bits
 
+_T = TypeVar("_T")
 Tensors = dict[str, torch.Tensor]
 Raw = tuple[Output, tuple[Any, ...]]
 
@@ -83,6 +85,14 @@ class Trial:
         for name, tensor in self.tensors.items():
             tensor.data.copy_(self.values(name, seed, q_gain))
 
+    def overwritten(self, seed: int) -> str:
+        """The first input that no longer holds what `fill` put there."""
+        changed = [name for name, tensor in self.tensors.items() if not same_bits(tensor, self.values(name, seed))]
+        bias = self.inputs.bias
+        if bias is not None and not same_bits(bias, self._normal(bias.shape, _BIAS_SEED).to(bias.dtype)):
+            changed.append("bias")
+        return next(iter(changed), "")
+
     def reseed(self) -> None:
         """Makes the next forward pass draw the same dropout mask as the last."""
         if self.case.dropout:
@@ -91,7 +101,15 @@ class Trial:
     def forward(self) -> Output:
         if self._call is None:
             self._call = self.backend.bind(self.case, self.inputs)
-        return self._call()
+        return self._unless_declined(self._call)
+
+    def _unless_declined(self, call: Callable[[], _T]) -> _T:
+        try:
+            return call()
+        except NotImplementedError as error:
+            if not self.backend.declines(error):
+                raise
+            raise Unsupported(str(error) or "the kernel raised NotImplementedError") from error
 
     def _backward(self, output: Output) -> Raw:
         if not self.case.backward:
@@ -101,10 +119,9 @@ class Trial:
         if output.out.grad_fn is None:
             raise Unsupported("no backward pass: the output has no grad_fn")
         leaves = (self.inputs.q, self.inputs.k, self.inputs.v)
-        keep = self.case.mode == "bwd"
-        return output, torch.autograd.grad(
-            output.out, leaves, self.tensors["dout"], retain_graph=keep, allow_unused=True
-        )
+        options = {"retain_graph": self.case.mode == "bwd", "allow_unused": True}
+        dout = self.tensors["dout"]
+        return output, self._unless_declined(lambda: torch.autograd.grad(output.out, leaves, dout, **options))
 
     def timed_call(self) -> Callable[[], Raw]:
         """What the case's mode times. For `bwd` the forward pass runs here, once."""

@@ -99,7 +99,11 @@ def _kernel(fault):
         if fault == "cached_by_address" and not q.requires_grad:
             key = (q.data_ptr(), q._version, q.shape, q.dtype)
             return _memory.setdefault(key, _Attention.apply(q, k, v, causal, scale, fault))
-        return _Attention.apply(q, k, v, causal, scale, fault)
+        if fault == "cached_by_the_values_of_q" and not q.requires_grad:
+            key = (q.shape, *q.flatten()[:4].tolist())
+            return _memory.setdefault(key, _Attention.apply(q, k, v, causal, scale, fault))
+        out, lse = _Attention.apply(q, k, v, causal, scale, fault)
+        return (out, lse.to(q.dtype), None) if fault == "rounds_its_lse" else (out, lse)
 
     return kernel
 

@@ -18,7 +18,7 @@ FAULTS = {
     "small_rescales_skipped": "out is wrong",
     "epsilon_in_the_sum": "is wrong in some rows",
     "v_of_the_first_batch": "batch 1",
-    "one_element_off": "batch 1, head 1, row 145",
+    "one_element_off": "batch 1, head 2, row 145",
     "last_row_unwritten": "unwritten",
     "q_scaled_in_place": "the input q was overwritten",
     "dout_overwritten": "the input dout was overwritten",
@@ -26,6 +26,7 @@ FAULTS = {
     "logits_clamped": "on logits above 100",
     "mask_is_only_minus_50": "on logits above 100",
     "cached_by_address": "out is stale",
+    "cached_by_the_values_of_q": "did not change when k and v did",
     "gradients_stale": "dq is stale",
     "lse_in_base_2": "lse is wrong",
     "delta_skips_a_column": "dq is wrong",
@@ -37,7 +38,9 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def run(attnbench_once):
-    kernels = [word for name in ("attention", *FAULTS) for word in ("--kernel", f"{name}={FLAWED}:{name}")]
+    kernels = [
+        word for name in ("attention", "rounds_its_lse", *FAULTS) for word in ("--kernel", f"{name}={FLAWED}:{name}")
+    ]
     return attnbench_once("run", "--env", "pytorch", "--device", "cpu", *kernels, "--format", "json")
 
 
@@ -57,6 +60,49 @@ def test_the_same_kernel_without_a_fault_passes(run):
     assert [result["status"] for result in results] == ["ok"] * 8
     assert {name for result in results for name in result["accuracy"]} == {"out", "lse", "dq", "dk", "dv"}
     assert all(result["deterministic"] and result["tflops"] > 0 < result["peak_memory_bytes"] for result in results)
+
+
+def test_an_lse_in_the_input_type_is_allowed_its_rounding(run):
+    assert {result["status"] for result in run.of("rounds_its_lse")} == {"ok"}
+
+
+HABITS = """
+import torch
+
+SUPPORTS = {"bias"}
+
+def plain(q, k, v, *, causal, scale, bias=0):
+    return ((q @ k.mT).float() * scale + bias).softmax(-1).to(q.dtype) @ v
+
+def spoils_bias(q, k, v, *, causal, scale, bias=None):
+    return plain(q, k, v, causal=causal, scale=scale, bias=0 if bias is None else bias.clamp_(min=0))
+
+class _ForwardOnly(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, q, k, v, scale: plain(q, k, v, causal=False, scale=scale))
+
+def forward_only(q, k, v, *, causal, scale, bias=None):
+    if bias is not None:
+        raise NotImplementedError("no bias")
+    return _ForwardOnly.apply(q, k, v, scale)
+"""
+
+
+def test_a_spoilt_bias_a_missing_backward_pass_and_a_tiny_scale(attnbench, write):
+    file = write("habits.py", HABITS)
+    expected = {"plain": ["ok", "ok"], "spoils_bias": ["wrong", "ok"], "forward_only": ["unsupported"] * 2}
+    kernels = [word for name in expected for word in ("--kernel", f"{name}={file}:{name}")]
+    cases = ("--case", "1x2x64x64-fp16-fwd-bias", "--case", "1x2x64x64-bf16-bwd-scale=0.0001", "--device", "cpu")
+    run = attnbench("run", "--env", "pytorch", *kernels, *cases, "--format", "json")
+    assert {name: [result["status"] for result in run.of(name)] for name in expected} == expected
+
+
+def test_a_compiled_kernel_goes_through_more_shapes_than_dynamo_allows(attnbench, write):
+    file = write(
+        "compiled.py", HABITS + 'attention = torch.compile(plain, fullgraph=True, dynamic=False, backend="eager")'
+    )
+    cases = [word for length in range(8, 18) for word in ("--case", f"1x1x{length}x16-fp32-fwd")]
+    run = attnbench("run", "--env", "pytorch", "--kernel", file, *cases, "--jobs", 1, "--device", "cpu")
+    assert run.code == 0, run.out
 
 
 def test_torchs_own_kernels_pass_every_kind_of_case(attnbench):
