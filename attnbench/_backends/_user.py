@@ -12,6 +12,7 @@ from typing import Any
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
 from attnbench._backends._dynamo import prepare_for_sweeps
+from attnbench._backends._imports import ImportWatch
 from attnbench._errors import suggestion
 from attnbench._records.case import FEATURES, Case
 from attnbench._records.toolchain import Platform
@@ -27,6 +28,10 @@ class UserKernel(Backend):
 
     def __init__(self, file: Path, function: str) -> None:
         self._file, self._function_name = file, function
+        self._imports = ImportWatch()
+
+    def module_hashes(self) -> dict[str, str]:
+        return self._imports.hashes(self._file)
 
     def load(self, platform: Platform) -> str:
         before = set(sys.modules)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from attnbench._diff import codegen
 from attnbench._diff.findings import Difference, Finding, Kind
+from attnbench._diff.toolchains import MODULE, OVERLAY
 from attnbench._records.result import Result
 
 _TRITON_PARTS = ("triton", "build of triton", "ptxas")
@@ -19,7 +20,15 @@ Pair = tuple[Result, Result]
 
 
 class Attribution:
-    def __init__(self, differences: Sequence[Difference], pairs: Sequence[Pair], threshold: float) -> None:
+    def __init__(
+        self,
+        differences: Sequence[Difference],
+        pairs: Sequence[Pair],
+        threshold: float,
+        imports: Mapping[str, Collection[str]],
+    ) -> None:
+        """`imports` holds the packages that each user's kernel loaded."""
+        self._imports = imports
         self._parts, self._threshold = [each.part for each in differences], threshold
         self._backends = {before.backend for before, _ in pairs}
         self._compiled = {
@@ -34,7 +43,7 @@ class Attribution:
     def suspect(self, finding: Finding, before: Result, after: Result) -> str:
         parts = [part for part in self._parts if self._bears_on(part, finding)]
         if f"source of {finding.backend}" in parts:
-            others = [part for part in parts if not part.startswith("source of ")]
+            others = [part for part in parts if not part.startswith(("source of ", MODULE))]
             if not others:
                 return "the kernel's source (likely: it was edited, and nothing else that it uses differs)"
             return f"the kernel's source, or {_either(others)} (unsure: the kernel was edited too)"
@@ -42,7 +51,7 @@ class Attribution:
             shared = [part for part in parts if part not in _TRITON_PARTS]
             return f"{_either(['the machine', *shared])} (likely: every backend moved, controls included)"
         if not parts:
-            bystanders = [part for part in self._parts if part in _BYSTANDERS]
+            bystanders = [part for part in self._parts if part in _BYSTANDERS or part.startswith(OVERLAY)]
             return (
                 f"{_either([*bystanders, 'the machine', 'a flaky kernel'])} (unsure: nothing else that it uses differs)"
             )
@@ -67,6 +76,10 @@ class Attribution:
             return False
         if part in _TRITON_PARTS or part.startswith(_TRITON_VARIABLES):
             return backend in self._compiled
+        if part.startswith((MODULE, OVERLAY)):
+            package = part.partition(" ")[2].partition(".")[0]
+            told_by_overlay = part.startswith(MODULE) and OVERLAY + package in self._parts
+            return package in self._imports.get(backend, ()) and not told_by_overlay
         if part == "cudnn":
             return "cudnn" in backend
         if part in ("device", "driver", "cuda"):

@@ -21,7 +21,7 @@ _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
 
 
-def findings(before: Result, after: Result, judge: Judge | None) -> Iterator[Finding]:
+def findings(before: Result, after: Result, judge: Judge | None, *, same_platform: bool = True) -> Iterator[Finding]:
     """`judge` is None where the two sides' times cannot be compared."""
 
     def finding(kind: Kind, cause: str, change: Change | None = None) -> Finding:
@@ -29,7 +29,7 @@ def findings(before: Result, after: Result, judge: Judge | None) -> Iterator[Fin
         return Finding(kind, after.backend, after.case, cause, target, "", before.status, after.status, change)
 
     if before.status is Status.OK and after.status is Status.OK:
-        for kind, cause, change in _changes(before, after, judge):
+        for kind, cause, change in _changes(before, after, judge, same_platform):
             explained = finding(kind, cause, change)
             explained.evidence = _evidence(before, after) if kind is not Kind.INCONCLUSIVE else []
             yield explained
@@ -50,7 +50,11 @@ def _shows_mend(before: Result, after: Result) -> bool:
     return before.status is not Status.WRONG or has_numerics(after)
 
 
-def _changes(before: Result, after: Result, judge: Judge | None) -> Iterator[tuple[Kind, str, Change | None]]:
+def _changes(
+    before: Result, after: Result, judge: Judge | None, same_platform: bool
+) -> Iterator[tuple[Kind, str, Change | None]]:
+    if has_numerics(before) and after.unchecked:
+        yield Kind.INCONCLUSIVE, f"numerics no longer checked: {after.unchecked}", None
     if losses := _accuracy_losses(before, after):
         yield Kind.LESS_ACCURATE, "; ".join(losses), None
     old, new = before.peak_memory_bytes, after.peak_memory_bytes
@@ -61,8 +65,22 @@ def _changes(before: Result, after: Result, judge: Judge | None) -> Iterator[tup
         change = judge.change(before, after)
         if kind := judge.verdict(change):
             yield kind, f"{microseconds(change.before_us)} -> {microseconds(change.after_us)}, {change}", change
+    elif lost := _lost_kernels(before, after, same_platform):
+        yield (
+            Kind.CODEGEN,
+            f"{', '.join(lost)}: no longer launched" + f", as {after.fallback}" * bool(after.fallback),
+            None,
+        )
     elif before.target == after.target and (losses := codegen.regressions(before.evidence, after.evidence)):
         yield Kind.CODEGEN, "; ".join(losses), None
+
+
+def _lost_kernels(before: Result, after: Result, same_platform: bool) -> list[str]:
+    """Those whose work something else now does. A kernel that was merely renamed, or fused with another, is none."""
+    ran_without_triton = same_platform and Check.EXECUTED in after.checks and not after.evidence
+    if not ran_without_triton and (not after.fallback or (after.evidence and before.fallback)):
+        return []
+    return sorted({kernel.name for kernel in before.evidence} - {kernel.name for kernel in after.evidence})
 
 
 def _accuracy_losses(before: Result, after: Result) -> list[str]:

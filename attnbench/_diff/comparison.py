@@ -70,14 +70,19 @@ class _Pairing:
         self._old, self._new, self._labels, self._rules = old, new, (old_label, new_label), rules
         self._differences = toolchains.differences(old.environment, new.environment)
         self._same_device = toolchains.same_device(old.environment, new.environment)
+        self._same_platform = old.environment.platform == new.environment.platform
 
     def compare(self, pairs: list[Pair], unmatched: int, timed_cells: int) -> Comparison:
-        judge, attribution = self._judge(timed_cells), Attribution(self._differences, pairs, self._rules.threshold)
+        judge, imports = (
+            self._judge(timed_cells),
+            toolchains.imported_packages(self._old.environment, self._new.environment),
+        )
+        attribution = Attribution(self._differences, pairs, self._rules.threshold, imports)
         declared = [pair for pair in pairs if self._declared_on_both(*pair)]
         findings = [
             self._explained(finding, attribution, before, after)
             for before, after in declared
-            for finding in cells.findings(before, after, judge)
+            for finding in cells.findings(before, after, judge, same_platform=self._same_platform)
         ]
         findings.sort(
             key=lambda each: (bool(each.expected), _RANK[each.kind], -abs(each.change.ratio - 1) if each.change else 0)
@@ -175,9 +180,10 @@ def _depth(before: Result, after: Result, *, judged: bool) -> str:
         return "timed"
     if Check.EXECUTED in before.checks and Check.EXECUTED in after.checks:
         return "executed"
+    # Beside a compiled cell, one that was executed counts as compiled only if it ran Triton kernels.
+    compiled = all(Check.COMPILED in side.checks or side.evidence for side in (before, after))
     if not (cells.has_numerics(before) and cells.has_numerics(after)):
-        return "only_compiled"
-    compiled = all(Check.COMPILED in side.checks or Check.EXECUTED in side.checks for side in (before, after))
+        return "working_on_one_side" if not compiled and (before.fallback or after.fallback) else "only_compiled"
     return "compiled_and_interpreted" if compiled else "only_interpreted"
 
 

@@ -71,7 +71,8 @@ class Finding:
         """The part of the cause that the cells of one group have in common."""
         if self.kind in (Kind.BROKE, Kind.FIXED):
             return shared_cause(self.cause)
-        return re.sub(r"\d+", "N", self.cause) if self.kind is Kind.CODEGEN else ""
+        untimed = self.kind is Kind.CODEGEN or (self.kind is Kind.INCONCLUSIVE and not self.change)
+        return re.sub(r"\d+", "N", self.cause) if untimed else ""
 
 
 @dataclass(frozen=True)

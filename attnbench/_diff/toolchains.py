@@ -11,6 +11,7 @@ from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
 
 _PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy")
+MODULE, OVERLAY = "module ", "overlay "
 
 
 def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
@@ -24,6 +25,11 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
         *_shared("", old.backends, new.backends),
         *_shared("build of ", old.builds, new.builds),
         *_shared("source of ", old.kernel_sources, new.kernel_sources),
+        *_edited_modules(old, new),
+        *(
+            Difference(OVERLAY + name, old.overlays.get(name, ""), new.overlays.get(name, ""))
+            for name in sorted(old.overlays.keys() | new.overlays.keys())
+        ),
         *(
             Difference(f"${name}", old.variables.get(name, ""), new.variables.get(name, ""))
             for name in sorted(old.variables.keys() | new.variables.keys())
@@ -44,6 +50,25 @@ def _shared(prefix: str, old: dict[str, str], new: dict[str, str]) -> Iterator[D
     # The version of the backend called triton is Triton's, which has a row of its own.
     names = (name for name in old if name in new and (prefix or not name.startswith(("triton", "gluon"))))
     return (Difference(prefix + name, old[name], new[name]) for name in names)
+
+
+def _edited_modules(old: Fingerprint, new: Fingerprint) -> list[Difference]:
+    """The first in each package. Only those that both sides loaded count: one may have failed half-way."""
+    found: dict[str, Difference] = {}
+    for backend, modules in sorted(old.kernel_modules.items()):
+        for each in _shared(MODULE, dict(sorted(modules.items())), new.kernel_modules.get(backend, {})):
+            if each.before != each.after:
+                found.setdefault(each.part.partition(".")[0], each)
+    return list(found.values())
+
+
+def imported_packages(*sides: Fingerprint) -> dict[str, set[str]]:
+    """For each user's kernel, those that it loaded on any side."""
+    packages: dict[str, set[str]] = {}
+    for seen in sides:
+        for backend, modules in seen.kernel_modules.items():
+            packages.setdefault(backend, set()).update(name.partition(".")[0] for name in modules)
+    return packages
 
 
 def same_device(old: Fingerprint, new: Fingerprint) -> bool:

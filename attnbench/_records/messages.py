@@ -57,6 +57,22 @@ class Loaded:
 
 
 @dataclass
+class Compiled:
+    result: Result
+    kernels: list[str] = field(default_factory=list)  # the Triton functions that were launched
+    idle: bool = False  # the call came to its end, and no launch did
+
+
+@dataclass
+class Interpreted:
+    result: Result
+    kernels: list[str] = field(default_factory=list)  # the Triton functions that ran to their end
+    out_of_bounds: bool = False
+    in_triton: bool = False  # the error came through Triton's code
+    asserted: bool = False  # the error is a check in the host code, after a launch
+
+
+@dataclass
 class Failure:
     status: Status
     reason: str

@@ -83,6 +83,8 @@ class Result:
     kernel: str = ""  # what really ran, where the backend chooses
     accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by "out", "lse", "dq", "dk", "dv"
     checked_case: Case | None = None  # where the interpreter ran a smaller one
+    unchecked: str = ""  # why the interpreter gave no verdict on a kernel that compiled
+    fallback: str = ""  # with no GPU: why a Triton kernel failed to launch in a call that went on, or none was launched
     inputs_hash: str = ""
     outputs_hash: str = ""
     deterministic: bool | None = None

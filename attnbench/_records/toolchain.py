@@ -49,3 +49,6 @@ class Fingerprint:
     builds: dict[str, str] = field(default_factory=dict)  # recipe: the revision built
     declared: list[str] = field(default_factory=list)  # the backends that this environment is meant to have
     kernel_sources: dict[str, str] = field(default_factory=dict)  # backend: a hash of its source files
+    # user's kernel: a hash of each module that it was seen to load, the toolchain's apart
+    kernel_modules: dict[str, dict[str, str]] = field(default_factory=dict)
+    overlays: dict[str, str] = field(default_factory=dict)  # package laid over, other than the toolchain: its hash

@@ -6,17 +6,19 @@ import contextlib
 from collections.abc import Iterator
 
 from attnbench._records.case import Case
-from attnbench._records.messages import Failed, Failure
+from attnbench._records.messages import Failed
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.storage import structure
 from attnbench._runner.lane import Lane
+from attnbench._runner.offline import Offline, wants_a_gpu
 from attnbench._runner.side import Side
 
 
 class Seat:
     def __init__(self, side: Side, backend: str, cases: list[Case], targets: tuple[str, ...]) -> None:
-        self.side, self.backend, self.cases, self._targets = side, backend, cases, targets
+        self.side, self.backend, self.cases = side, backend, cases
         self._lanes: dict[tuple[str, str], Lane] = {}
+        self._offline = [Offline(backend, target, self._lane) for target in targets]
 
     @property
     def processes(self) -> int:
@@ -29,9 +31,11 @@ class Seat:
         """One result, or with no GPU one for each target."""
         if cause := self.side.environment.build_failures.get(self.backend):
             return [Result(self.backend, case, Status.ERROR, f"its build failed: {cause}")]
-        compiled = [self._without_gpu(case, target) for target in self._targets] if self._needs_gpu() else []
-        results = [result for result in compiled if result] or [self._executed(case, memory_share)]
+        results = [self._executed(case, memory_share)] if self.side.gpu else self._without_gpu(case, memory_share)
         results += self._generated_by_inductor(case)
+        for lane in self._lanes.values():
+            if lane.alive:
+                self.side.note_modules(self.backend, lane)
         if version := next((lane.version for lane in self._lanes.values() if lane.version), ""):
             self.side.ledger.run.environment.backends[self.backend] = version
         return results
@@ -67,8 +71,6 @@ class Seat:
 
     def _needs_gpu(self) -> bool:
         """Whether it is a Triton kernel on a machine that cannot run one."""
-        if self.side.gpu:
-            return False
         if info := self.side.survey.backends.get(self.backend):
             return info.uses_triton
         if (file := self.side.kernels.get(self.backend)) and file.imports_triton:
@@ -79,6 +81,8 @@ class Seat:
             return False
 
     def _executed(self, case: Case, memory_share: float) -> Result:
+        if not self._lane().alive:  # the call may be the end of the process
+            self.side.note_modules(self.backend, self._lane())
         try:
             return structure(self._lane().ask("check", case=case.id, memory_share=memory_share), Result)
         except Failed as error:
@@ -90,41 +94,32 @@ class Seat:
         # Autograd's engine asks the real driver, so there is no backward pass to compile.
         if self.side.gpu or not info or not info.triton_on_gpu_only or case.backward:
             return
-        for target in self._targets:
-            result = self._compiled("inductor", case, target)
-            if result and result.status is Status.OK and not result.checks:
-                yield Result(self.backend, case, Status.UNAVAILABLE, "; ".join(result.notes), target=target)
-            elif result:
+        for offline in self._offline:
+            compiled = offline.compile(case, "inductor")
+            result = compiled.result
+            if compiled.idle:
+                continue
+            if result.status is Status.OK and not result.checks:
+                yield Result(self.backend, case, Status.UNAVAILABLE, "; ".join(result.notes), target=result.target)
+            else:
                 yield result
 
-    def _compiled(self, role: str, case: Case, target: str) -> Result | None:
-        """None if the call launches no Triton kernel after all."""
-        try:
-            answer = self._lane(role, target).ask("compile", case=case.id)
-        except Failed as error:
-            return error.failure.result(self.backend, case, target)
-        return None if answer is None else structure({**answer, "target": target}, Result)
+    def _without_gpu(self, case: Case, memory_share: float) -> list[Result]:
+        if not self._needs_gpu():
+            return self._native_first(case, memory_share)
+        compiled = [offline.compile(case) for offline in self._offline]
+        if all(each.idle for each in compiled):
+            native = self._executed(case, memory_share)
+            if not wants_a_gpu(native):
+                native.fallback = compiled[0].result.fallback
+                native.notes += compiled[0].result.notes
+                return [native]
+        return [offline.finish(each) for offline, each in zip(self._offline, compiled, strict=True)]
 
-    def _without_gpu(self, case: Case, target: str) -> Result | None:
-        compiled = self._compiled("compile", case, target)
-        if compiled is None or compiled.status is not Status.OK:
-            return compiled
-        try:
-            result = structure(self._lane("interpret", target).ask("interpret", case=case.id), Result)
-        except Failed as error:
-            return _uninterpreted(compiled, error.failure)
-        result.target, result.evidence, result.first_call_s = target, compiled.evidence, compiled.first_call_s
-        result.checks, result.notes = compiled.checks + result.checks, compiled.notes + result.notes
-        return result
-
-
-def _uninterpreted(compiled: Result, failure: Failure) -> Result:
-    """The interpreter's failure is no verdict on the kernel, unless the kernel touched memory that is not its own."""
-    if failure.status is Status.CRASH and "SIGSEGV" in failure.reason:
-        compiled.status, compiled.location, compiled.detail = Status.CRASH, failure.location, failure.detail
-        compiled.reason = f"in the interpreter: {failure.reason}"
-    elif compiled.checks:
-        compiled.notes.append(f"numerics unchecked: {failure.reason}")
-    else:
-        compiled.status, compiled.reason = Status.UNAVAILABLE, f"it needs a real GPU: {failure.reason}"
-    return compiled
+    def _native_first(self, case: Case, memory_share: float) -> list[Result]:
+        """A user's kernel may show only by failing that it was written for a GPU."""
+        native = self._executed(case, memory_share)
+        if not (self.side.is_users(self.backend) and wants_a_gpu(native)):
+            return [native]
+        results = [offline.finish(offline.compile(case)) for offline in self._offline]
+        return [native] if all(result.cause == native.cause for result in results) else results

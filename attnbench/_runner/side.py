@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import hashlib
 import json
+import threading
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from attnbench._records.messages import Assignment, Failed, Survey
 from attnbench._records.run import Run
 from attnbench._records.storage import structure
 from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import hosts
+from attnbench._runner import hosts, overlay_hashes
 from attnbench._runner.lane import Lane
 from attnbench._runner.ledger import Ledger
 from attnbench._runner.worker import Worker
@@ -51,6 +52,8 @@ class Side:
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
+        self._modules: dict[str, dict[str, str]] = {}
+        self._modules_lock = threading.Lock()
         self._caches = cache_dir() / "compiled"
         readable = [file.root for file in self.kernels.values()]
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
@@ -99,7 +102,37 @@ class Side:
             with contextlib.suppress(Failed):  # as does one that can only be compiled here
                 run.environment.backends[name] = lane.load().version
             lane.stop()
+        if earlier:
+            self._modules = {
+                name: self._reloaded(name, old) for name, old in earlier.environment.kernel_modules.items()
+            }
+            run.environment.kernel_modules = self._modules
         return run
+
+    def is_users(self, backend: str) -> bool:
+        return backend in self.kernels and bool(self.kernels[backend].function)
+
+    def note_modules(self, backend: str, lane: Lane) -> None:
+        """Adds to the fingerprint what a user's kernel has loaded in this lane."""
+        if hashes := self._modules_in(lane) if self.is_users(backend) else {}:
+            with self._modules_lock:  # and a new dict, since another thread may be saving the old one
+                self._modules = self._modules | {backend: hashes | self._modules.get(backend, {})}
+                self.ledger.run.environment.kernel_modules = self._modules
+
+    def _reloaded(self, backend: str, earlier: dict[str, str]) -> dict[str, str]:
+        if not self.is_users(backend):
+            return earlier
+        lane = self.lane(backend)
+        hashes = self._modules_in(lane)
+        lane.stop()
+        return earlier | hashes
+
+    @staticmethod
+    def _modules_in(lane: Lane) -> dict[str, str]:
+        try:
+            return dict(lane.ask("modules"))
+        except Failed:  # its cells report that
+            return {}
 
     def fingerprint(self, backends: list[str]) -> Fingerprint:
         seen, environment = self.survey.fingerprint, self.environment
@@ -116,6 +149,7 @@ class Side:
             builds=dict(environment.sources),
             declared=[name for name in backends if self.declares(name)],
             kernel_sources={name: hashes[name] for name in backends if name in hashes},
+            overlays=overlay_hashes.of(environment.overlays),
         )
 
     def declares(self, backend: str) -> bool:

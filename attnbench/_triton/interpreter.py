@@ -12,7 +12,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import floats, limits, logic
+from attnbench._triton import bounds, floats, limits, logic
 from attnbench._triton.patches import wrap
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
@@ -23,6 +23,7 @@ def install() -> None:
     np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
     floats.install()
     logic.install()
+    bounds.install()
     _ignore_nans_in_extremes()
     _refuse_libdevice()
     JITFunction.run = _refuse_compiled_launch
@@ -39,13 +40,18 @@ def install() -> None:
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("warmup"):
         return None
+    if limits.state.idle:
+        raise limits.StandInLimit(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
     # Launch options mean nothing here, and older releases know only some of them.
     kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
     if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
         executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
     executor.grid = tuple(executor.grid)
     _redirected.clear()
-    return original(executor, *args, **kwargs)
+    bounds.begin_launch()
+    returned = original(executor, *args, **kwargs)
+    limits.state.interpreted.add(executor.fn.__name__)
+    return returned
 
 
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
@@ -59,6 +65,7 @@ def _convert_argument(original: Any, value: Any) -> Any:
         return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
     if isinstance(value, bool):
         return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
+    bounds.admit(value)
     return original(value)
 
 

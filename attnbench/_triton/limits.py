@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from attnbench._triton.sources import TRITON_FILE
+from attnbench._triton.sources import TRITON_FILE, first_own
 
 # What torch says when host code gets past the disguise and reaches for a real GPU.
 NEEDS_A_GPU = re.compile(
@@ -27,11 +27,20 @@ class StandInLimit(Exception):
     """The kernel asked for something that only a real GPU has."""
 
 
+class OutOfBounds(Exception):
+    """An interpreted kernel reached for memory that is not its own."""
+
+
 @dataclass
 class _State:
     interpreting: bool = False
     launched: bool = False  # in the present call: any tensor may since have been meant to hold a kernel's results
     read_a_missing_value: bool = False
+    # The rest is about the case that is being interpreted.
+    interpreted: set[str] = field(default_factory=set)  # the kernels that ran to their end
+    idle: bool = False  # on the target no launch succeeds, so here too the host code must do without
+    overshot: bool = False  # a load went a little past a tensor
+    stray_access: OutOfBounds | None = None
 
 
 state = _State()
@@ -39,6 +48,17 @@ state = _State()
 
 def begin_call() -> None:
     state.launched = state.read_a_missing_value = False
+
+
+def begin_case(*, idle: bool) -> None:
+    state.idle = idle
+    state.interpreted, state.overshot, state.stray_access = set(), False, None
+
+
+def out_of_bounds(what: str) -> OutOfBounds:
+    """The error to raise. It is kept, since host code may catch it."""
+    state.stray_access = OutOfBounds(what)
+    return state.stray_access
 
 
 def note_missing_value() -> None:
@@ -65,6 +85,21 @@ def limit_of(error: BaseException) -> str:
 
 def is_static_assertion(error: BaseException) -> bool:
     return _raised_in(_chain(error)[-1]) == STATIC_ASSERTION
+
+
+def passes_through_triton(error: BaseException) -> bool:
+    frames = (frame for link in _chain(error) for frame in traceback.extract_tb(link.__traceback__))
+    return any(TRITON_FILE.search(frame.filename) for frame in frames)
+
+
+def is_host_check(error: BaseException) -> bool:
+    """Whether the kernel's host code raised it on purpose: by `assert`, by `raise`, or through `torch.testing`."""
+    if passes_through_triton(error) or error.__context__:
+        return False
+    frames = traceback.extract_tb(error.__traceback__)
+    last = [frame for frame in frames if "/torch/testing/" not in frame.filename][-1]
+    deliberate = isinstance(error, AssertionError) or (last.line or "").startswith("raise ")
+    return deliberate and bool(first_own([(last.filename, 0)]))
 
 
 def _interpreter_limit(root: BaseException, files: list[str]) -> str:

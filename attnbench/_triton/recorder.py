@@ -29,6 +29,8 @@ _measured: dict[str, KernelEvidence] = {}
 class Recording:
     def __init__(self, keep_ir: Path | None) -> None:
         self.launches = 0  # attempted, whether or not they compiled; an autotuner's trials are left out
+        self.failures: list[Exception] = []  # of those launches
+        self.names: list[str] = []  # of the functions that were launched, as the interpreter knows them too
         self._keep_ir = keep_ir
         self._kernels: dict[str, tuple[Callable[[], Artifact], bool]] = {}
         self._inside: Counter[str] = Counter()
@@ -49,13 +51,22 @@ class Recording:
 
     def _within(self, scope: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         """One launch passes through several of the wrapped layers, and only the outermost counts it."""
-        if not any(self._inside.values()):
-            self.launches += 1
+        outermost = not any(self._inside.values())
+        self.launches += outermost
         self._inside[scope] += 1
         try:
             return original(*args, **kwargs)
+        except Exception as error:
+            self.failures += [error] * outermost
+            raise
         finally:
             self._inside[scope] -= 1
+
+    def _on_run(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        returned = self._within("launch", original, function, *args, **kwargs)
+        if not kwargs.get("warmup") and function.fn.__name__ not in self.names:
+            self.names.append(function.fn.__name__)
+        return returned
 
     def _on_autotuner(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._within("autotuner" if len(tuner.configs) > 1 else "launch", original, tuner, *args, **kwargs)
@@ -80,7 +91,7 @@ class Recording:
     def _hooks(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         import triton
 
-        yield triton.runtime.JITFunction, "run", functools.partial(self._within, "launch")
+        yield triton.runtime.JITFunction, "run", self._on_run
         yield triton.runtime.Autotuner, "run", self._on_autotuner
         yield triton.runtime.Autotuner, "_bench", functools.partial(self._within, "trial")
         yield triton.compiler.CompiledKernel, "launch_metadata", self._on_launch

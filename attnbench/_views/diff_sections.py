@@ -41,7 +41,7 @@ def group(findings: Sequence[Finding]) -> Group:
         cause=first.cause if first.kind in (Kind.BROKE, Kind.FIXED) else "",
         known=first.expected,
         detail=first.detail,
-        listed=first.kind is not Kind.INCONCLUSIVE,
+        listed=first.kind is not Kind.INCONCLUSIVE or not first.change,
     )
 
 

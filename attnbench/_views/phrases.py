@@ -66,7 +66,7 @@ def headline(group: Sequence[Finding]) -> str:
     """What a group of findings is about, without its kind."""
     backends = ", ".join(dict.fromkeys(finding.backend for finding in group))
     changes = [finding.change for finding in group if finding.change]
-    if group[0].kind is Kind.INCONCLUSIVE:
+    if group[0].kind is Kind.INCONCLUSIVE and changes:
         spread = f"{min(each.low for each in changes) - 1:+.0%} to {max(each.high for each in changes) - 1:+.0%}"
         return f"{backends}: {counted(len(group), 'cell')} not settled at the threshold (intervals span {spread})"
     return f"{backends}: {counted(len(group), 'cell')}"

@@ -1,27 +1,21 @@
-"""Checks a Triton kernel with no GPU: compiled at its true shape, and interpreted at a small one."""
+"""Checks a Triton kernel with no GPU: compiles one case, or interprets one."""
 
 from __future__ import annotations
 
-import dataclasses
 import time
+import traceback
 from pathlib import Path
-from typing import Any
 
 from attnbench._backends._base import Backend, Unavailable, Unsupported
 from attnbench._records.case import Case
-from attnbench._records.messages import Assignment
+from attnbench._records.messages import Assignment, Compiled, Interpreted
 from attnbench._records.result import Check, Result, Status
-from attnbench._records.toolchain import Platform
-from attnbench._triton import offline, recorder
-from attnbench._worker import checks, stages
+from attnbench._triton import limits, offline, recorder
+from attnbench._worker import causes, checks, stages
 from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial
 
-# Two blocks of the largest usual tile, so that a kernel's loop comes round.
-_TILE = 128
-_LONGEST = 2 * _TILE
-
-_interpreted: dict[Case, Result] = {}
+_OVERSHOT = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
 
 
 def start(role: str, target: str) -> None:
@@ -35,78 +29,64 @@ def start(role: str, target: str) -> None:
         offline.start_compiler(target)
 
 
-def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Result | None:
+def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Compiled:
     stages.enter(f"compiling for {assignment.target}")
     device = offline.INDUCTOR_DEVICE if assignment.role == "inductor" else offline.COMPILE_DEVICE
     trial = Trial(backend, case, device, fill_bias=False)
+    result = Result(assignment.backend, case, Status.OK)
     started = time.perf_counter()
     try:
         with recorder.recording(ir_folder) as recording:
             trial.timed_call()()
     except Exception as error:
         if limit := offline.interpreter_limit(error):
-            return Result(assignment.backend, case, Status.OK, notes=[f"not compiled: {limit}"])
+            result.notes.append(f"not compiled: {limit}")
+            return Compiled(result, recording.names)
         raise
-    if not recording.launches:
-        return None
-    result = Result(assignment.backend, case, Status.OK, checks=[Check.COMPILED], evidence=recording.evidence())
+    if recording.failures:
+        cause = causes.cause_of_exception(recording.failures[0], "")
+        result.fallback = f"the host code caught: {cause.message}" + f" ({cause.location})" * bool(cause.location)
+        result.notes.append(f"a Triton launch failed, and {result.fallback}")
+    if recording.launches == len(recording.failures):
+        result.fallback = result.fallback or "the host code takes another path"
+        return Compiled(result, idle=True)
+    result.checks, result.evidence = [Check.COMPILED], recording.evidence()
     result.first_call_s = round(time.perf_counter() - started, 3)
-    return result
+    return Compiled(result, recording.names)
 
 
-def interpreted(name: str, backend: Backend, case: Case, platform: Platform) -> Result:
+def interpreted(name: str, backend: Backend, case: Case, *, idle: bool) -> Interpreted:
+    """Raises `Unavailable` at a limit of the interpreter. With `idle`, no launch succeeds, as none did in compiling."""
     if reason := offline.interpreter_distrust():
-        raise Unsupported(reason)
-    small = reduced(case)
-    if reason := backend.refusal(small, platform):
-        raise Unsupported(f"the backend refuses the smaller case {small}: {reason}")
-    if small not in _interpreted:
-        _interpreted[small] = _examine(name, backend, small)
-    return dataclasses.replace(_interpreted[small], case=case, checked_case=small if small != case else None)
+        raise Unavailable(reason)
+    limits.begin_case(idle=idle)
+    state, attempt = limits.state, Interpreted(Result(name, case, Status.OK, checks=[Check.INTERPRETED]))
+    try:
+        _examine(backend, attempt.result)
+    except (Unsupported, MemoryError):
+        raise
+    except Exception as error:
+        if not state.stray_access and (limit := offline.interpreter_limit(error)):
+            raise Unavailable(limit) from error
+        attempt.result = _failed(attempt.result, Status.ERROR, error)
+        attempt.in_triton = limits.passes_through_triton(error)
+        attempt.asserted = bool(state.interpreted) and limits.is_host_check(error)
+    if state.stray_access:  # even if the host code caught it, which it could not on a GPU
+        attempt.result, attempt.out_of_bounds = _failed(attempt.result, Status.CRASH, state.stray_access), True
+    attempt.result.notes += [_OVERSHOT] * state.overshot
+    attempt.kernels = sorted(state.interpreted)
+    return attempt
 
 
-def _examine(name: str, backend: Backend, case: Case) -> Result:
+def _examine(backend: Backend, result: Result) -> None:
     device = Cpu()
-    result = Result(name, case, Status.OK, checks=[Check.INTERPRETED])
-    examination = checks.Examination(Trial(backend, case, device.torch), device, result)
+    examination = checks.Examination(Trial(backend, result.case, device.torch), device, result)
     with checks.recorded_in(result):
-        try:
-            examination.first_call()
-            examination.second_call()
-        except Exception as error:
-            if limit := offline.interpreter_limit(error):
-                raise Unsupported(limit) from error
-            raise
+        examination.first_call()
+        examination.second_call()
         examination.judge(repeat=False)
-    return result
 
 
-def reduced(case: Case) -> Case:
-    """Keeps what kernels get wrong: more than one batch, head and block, the ragged last block, the mask's shape."""
-    group = min(case.heads // case.kv_heads, 2)
-    kv_heads = min(case.kv_heads, 2)
-    changes: dict[str, Any] = {
-        "heads": kv_heads * group,
-        "kv_heads": kv_heads,
-        "window": case.window and _shorter(case.window, _TILE),
-    }
-    if not case.varlen:
-        q_len, kv_len = _shorter_pair(case.seq_len, case.kv_len)
-        return dataclasses.replace(case, batch=min(case.batch, 2), seq_len=q_len, kv_len=kv_len, **changes)
-    q_lens, kv_lens = zip(*map(_shorter_pair, case.q_lens, case.kv_lens), strict=True)
-    lengths: dict[str, Any] = {"seq_len": max(q_lens), "kv_len": max(kv_lens), "q_lens": q_lens, "kv_lens": kv_lens}
-    return dataclasses.replace(case, **lengths, **changes)
-
-
-def _shorter(length: int, longest: int = _LONGEST) -> int:
-    return length if length <= longest else longest - -length % (longest // 2)
-
-
-def _shorter_pair(q_len: int, kv_len: int) -> tuple[int, int]:
-    """The longer one stays the longer."""
-    q_short, kv_short = _shorter(q_len), _shorter(kv_len)
-    if q_len < kv_len and q_short >= kv_short:
-        kv_short += _TILE
-    if q_len > kv_len and q_short <= kv_short:
-        q_short += _TILE
-    return q_short, kv_short
+def _failed(result: Result, status: Status, error: BaseException) -> Result:
+    cause, detail = causes.cause_of_exception(error, ""), "".join(traceback.format_exception(error))
+    return Result(result.backend, result.case, status, cause.message, cause.location, detail)

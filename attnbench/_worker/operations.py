@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 from attnbench._backends._base import Backend, Unsupported
+from attnbench._backends._user import UserKernel
 from attnbench._records.case import Case, parse_case
-from attnbench._records.messages import Assignment, Loaded, Survey
+from attnbench._records.messages import Assignment, Compiled, Interpreted, Loaded, Survey
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.run import Method
 from attnbench._triton import offline as triton_offline
@@ -59,12 +60,15 @@ class Operations:
             examination.judge(repeat=True)
         return result
 
-    def compile(self, case: str) -> Result | None:
-        """None if it launched no Triton kernel."""
+    def compile(self, case: str) -> Compiled:
         return offline.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
 
-    def interpret(self, case: str) -> Result:
-        return offline.interpreted(self._assignment.backend, self._backend, self._claimed(case), self._platform)
+    def interpret(self, case: str, idle: bool) -> Interpreted:
+        return offline.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
+
+    def modules(self) -> dict[str, str]:
+        """A hash of each that the user's kernel has loaded so far."""
+        return self._backend.module_hashes() if isinstance(self._backend, UserKernel) else {}
 
     def warm(self, case: str, memory_share: float) -> None:
         """Does the slow part of a later round, which can be done beside other lanes."""
