@@ -21,6 +21,7 @@ from attnbench._plan.kernel_files import KernelFile
 from attnbench._plan.selection import DEFAULT_TARGET, Selection
 from attnbench._records import privacy
 from attnbench._records.messages import Assignment, Failed, Survey
+from attnbench._records.result import Status
 from attnbench._records.run import Run
 from attnbench._records.storage import structure
 from attnbench._records.toolchain import Fingerprint
@@ -53,6 +54,7 @@ class Side:
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
         self._modules: dict[str, dict[str, str]] = {}
+        self._unloadable: set[str] = set()
         self._modules_lock = threading.Lock()
         self._caches = cache_dir() / "compiled"
         readable = [file.root for file in self.kernels.values()]
@@ -114,7 +116,7 @@ class Side:
 
     def note_modules(self, backend: str, lane: Lane) -> None:
         """Adds to the fingerprint what a user's kernel has loaded in this lane."""
-        if hashes := self._modules_in(lane) if self.is_users(backend) else {}:
+        if hashes := self._modules_in(backend, lane) if self.is_users(backend) else {}:
             with self._modules_lock:  # and a new dict, since another thread may be saving the old one
                 self._modules = self._modules | {backend: hashes | self._modules.get(backend, {})}
                 self.ledger.run.environment.kernel_modules = self._modules
@@ -123,16 +125,24 @@ class Side:
         if not self.is_users(backend):
             return earlier
         lane = self.lane(backend)
-        hashes = self._modules_in(lane)
+        hashes = self._modules_in(backend, lane)
         lane.stop()
         return earlier | hashes
 
-    @staticmethod
-    def _modules_in(lane: Lane) -> dict[str, str]:
+    def _modules_in(self, backend: str, lane: Lane) -> dict[str, str]:
         try:
             return dict(lane.ask("modules"))
-        except Failed:  # its cells report that
+        except Failed as error:  # its cells report that
+            if error.failure.status is not Status.ERROR or backend in self._unloadable:
+                return {}
+        self._unloadable.add(backend)
+        spare = self.lane(backend)
+        try:
+            return dict(spare.request("modules_tried", self._selection.timeout_s))
+        except Failed:
             return {}
+        finally:
+            spare.stop()
 
     def fingerprint(self, backends: list[str]) -> Fingerprint:
         seen, environment = self.survey.fingerprint, self.environment

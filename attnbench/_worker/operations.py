@@ -70,6 +70,12 @@ class Operations:
         """A hash of each that the user's kernel has loaded so far."""
         return self._backend.module_hashes() if isinstance(self._backend, UserKernel) else {}
 
+    def modules_tried(self) -> dict[str, str]:
+        """In place of `load`, where that is known to fail: an edit to one of these may be why."""
+        with contextlib.suppress(Exception):  # which the cells have reported
+            self.load()
+        return self.modules()
+
     def warm(self, case: str, memory_share: float) -> None:
         """Does the slow part of a later round, which can be done beside other lanes."""
         self._device.limit_memory(memory_share)

@@ -169,7 +169,7 @@ def test_an_overlay_and_an_edited_module_are_named(attnbench, write, tmp_path):
     write("own.py", "import sys\nsys.path.insert(0, __file__[:-6] + 'src')\nfrom impl import attention")
     options = ("--kernel", "uses.py", "--kernel", "own.py", "--case", SHORT, "--rounds", 1)
     attnbench("run", "--env", "pytorch+./lib1", *options, "--out", "old.json")
-    write("src/impl.py", "import torch" + function(f"return {WRONG}"))
+    write("src/impl.py", "import torch.no_such_module")
     attnbench("run", "--env", "pytorch+./lib2", *options, "--out", "new.json")
     done = attnbench("diff", "old.json", "new.json", "--format", "json")
 
