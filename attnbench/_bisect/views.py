@@ -13,7 +13,7 @@ from attnbench._bisect.records import Bisection, Mark, Outcome, Step
 from attnbench._diff.findings import Verdict
 from attnbench._records.messages import plain
 from attnbench._views import blocks, diff_sections, formats, phrases
-from attnbench._views.csv_view import _field
+from attnbench._views.csv_view import safe_field
 from attnbench._views.reports import Report
 from attnbench._views.text import one_line
 
@@ -69,7 +69,9 @@ def _csv(bisection: Bisection) -> str:
     writer.writerow([*summary, *(f"step_{name}" for name in columns)])
     for step in plain(bisection.steps) or [{}]:
         values = [*summary.values(), *map(step.get, columns)]
-        writer.writerow([_field(json.dumps(each) if isinstance(each, bool) else str(each or "")) for each in values])
+        writer.writerow(
+            [safe_field(json.dumps(each) if isinstance(each, bool) else str(each or "")) for each in values]
+        )
     return text.getvalue()
 
 

@@ -33,12 +33,12 @@ def csv_text(report: Report) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)
     for fixed, rows in _by_run(report):
-        shared = {name: _field(value) for name, value in fixed.items()}
-        writer.writerows([shared.get(name) or _field(row.get(name)) for name in COLUMNS] for row in rows)
+        shared = {name: safe_field(value) for name, value in fixed.items()}
+        writer.writerows([shared.get(name) or safe_field(row.get(name)) for name in COLUMNS] for row in rows)
     return text.getvalue()
 
 
-def _field(value: str | int | float | None) -> str:
+def safe_field(value: str | int | float | None) -> str:
     if isinstance(value, str):
         return _FORMULA.sub(r"\1'", one_line(value))
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

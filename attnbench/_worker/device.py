@@ -132,11 +132,12 @@ class Gpu(Cpu):
 
     @contextlib.contextmanager
     def poisoned(self, size: int) -> Iterator[None]:
-        # Through the caching allocator, which also serves the tensors that C++ extensions make.
+        # C++ extensions are reached only through the caching allocator, where a gap between live blocks can escape.
         self.api.empty_cache()
         blocks = [self._bytes(each).fill_(_POISON_BYTE) for each in (size + 32 * _MIB, *[_MIB] * _SMALL_BLOCKS)]
         del blocks
-        yield
+        with super().poisoned(size):
+            yield
 
     def l2_evictor(self) -> Callable[[], object]:
         size = getattr(self._properties, "L2_cache_size", 0) or _ASSUMED_L2_BYTES
