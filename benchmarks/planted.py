@@ -17,7 +17,7 @@ def forward(q_ptr, k_ptr, v_ptr, out_ptr, scale, length, visited, D: tl.constexp
     top = tl.full([M], float("-inf"), tl.float32)
     total = tl.zeros([M], tl.float32)
     sums = tl.zeros([M, D], tl.float32)
-    for step in range(0, visited):
+    for step in range(visited):
         at = block + (step * N % length) * D
         hidden = tl.where(step * N < length, 0.0, float("-inf"))
         scores = tl.dot(q, tl.trans(tl.load(k_ptr + at))) * (scale * 1.4426950408889634) + hidden

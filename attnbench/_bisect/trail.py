@@ -62,6 +62,8 @@ class Trail:
             return Judgement(Mark.SKIP, f"another failure: {_failure(result)}", failed_otherwise=True, lasting=lasting)
         if self.timed:
             return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
+        if self.bad.fallback and result.fallback == self.bad.fallback != self.good.fallback:
+            return Judgement(Mark.BAD, f"it falls back, as {result.fallback}")
         if gap := self._blind_spot(result):
             return Judgement(Mark.SKIP, "; ".join([gap, *result.notes]))
         return self._working(result)

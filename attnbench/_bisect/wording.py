@@ -62,7 +62,7 @@ def nothing(comparison: Comparison, *, identical: bool, passed_over: int) -> str
     if Kind.FIXED in kinds or Kind.FASTER in kinds:
         return "Nothing to find: the bad end is the better one. To find where that changed, swap --good and --bad."
     if unsettled := kinds.count(Kind.INCONCLUSIVE):
-        return f"Nothing to find, though the times of {counted(unsettled, 'cell')} were too noisy to settle."
+        return f"Nothing to find, though {counted(unsettled, 'cell')} stayed inconclusive."
     return "Nothing to find: the two ends agree."
 
 

@@ -136,7 +136,6 @@ class _Pairing:
         working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
         unchecked = sum(cells.has_numerics(before) and not cells.has_numerics(after) for before, after in working)
         other_inputs = sum(len({before.inputs_hash, after.inputs_hash} - {""}) == 2 for before, after in working)
-        unsteady = sum(before.deterministic is True and after.deterministic is False for before, after in working)
         targets = {(before.target, after.target) for before, after in pairs if before.target and after.target}
         remarks = {
             "The two sides loaded identical toolchains and kernels.": not self._differences,
@@ -152,7 +151,6 @@ class _Pairing:
             "The runs were compiled for different targets.": any(before != after for before, after in targets),
             f"{unchecked} cell(s) had their numerics checked only on the first side.": unchecked,
             f"{other_inputs} cell(s) had other inputs on each side: the random numbers differ.": other_inputs,
-            f"{unsteady} cell(s) gave the same bits on every call before, and no longer do.": unsteady,
         }
         return [
             *(text for text, holds in remarks.items() if holds),
@@ -173,7 +171,7 @@ def _hashes(result: Result) -> tuple[str, str]:
 def _depth(before: Result, after: Result, *, judged: bool) -> str:
     """The field of Coverage that counts this cell."""
     if Status.OK not in (before.status, after.status):
-        return "failing_on_both_sides" if before.status.failed or after.status.failed else "skipped"
+        return ("skipped", "failing_or_skipped", "failing_on_both_sides")[before.status.failed + after.status.failed]
     if before.status is not after.status:
         return "working_on_one_side"
     if judged and before.time_us and after.time_us:

@@ -93,6 +93,7 @@ class Coverage:
     only_interpreted: int = 0
     working_on_one_side: int = 0
     failing_on_both_sides: int = 0
+    failing_or_skipped: int = 0  # one on each side
     skipped: int = 0
     in_one_run_only: int = 0
 
@@ -141,6 +142,7 @@ class Comparison:
 class Verdict:
     exit_code: int
     text: str
+    failing: tuple[Kind, ...] = ()  # the kinds of finding that made it 1
 
 
 @dataclass

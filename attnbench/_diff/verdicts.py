@@ -18,8 +18,8 @@ def of_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], fail_on: Col
     known = len(findings) - kinds.total()
     summary = ", ".join([*counts, *([f"{known} known"] if known else [])])
     regressed = any(kind in REGRESSIONS for kind in kinds)
-    if any(kind in fail_on for kind in kinds):
-        return Verdict(1, f"{'Regression' if regressed else 'Failed as --fail-on asks'}: {summary}.")
+    if failing := tuple(kind for kind in kinds if kind in fail_on):
+        return Verdict(1, f"{'Regression' if regressed else 'Failed as --fail-on asks'}: {summary}.", failing)
     if empty := [comparison.environment for comparison in comparisons if not comparison.coverage.compared]:
         return Verdict(3, f"No verdict: no cell that both runs hold works in the baseline or in {', '.join(empty)}.")
     if not all(run.complete for run in runs):

@@ -27,7 +27,7 @@ def _smoke(gpu: bool) -> list[Case]:
         # 3072 is a multiple of 768, as ThunderKittens needs.
         sized = sweep([Case(2, 16, 3072, 64, "bf16")], head_dim=(64, 128), causal=_BOTH)
     else:
-        edges = [Case(2, 2, 211, 64, causal=True, scale=0.2), Case(2, 3, 147, 128)]
+        edges = [Case(2, 2, 211, 64, causal=True, scale=0.2), Case(1, 3, 147, 128)]
         sized = [Case(2, 2, 256, 64, "bf16"), Case(2, 2, 256, 128, "bf16", causal=True)]
     return sweep([*sized, *edges], mode=_PASSES)
 

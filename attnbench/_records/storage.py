@@ -41,6 +41,11 @@ def _number(value: object, _: type) -> float:
     return float(value)  # type: ignore[arg-type]
 
 
+def _integer(value: object, _: type) -> object:
+    _number(value, float)
+    return _exactly(int)(value, int)
+
+
 def _numbers(values: Any, _: type) -> list[float]:
     """Samples are most of a file, so a list of sound floats is taken whole. Any NaN makes the sum fail."""
     if type(values) is list and set(map(type, values)) == {float} and sum(map(abs, values)) < _LARGEST_NUMBER:
@@ -57,8 +62,9 @@ def _case(value: object, _: type) -> Case:
 
 def _make_converter() -> cattrs.Converter:
     converter = cattrs.Converter()
-    for kind in (str, int, bool):
+    for kind in (str, bool):
         converter.register_structure_hook_func(lambda each, kind=kind: each is kind, _exactly(kind))  # type: ignore[misc]
+    converter.register_structure_hook_func(lambda each: each is int, _integer)
     converter.register_structure_hook(float, _number)
     converter.register_structure_hook_func(lambda each: each == list[float], _numbers)
     converter.register_structure_hook(Case, _case)

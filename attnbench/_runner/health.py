@@ -23,7 +23,7 @@ _MENDS = {
     r"NumPy": "Install a NumPy that this Triton's interpreter accepts: ENV+numpy==1.26.4 suits them all.",
     r"its build failed": "Read the log, mend the cause, and run `attnbench env build ENV`.",
     r"(?i)^triton is not installed": "Lay one over it: ENV+triton.",
-    r"is not installed": "Use `pytorch`, which builds it, or see docs/backends.md for the package to lay over this one.",
+    r"is not installed": "Use `pytorch`, which builds it, or lay the package over this one: docs/backends.md.",
     r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
 }
 

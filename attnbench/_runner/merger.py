@@ -48,6 +48,7 @@ class Merger:
         crowded = report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(card.device_id, share) != share
         for ledger, part in zip(self._ledgers, report.runs, strict=True):
             ledger.run.environment.backends |= part.environment.backends
+            ledger.run.environment.kernel_modules |= part.environment.kernel_modules
             for note in (*part.notes, *[_SHARED_CPU] * crowded):
                 ledger.note(note)
         # A cell is replaced on all sides at once, so that its sides never come from two cards.

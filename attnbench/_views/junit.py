@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -92,7 +92,7 @@ def _comparison(report: Report, comparison: Comparison) -> Element:
     for reading, findings in with_findings(sheet, comparison):
         tests.append(test := _test(comparison.environment, reading))
         if findings:
-            _judge(test, findings, failing=report.verdict.exit_code == 1)
+            _judge(test, findings, failing=report.verdict.failing)
         elif reading.status != Status.OK.value:
             _outcome(test, "skipped", "", f"not compared; {reading.status}: {reading.cause}")
         elif reading.target not in worked[reading.backend, reading.case]:
@@ -101,11 +101,12 @@ def _comparison(report: Report, comparison: Comparison) -> Element:
     return _suite(name, report.verdict, phrases.coverage(comparison), comparison.notes, list(groups), tests)
 
 
-def _judge(test: Element, findings: Sequence[Finding], *, failing: bool) -> None:
+def _judge(test: Element, findings: Sequence[Finding], *, failing: Collection[Kind]) -> None:
     """Findings come worst first, and known ones last."""
-    worst, text = findings[0], "\n\n".join(map(_account, findings))
+    fatal = [finding for finding in findings if finding.kind in failing and not finding.expected]
+    worst, text = (fatal or findings)[0], "\n\n".join(map(_account, findings))
     message = f"{worst.kind.value}: {worst.cause}"
-    if worst.kind in REGRESSIONS and not worst.expected and failing:
+    if fatal:
         _outcome(test, "failure", worst.kind.value, message, text)
     elif worst.kind in REGRESSIONS or worst.kind is Kind.INCONCLUSIVE:
         _outcome(test, "skipped", "", message + f" (known: {worst.expected})" * bool(worst.expected), text)

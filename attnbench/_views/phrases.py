@@ -13,7 +13,10 @@ from attnbench._views.text import counted
 
 # Always named, even at zero: a reader must see what a green verdict rests on.
 _ALWAYS_COUNTED = ("timed", "only_compiled", "only_interpreted", "failing_on_both_sides")
-_COVERAGE_WORDS = {"executed": "run and checked, times not judged"}
+_COVERAGE_WORDS = {
+    "executed": "run and checked, times not judged",
+    "failing_or_skipped": "failing on one side and skipped on the other",
+}
 
 
 def toolchain(run: Run) -> str:

@@ -140,3 +140,9 @@ def test_the_worst_regression_is_a_break_that_is_neither_known_nor_a_timeout():
     ]
     assert [each.cause for each in regressions(findings, REGRESSIONS)] == ["error", "timeout", "codegen"]
     assert [each.cause for each in regressions(findings, {Kind.CODEGEN, Kind.FIXED})] == ["codegen"]
+
+
+def test_a_step_that_falls_back_as_the_bad_end_does_is_bad():
+    fell_back = working(fallback="block pointers have been removed")
+    assert mark(compiled(), fell_back, fell_back) is Mark.BAD
+    assert mark(compiled(), fell_back, compiled()) is Mark.GOOD

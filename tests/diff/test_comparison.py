@@ -1,5 +1,6 @@
 import shlex
 from dataclasses import astuple
+from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from attnbench._diff.matrix import matrix
 from attnbench._records.evidence import KernelEvidence
 from attnbench._records.result import Check, Status
 from attnbench._records.run import Method
+from attnbench._views.formats import render_diff
 from tests.records.builders import CASE, error, result, run
 
 OTHER = "2x16x2048x64-fp16-fwd"
@@ -62,6 +64,18 @@ def test_cells_are_counted_by_their_weaker_side():
     counts = (coverage.timed, coverage.compiled_and_interpreted, coverage.only_compiled, coverage.failing_on_both_sides)
     assert counts == (1, 1, 1, 1)
     assert "checked only on the first side" in notes(found)
+
+
+def test_a_cell_that_one_side_skips_does_not_fail_on_both():
+    coverage = diff([result(status="unsupported")], [result(status="error")]).comparisons[0].coverage
+    assert (coverage.failing_or_skipped, coverage.failing_on_both_sides) == (1, 0)
+
+
+def test_junit_fails_only_the_kinds_that_fail_the_diff():
+    after = [result("a", status="error"), result("b", times=[200] * 3)]
+    found = diff([result("a"), result("b", times=[100] * 3)], after, Rules(fail_on=frozenset({Kind.SLOWER})))
+    failures = ElementTree.fromstring(render_diff(found, "junit")).iter("failure")
+    assert [failure.get("type") for failure in failures] == ["slower"]
 
 
 def test_findings_come_worst_first_and_one_cause_is_one_group():

@@ -1,13 +1,12 @@
 import json
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from attnbench._diff.comparison import Rules, diff_runs
 from attnbench._errors import InputError
 from attnbench._records import storage
 from attnbench._records.evidence import KernelEvidence
+from attnbench._views.formats import render_diff
 from tests.records.builders import error, result, run
 
 RUN = run(
@@ -72,19 +71,23 @@ def places(value):
     return [place for key in keys for place in [(value, key), *places(value[key])]]
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(st.data(), st.sampled_from([None, -1, 0, 1e308, 1e-320, 10**400, "", "x", True, [], [[]], {}, {"a": None}]))
-def test_any_damage_is_refused_or_harmless(tmp_path, data, junk):
-    record = json.loads(TEXT)
-    holders = places(record)
-    holder, key = holders[data.draw(st.integers(0, len(holders) - 1))]
-    holder[key] = junk
-    try:
-        damaged = load(tmp_path, json.dumps(record))
-    except InputError:
-        return
-    for runs in ([RUN, damaged], [damaged, RUN]):
-        assert diff_runs(runs, Rules()).verdict.exit_code in (0, 1, 3)
+@pytest.mark.parametrize(
+    "junk",
+    [None, -1, 0, 1e308, 1e-320, 10**400, "", "x", True, [], [[]], {}, {"a": None}],
+    ids=lambda junk: repr(junk)[:9],
+)
+def test_damage_to_any_field_is_refused_or_harmless(tmp_path, junk):
+    for index in range(len(places(json.loads(TEXT)))):
+        record = json.loads(TEXT)
+        holder, key = places(record)[index]
+        holder[key] = junk
+        try:
+            damaged = load(tmp_path, json.dumps(record))
+        except InputError:
+            continue
+        for runs in ([RUN, damaged], [damaged, RUN]):
+            diff = diff_runs(runs, Rules())
+            assert diff.verdict.text in render_diff(diff, "table"), key
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

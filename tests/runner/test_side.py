@@ -21,8 +21,9 @@ REPORTER = """
 import importlib.util, json, os, torch
 
 seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "supervisor")}
+caches = [os.environ[name] for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
 with open(f"seen-{os.getpid()}.json", "w") as file:
-    json.dump({"found": seen, "caches": [os.environ[name] for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]}, file)
+    json.dump({"found": seen, "caches": caches}, file)
 
 def attention(q, k, v, *, causal, scale):
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)

@@ -39,7 +39,7 @@ def test_no_verdict_is_an_error():
 def test_it_fails_exactly_when_the_exit_code_does():
     old, new = records.upgrade()
     assert totals(of_diff([old, new], fail_on=frozenset()))[1] == 0
-    assert totals(of_diff([old, records.run("fast", records.sweep(0.5))], fail_on={Kind.FASTER}))[1] == 1
+    assert totals(of_diff([old, records.run("fast", records.sweep(0.5))], fail_on={Kind.FASTER}))[1] == 4  # each cell
 
 
 def test_known_failures_and_unsupported_cells_fail_nothing(write):

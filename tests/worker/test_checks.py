@@ -18,7 +18,7 @@ FAULTS = {
     "small_rescales_skipped": "out is wrong",
     "epsilon_in_the_sum": "is wrong in some rows",
     "v_of_the_first_batch": "batch 1",
-    "one_element_off": "batch 1, head 2, row 145",
+    "one_element_off": "batch 0, head 2, row 145",
     "last_row_unwritten": "unwritten",
     "q_scaled_in_place": "the input q was overwritten",
     "dout_overwritten": "the input dout was overwritten",
