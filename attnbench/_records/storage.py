@@ -62,9 +62,10 @@ def _case(value: object, _: type) -> Case:
 
 def _make_converter() -> cattrs.Converter:
     converter = cattrs.Converter()
-    for kind in (str, bool):
-        converter.register_structure_hook_func(lambda each, kind=kind: each is kind, _exactly(kind))  # type: ignore[misc]
-    converter.register_structure_hook_func(lambda each: each is int, _integer)
+    # cattrs would make "None" of a null, and true of any text.
+    converter.register_structure_hook(str, lambda value, kind: kind(_exactly(str)(value, str)))  # enums too
+    converter.register_structure_hook(bool, _exactly(bool))
+    converter.register_structure_hook(int, _integer)
     converter.register_structure_hook(float, _number)
     converter.register_structure_hook_func(lambda each: each == list[float], _numbers)
     converter.register_structure_hook(Case, _case)

@@ -55,6 +55,8 @@ def test_fields_from_a_later_release_are_passed_over(tmp_path):
         (TEXT.replace("[10.5]", "[NaN]"), "expected a number"),
         (TEXT.replace("[10.5]", "[]"), "above zero"),
         (TEXT.replace("[10.5]", f"[1{'0' * 400}]"), "damaged"),
+        (TEXT.replace('"complete": true', '"complete": "no"'), "expected bool"),
+        (TEXT.replace('"backend": "k"', '"backend": null'), "expected str"),
         (TEXT.replace("2x16x", "0x16x"), "batch is 0"),
         (storage.run_text(run("twice", [result(), result()])), "twice"),
     ],
