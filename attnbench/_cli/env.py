@@ -48,21 +48,21 @@ def _list(args: argparse.Namespace) -> int:
     import dataclasses
     import json
 
-    from rich.console import Console
-    from rich.table import Column, Table
-
     from attnbench._cache import cache_dir
     from attnbench._envs import upkeep
+    from attnbench._views.page import Page
 
     entries = upkeep.entries()
     if args.format == "json":
         print(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=1))
         return 0
-    columns = [Column(title, no_wrap=True) for title in ("name", "state", "torch", "triton")]
-    table = Table(*columns, "description", box=None, pad_edge=False)
-    for entry in entries:
-        table.add_row(*dataclasses.astuple(entry))
-    Console(markup=False, emoji=False, highlight=False).print(table)
+    page = Page(colour=False)
+    rows = [
+        (each.name, each.state, " / ".join(filter(None, (each.torch, each.triton))), each.description)
+        for each in entries
+    ]
+    page.table(("name", "state", "torch / triton", "description"), rows, left=4)
+    print(page, end="")
     _report(f"The cache is {cache_dir()}")
     return 0
 

@@ -21,7 +21,9 @@ def test_list_gives_each_name_its_state_and_versions(env):
     rows = {row["name"]: row for row in json.loads(env("list", "--format", "json")[1])}
     assert (rows["triton-3.4"]["state"], rows["triton-3.4"]["triton"]) == ("not built", "3.4.0")
     assert (rows["pytorch-nightly"]["state"], rows["triton-main"]["triton"]) == ("not locked", "source")
-    assert "triton-3.4" in env("list")[1]
+    lines = env("list")[1].splitlines()
+    assert {line.split(" ")[0] for line in lines} >= set(rows)
+    assert all(len(line) <= 80 and line == line.rstrip() for line in lines)
 
 
 @pytest.mark.parametrize(
