@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import subprocess
 import tarfile
 import zipfile
 from collections.abc import Iterable
@@ -84,10 +85,15 @@ def unpack(archive: Path, tree: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    if not hasattr(tarfile, "data_filter"):
-        raise BuildError(f"This Python is too old to unpack {archive} safely. Give an unpacked folder.")
-    with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter="data")
+    if hasattr(tarfile, "data_filter"):
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
+        return
+    # Debian 12's Python has no filter, and would write outside the folder. The tar program refuses to.
+    command = ["tar", "--extract", "--no-same-owner", "--no-same-permissions", f"--file={archive.absolute()}"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
+    if done.returncode:
+        raise tarfile.TarError(" ".join(done.stderr.splitlines()[:2]))
 
 
 def _unpack_zip(archive: Path, folder: Path) -> None:

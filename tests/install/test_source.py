@@ -150,6 +150,13 @@ def test_a_folder_is_known_by_its_content_without_build_leftovers(tmp_path: Path
     assert get(write(folder, {"src/build/kept.py": "b"})).revision != first
 
 
+@pytest.fixture(params=["this Python", "a Python without tar filters"])
+def any_python(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    if request.param != "this Python":
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+
+
+@pytest.mark.usefixtures("any_python")
 @pytest.mark.parametrize("kind", ["gztar", "xztar", "zip"])
 def test_an_archive_loses_its_top_folder(tmp_path: Path, kind: str) -> None:
     write(tmp_path / "packed", {"triton-1.0/setup.py": "script"})
@@ -157,6 +164,7 @@ def test_an_archive_loses_its_top_folder(tmp_path: Path, kind: str) -> None:
     assert exported(get(archive), tmp_path) == {"setup.py": b"script"}
 
 
+@pytest.mark.usefixtures("any_python")
 def test_an_archive_cannot_write_outside_its_folder(tmp_path: Path) -> None:
     with tarfile.open(tmp_path / "bad.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo("../../escaped"))
