@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnbench._diff import cells, expectations, speed, toolchains, verdicts
+from attnbench._diff import cells, expectations, reproduction, speed, toolchains, verdicts
 from attnbench._diff.attribution import Attribution, Pair
 from attnbench._diff.findings import REGRESSIONS, Comparison, Coverage, Diff, Finding, Kind, Mean
 from attnbench._errors import InputError, suggestion
@@ -107,27 +106,13 @@ class _Pairing:
         )
 
     def _explained(self, finding: Finding, attribution: Attribution, before: Result, after: Result) -> Finding:
-        finding.environment, finding.command = self._labels[1], self._command(finding)
+        finding.environment = self._labels[1]
+        finding.command = reproduction.command(finding, self._old, self._new)
         if finding.kind in REGRESSIONS:
             finding.suspect = attribution.suspect(finding, before, after)
             seen = self._new.environment
             finding.expected = expectations.excuse(self._rules.known, finding.kind, finding.cause, after, seen)
         return finding
-
-    def _command(self, finding: Finding) -> str:
-        old, new = (run.kernel_arguments.get(finding.backend) for run in (self._old, self._new))
-        if old != new and old and new:
-            new = f"{finding.backend}=" + ",".join(each.removeprefix(f"{finding.backend}=") for each in (old, new))
-        method = self._new.method
-        words = ["attnbench", "compare", self._old.name, self._new.name]
-        words += ["--kernel", new] if new else ["--backend", finding.backend]
-        words += ["--case", finding.case.id, *(["--target", finding.target] if finding.target else [])]
-        if self._new.environment.platform == "cpu":
-            words += [] if finding.target else ["--device", "cpu"]
-        elif method.timer != Method.timer:
-            words += ["--timer", method.timer]
-        switches = {"--sustained": method.sustained, "--warm-l2": method.warm_l2, "--autotune": method.autotune}
-        return shlex.join([*words, *(flag for flag, used in switches.items() if used)])
 
     def _notes(self, pairs: list[Pair]) -> list[str]:
         old, new = self._old, self._new

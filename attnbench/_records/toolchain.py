@@ -46,6 +46,7 @@ class Fingerprint:
 
     name: str = ""
     lock_hash: str = ""
+    image: str = ""  # a Docker image's id
     builds: dict[str, str] = field(default_factory=dict)  # recipe: the revision built
     declared: list[str] = field(default_factory=list)  # the backends that this environment is meant to have
     kernel_sources: dict[str, str] = field(default_factory=dict)  # backend: a hash of its source files

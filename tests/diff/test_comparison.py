@@ -161,6 +161,32 @@ def test_fail_on_chooses_the_exit_code():
     assert diff(*reversed(sides), Rules(fail_on=frozenset({Kind.FASTER}))).verdict.exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "before", "after", "expected"),
+    [
+        ("current", {}, {}, "current current"),
+        ("current", {}, {"triton": "3.9.0"}, "current+triton==3.6.0 current+triton==3.9.0"),
+        ("./v", {}, {"torch": "2.12.1+cu130"}, "./v+torch==2.11.0+triton==3.6.0 ./v+torch==2.12.1+triton==3.6.0"),
+        ("current", {}, {"triton": "3.9.0", "triton_commit": "1a2b3c4"}, "current+triton==3.6.0 current"),
+        (
+            "triton-main@main+einops",
+            {"builds": {"triton": "1a2b3c4"}},
+            {"builds": {"triton": "5d6e7f8"}, "triton": "3.9.0"},
+            "triton-main@1a2b3c4+einops triton-main@5d6e7f8+einops",
+        ),
+        (
+            "docker:a",
+            {"image": "sha256:1a"},
+            {"image": "sha256:2b", "triton": "3.9.0"},
+            "docker:sha256:1a docker:sha256:2b",
+        ),
+    ],
+)
+def test_the_command_tells_apart_two_toolchains_of_one_name(name, before, after, expected):
+    runs = [run(name, [result()], **before), run(name, [result(status="error")], **after)]
+    assert diff_runs(runs, Rules()).findings[0].command.startswith(f"attnbench compare {expected} --backend")
+
+
 def test_the_command_keeps_odd_names_as_single_words():
     runs = [run("a b", [result("k")]), run("$(x)", [result("k", status="error")])]
     for each in runs:

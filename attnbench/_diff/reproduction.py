@@ -1,0 +1,53 @@
+"""The command that shows a finding again."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from attnbench._diff.findings import Finding
+from attnbench._records.run import Method, Run
+from attnbench._records.toolchain import Fingerprint
+
+# A nightly or a source build has more to its version, and cannot be had from an index by that alone.
+_RELEASE = re.compile(r"(\d+(?:\.\d+)+)(?:\+(?:cu\d+|cpu))?")
+_FROM_SOURCE = re.compile(r"triton-main(?:@[^+]+)?(?=\+|$)")
+_COMMIT = re.compile(r"[0-9a-f]{7,40}")
+
+
+def command(finding: Finding, old: Run, new: Run) -> str:
+    words = ["attnbench", "compare", _argument(old.environment, new.environment)]
+    words += [_argument(new.environment, old.environment), *_backend(finding.backend, old, new)]
+    words += ["--case", finding.case.id, *(["--target", finding.target] if finding.target else [])]
+    method = new.method
+    if new.environment.platform == "cpu":
+        words += [] if finding.target else ["--device", "cpu"]
+    elif method.timer != Method.timer:
+        words += ["--timer", method.timer]
+    switches = {"--sustained": method.sustained, "--warm-l2": method.warm_l2, "--autotune": method.autotune}
+    return shlex.join([*words, *(flag for flag, used in switches.items() if used)])
+
+
+def _backend(name: str, old: Run, new: Run) -> list[str]:
+    before, after = (run.kernel_arguments.get(name) for run in (old, new))
+    if before and after and before != after:
+        return ["--kernel", f"{name}=" + ",".join(each.removeprefix(f"{name}=") for each in (before, after))]
+    return ["--kernel", after] if after else ["--backend", name]
+
+
+def _argument(seen: Fingerprint, other: Fingerprint) -> str:
+    """Its ENV. Where one name stood for two toolchains, as `current` does across an upgrade, what differs is pinned."""
+    name = seen.name
+    if name != other.name:
+        return name
+    if name.startswith("docker:"):
+        return f"docker:{seen.image}" if seen.image and seen.image != other.image else name
+    built = seen.builds.get("triton", "")
+    if built != other.builds.get("triton", "") and _COMMIT.fullmatch(built) and (head := _FROM_SOURCE.match(name)):
+        name = f"triton-main@{built}{name[head.end() :]}"
+    pins = {"torch": seen.torch} if seen.torch != other.torch else {}
+    # A torch that is laid over brings its own Triton.
+    if (pins or seen.triton != other.triton) and not (built or seen.triton_commit):
+        pins["triton"] = seen.triton
+    releases = {package: _RELEASE.fullmatch(version) for package, version in pins.items()}
+    return "+".join([name, *(f"{package}=={release[1]}" for package, release in releases.items() if release)])
