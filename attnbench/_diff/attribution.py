@@ -12,8 +12,8 @@ from attnbench._records.result import Result
 
 _TRITON_PARTS = ("triton", "build of triton", "ptxas")
 _TRITON_VARIABLES = ("$TRITON", "$MLIR", "$LLVM", "$DISABLE_", "$PTXAS", "$AMDGCN")
-# They change no GPU kernel, so they are named only when nothing else differs.
-_BYSTANDERS = ("python", "numpy")
+# They change no GPU kernel by themselves, so they are named only when nothing else differs.
+_BYSTANDERS = ("python", "numpy", "image")
 _BORROWED_KERNELS = ("build of fa3", "xformers_flash3")
 
 Pair = tuple[Result, Result]

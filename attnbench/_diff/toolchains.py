@@ -10,7 +10,7 @@ from attnbench._diff.findings import Difference
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
 
-_PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy")
+_PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy", "image")
 MODULE, OVERLAY = "module ", "overlay "
 
 

@@ -102,7 +102,6 @@ class Campaign:
 
     def begin(self, runs: Sequence[Run], paths: Sequence[Path | None]) -> None:
         for side, run, path in zip(self._sides, runs, paths, strict=True):
-            side.preload(triton=self._gpu)
             side.begin(run, path)
 
     def run(self, cells: Cells, cells_in_diff: int = 0) -> list[Run]:

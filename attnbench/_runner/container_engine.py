@@ -25,7 +25,7 @@ _ABANDONED_AFTER_S = 600
 _MENDS = {
     "could not select device driver": (
         "This machine has a GPU that the engine cannot pass on. Install the NVIDIA Container Toolkit, "
-        "or set CUDA_VISIBLE_DEVICES= (empty) to run without it."
+        "or pass --device cpu to run without it."
     ),
     "bind source path does not exist": "The engine must see this machine's files: use one that runs here.",
 }
@@ -49,7 +49,7 @@ def image_id(engine: DockerClient, image: str) -> str:
     """Never pulls: an image takes gigabytes, and which one is under test is the user's decision."""
     with engine_errors(f"look up the image {image}"):
         try:
-            return str(engine.images.get(image).id)
+            return str(engine.images.get(image).short_id)
         except docker.errors.APIError as error:
             if error.is_client_error():
                 raise InputError(

@@ -39,6 +39,8 @@ def start(
     defaults: Mapping[str, str],
     readable: Sequence[Path],
     writable: Sequence[Path],
+    *,
+    cpu_only: bool = False,
 ) -> Container:
     """Runs the script with the image's Python. The folders appear at their own paths."""
     name, extra = environment.name, _extra_folders()
@@ -57,7 +59,7 @@ def start(
             user="0:0",
             environment={**defaults, **_variables(python), **environment.variables},
             mounts=_mounts([*extra, *readable], writable),
-            **_gpus(),
+            **({} if cpu_only else _gpus()),
         )
 
 

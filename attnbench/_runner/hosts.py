@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -34,15 +36,33 @@ class Connection(Protocol):
         """Ends the worker and all that it started."""
 
 
-def connect(environment: Environment, readable: Sequence[Path], writable: Sequence[Path]) -> Connection:
+def pinned(environment: Environment) -> Environment:
+    """With its image named by id, since a tag can move between runs, or during one."""
+    if not environment.image:
+        return environment
+    _require_docker_sdk(environment)
+    from attnbench._runner import container_engine
+
+    return replace(environment, image=container_engine.image_id(container_engine.open_engine(), environment.image))
+
+
+def connect(
+    environment: Environment, readable: Sequence[Path], writable: Sequence[Path], *, cpu_only: bool = False
+) -> Connection:
     """The worker must find the given folders, and the package, at the same paths as the controller."""
     if not environment.image:
         return _LocalProcess(environment)
+    _require_docker_sdk(environment)
+    from attnbench._runner import containers
+
+    return containers.start(environment, BOOT, WORKER_DEFAULTS, [PACKAGE, *readable], writable, cpu_only=cpu_only)
+
+
+def _require_docker_sdk(environment: Environment) -> None:
     try:
-        from attnbench._runner import containers
+        importlib.import_module("docker.client")
     except ModuleNotFoundError as error:
         raise ExecutionError(f"{environment.name} needs the Docker SDK ({error}): run `pip install docker`.") from None
-    return containers.start(environment, BOOT, WORKER_DEFAULTS, [PACKAGE, *readable], writable)
 
 
 class _LocalProcess:

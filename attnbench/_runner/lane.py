@@ -51,8 +51,16 @@ class Lane:
         return self.request(op, self._timeout_s, **arguments)
 
     def request(self, op: str, timeout_s: float, **arguments: Any) -> Any:
-        number, inbox = self._process = self._process or self._worker.start_lane(self._assignment)
+        self.send(op, **arguments)
+        return self.answer(timeout_s)
+
+    def send(self, op: str, **arguments: Any) -> None:
+        number, _ = self._process = self._process or self._worker.start_lane(self._assignment)
         self._worker.send(op=op, lane=number, arguments=arguments)
+
+    def answer(self, timeout_s: float) -> Any:
+        assert self._process
+        _, inbox = self._process
         stage = "preparing the inputs"
         while True:
             try:

@@ -49,7 +49,7 @@ class Side:
     ledger: Ledger
 
     def __init__(self, index: int, environment: Environment, selection: Selection) -> None:
-        self.environment, self._selection, self._index = environment, selection, index
+        self.environment, self._selection, self._index = hosts.pinned(environment), selection, index
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
@@ -60,7 +60,10 @@ class Side:
         readable = [file.root for file in self.kernels.values()]
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
         writable = [self._caches, *filter(None, [selection.keep_ir])]
-        self.worker = Worker(environment.name, lambda: hosts.connect(environment, readable, writable))
+        cpu_only = selection.wanted_device == "cpu"
+        self.worker = Worker(
+            environment.name, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)
+        )
 
     @property
     def gpu(self) -> bool:
@@ -70,8 +73,10 @@ class Side:
         """Starts the worker, and holds what it loads against what the environment promised."""
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
         lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), SURVEY_TIMEOUT_S)
+        lane.send("survey", modules=list(self.environment.promises))
+        self._preload(self._selection.wanted_device)  # the two take seconds each, and now run side by side
         try:
-            answer = lane.request("survey", SURVEY_TIMEOUT_S, modules=list(self.environment.promises))
+            answer = lane.answer(SURVEY_TIMEOUT_S)
         except Failed as error:
             raise ExecutionError(f"Cannot run in {self.environment.name}: {error.failure.reason}.") from None
         lane.stop()
@@ -79,9 +84,10 @@ class Side:
         for module, promise in self.environment.promises.items():
             self._require_kept(module, promise)
         self._variables = self._lane_variables()
+        self._preload(self.survey.device)
 
-    def preload(self, *, triton: bool) -> None:
-        self.worker.send(op="preload", triton=triton)
+    def _preload(self, device: str) -> None:
+        self.worker.send(op="preload", device=device)
 
     def begin(self, run: Run, path: Path | None) -> None:
         self.ledger = Ledger(run, path)
@@ -156,6 +162,7 @@ class Side:
             ptxas_path=privacy.shareable(seen.ptxas_path),
             variables={name: privacy.variable(name, value) for name, value in seen.variables.items()},
             lock_hash=environment.lock_hash,
+            image=environment.image,
             builds=dict(environment.sources),
             declared=[name for name in backends if self.declares(name)],
             kernel_sources={name: hashes[name] for name in backends if name in hashes},

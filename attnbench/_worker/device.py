@@ -50,6 +50,9 @@ class Cpu:
     def memory_bytes(self) -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
+    def start(self) -> None:
+        """Does the slow part of first use, while other lanes do the same."""
+
     def synchronize(self) -> None:
         """Waits for queued work, and raises its errors."""
 
@@ -110,6 +113,10 @@ class Gpu(Cpu):
 
     def memory_bytes(self) -> int:
         return int(self._properties.total_memory)
+
+    def start(self) -> None:
+        self.synchronize()  # makes the context, so that each lane counts as one process on the card
+        self.card.driver()
 
     def synchronize(self) -> None:
         self.api.synchronize(self.torch)

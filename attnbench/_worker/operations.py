@@ -35,7 +35,7 @@ class Operations:
         stages.enter("loading the backend")
         role, target = self._assignment.role, self._assignment.target
         self._device = open_device(self._assignment.device)
-        self._device.synchronize()  # makes the context, so that each lane counts as one process on the card
+        self._device.start()
         self._platform = self._device.platform if role == "native" else triton_offline.platform_of(target)
         self._backend = catalog.find(self._assignment, self._platform)
         if role != "native":

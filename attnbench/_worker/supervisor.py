@@ -79,7 +79,7 @@ class _Supervisor:
     def _obey(self, message: dict[str, Any]) -> None:
         child = self._children.get(message.get("lane", -1))
         if message["op"] == "preload":
-            _preload(message["triton"])
+            _preload(message["device"])
         elif message["op"] == "start":
             self._fork(message["lane"], Assignment(**message["assignment"]))
         elif child is None:
@@ -140,11 +140,12 @@ class _Supervisor:
         self._replies.flush()
 
 
-def _preload(triton: bool) -> None:
+def _preload(device: str) -> None:
     """Pays once for what each lane would otherwise load. A failure here comes back there, and is reported there."""
     with contextlib.suppress(Exception):
         importlib.import_module("torch.fx.experimental.symbolic_shapes")  # autograd's first call imports it
-        if triton:
+        # Triton's interpreter must be chosen before Triton is imported.
+        if importlib.import_module("attnbench._worker.survey").rules_out_cpu(device):
             importlib.import_module("attnbench._triton.identity").preload()
 
 

@@ -60,6 +60,11 @@ def survey(device_name: str, target: str, modules: list[str]) -> Survey:
     )
 
 
+def rules_out_cpu(device_name: str) -> bool:
+    """Whether a run on this device gets a GPU or stops. It does not touch the device."""
+    return _has_visible_gpu() if device_name == "auto" else device_name != "cpu"
+
+
 def _chosen_device(name: str) -> str:
     if name == "cpu":
         return name

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+import attnbench as api
 import docker
 from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment
@@ -246,6 +247,20 @@ def test_a_gpu_that_cannot_be_passed_is_not_left_out(image, mounted, which_pytho
     monkeypatch.setattr(containers.gpu, "detect_target", lambda: "sm90")
     with pytest.raises(ExecutionError, match="NVIDIA Container Toolkit"):
         run_script(image, which_python)
+    assert api.run(f"docker:{image}", backends=["naive"], cases=["1x1x16x16-fp32-fwd"], device="cpu").complete
+
+
+@integration
+def test_a_tag_that_has_moved_shows_in_the_diff(attnbench, engine, make_image, image, mounted):
+    ids = []
+    for name, source in (("old.json", image), ("new.json", make_image(f"FROM {image}", "ENV CHANGED=1"))):
+        engine.images.get(source).tag("attnbench-test", "moving")
+        ids.append(engine.images.get(source).short_id)
+        attnbench("run", "--env", "docker:attnbench-test:moving", "--backend", "naive", *ONE_CASE, "--out", name)
+    engine.images.remove("attnbench-test:moving")
+    [comparison] = attnbench("diff", "old.json", "new.json", "--format", "json").json["comparisons"]
+    assert [list(each.values()) for each in comparison["differences"]] == [["image", *ids]]
+    assert attnbench("run", "--env", f"docker:{ids[0]}", "--backend", "naive", *ONE_CASE).code == 0
 
 
 @integration
