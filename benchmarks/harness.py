@@ -1,0 +1,55 @@
+"""What the GPU benchmarks share: running attnbench, and choosing experiments by name."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+# Given the flags and a folder of its own, an experiment returns what it found.
+Experiment = Callable[[argparse.Namespace, Path], str]
+
+
+class Stopped(Exception):
+    """One experiment cannot give a figure. The others still run, since GPU time is dear."""
+
+
+def attnbench(*arguments: object, **variables: str) -> Any:
+    command = [sys.executable, "-m", "attnbench", *map(str, arguments), "--format", "json"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | variables, check=False)
+    if done.returncode not in (0, 1):
+        raise Stopped(f"attnbench ended with {done.returncode}")
+    return json.loads(done.stdout)
+
+
+def shapes(sizes: Iterable[Sequence[int]]) -> list[str]:
+    return [word for shape in sizes for word in ("--shape", ",".join(map(str, shape)))]
+
+
+def main(parser: argparse.ArgumentParser, *experiments: Experiment) -> int:
+    by_name = {experiment.__name__: experiment for experiment in experiments}
+    parser.add_argument("experiments", nargs="*", metavar="EXPERIMENT", help=f"default: {' '.join(by_name)}")
+    parser.add_argument("--env", default="current", help="one that has FlashAttention-3")
+    parser.add_argument("--out", type=Path, required=True, help="a folder for the run files")
+    args = parser.parse_args()
+    chosen = args.experiments or list(by_name)
+    for name in chosen:
+        if name not in by_name:
+            parser.error(f"unknown experiment {name!r}: choose from {', '.join(by_name)}")
+        if (args.out / name).exists():
+            parser.error(f"{args.out / name} holds an earlier try: move it, or give another --out")
+    code = 0
+    for name in chosen:
+        started = time.perf_counter()
+        try:
+            outcome = by_name[name](args, args.out / name)
+        except Stopped as error:
+            outcome, code = f"no result: {error}", 1
+        print(f"{name} ({time.perf_counter() - started:.0f} s): {outcome}", flush=True)
+    return code

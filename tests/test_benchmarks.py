@@ -1,0 +1,89 @@
+"""The GPU benchmarks, as far as they go without one: a mistake in them would waste a run on the card."""
+
+import argparse
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from attnbench._cli.main import main
+
+ROOT = Path(__file__).parents[1]
+EXPERIMENTS = {
+    "trust": ["against_itself", "planted", "short_backward", "cold_sweep", "flex_backward"],
+    "peers": ["speed", "memory", "flash"],
+}
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.fixture
+def planned(load, monkeypatch, capsys, tmp_path):
+    """The cases that an experiment's first command selects."""
+
+    def cases(script, experiment):
+        def list_only(command, *arguments, **variables):
+            selection = [str(word) for word in (arguments[2:-2] if command == "compare" else arguments)]
+            first_side = [word.split(",")[0] if ".py:" in word else word for word in selection]
+            assert main(["run", "--list", *first_side]) == 0
+            raise module.Stopped
+
+        module = load(script)
+        monkeypatch.setattr(module, "attnbench", list_only)
+        with pytest.raises(module.Stopped):
+            getattr(module, experiment)(argparse.Namespace(env="current", other="current"), tmp_path)
+        return capsys.readouterr().out.split()
+
+    return cases
+
+
+@pytest.mark.parametrize(
+    ("script", "experiment", "count"),
+    [
+        ("trust", "against_itself", 56),
+        ("trust", "planted", 48),
+        ("trust", "short_backward", 1),
+        ("trust", "cold_sweep", 8),
+        ("trust", "flex_backward", 2),
+        ("peers", "speed", 8),
+        ("peers", "memory", 4),
+        ("peers", "flash", 120),
+    ],
+)
+def test_each_experiment_selects_its_cases(planned, script, experiment, count):
+    assert len(planned(script, experiment)) == count
+
+
+def test_ratios_are_geometric_means_of_each_pass(load, planned):
+    cases = planned("peers", "speed")
+    tflops = {(backend, case): 100.0 for backend in ("fa3", "gluon") for case in cases}
+    tflops |= {("flex", case): 50.0 for case in cases} | {("gluon", "3x16x6144x128-bf16-bwd"): 1600.0}
+    row = "| `gluon` | 100 / 100 | 100 / 100 | 100 / 1600 | 100 / 100 | 1.00 / 2.00 | 2.00 / 4.00 |"
+    assert row in load("peers").speed_table(tflops).splitlines()
+
+
+def test_memory_growth_is_shown_for_each_pass(load, planned):
+    peers, cases = load("peers"), planned("peers", "memory")
+    peaks = {(backend, case): int(case.split("x")[2]) ** 2 for backend in peers.OURS for case in cases}
+    assert "| `triton` | bwd | 16.0 | 1600.0 | 100.0 |" in peers.memory_table(peaks).splitlines()
+
+
+def test_a_failed_cell_gives_no_table(load):
+    peers, run = load("peers"), json.loads((ROOT / "tests/fixtures/h200/triton-3.9.json").read_text())
+    with pytest.raises(peers.Stopped, match=r"block_ptr on .* is error: Block pointers"):
+        peers.figures(run, "tflops")
+
+
+@pytest.mark.parametrize("script", EXPERIMENTS)
+def test_every_experiment_is_tried_though_one_stops(script, tmp_path):
+    command = [sys.executable, ROOT / "benchmarks" / f"{script}.py", "--env", "no-such-env", "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert [line.split()[0] for line in done.stdout.splitlines() if "no result" in line] == EXPERIMENTS[script]
