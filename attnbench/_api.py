@@ -12,11 +12,11 @@ from attnbench._diff.comparison import Rules, diff_runs
 from attnbench._diff.findings import Diff
 from attnbench._diff.speed import DEFAULT_THRESHOLD
 from attnbench._errors import InputError, suggestion
+from attnbench._foreign.files import load_own
 from attnbench._plan.kernel_files import read_kernel
 from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
 from attnbench._records.case import Case, parse_case
 from attnbench._records.run import Run
-from attnbench._records.storage import load_run
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,7 +67,7 @@ def diff(*runs: Run | StrPath, threshold_percent: float = DEFAULT_THRESHOLD * 10
 
 def load(path: StrPath) -> Run:
     """Reads a run file."""
-    return load_run(Path(path))
+    return load_own(Path(path))
 
 
 def _rules(threshold_percent: float) -> Rules:

@@ -118,3 +118,9 @@ def test_compare_gives_a_diff_and_saves_nothing_unasked(write, tmp_path, monkeyp
     diff = attnbench.compare("pytorch", "pytorch", kernels=["port=old.py,new.py"], cases=[CASE.id])
     assert [(each.kind, each.backend, each.after) for each in diff.findings] == [("broke", "port", "wrong")]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.py", "old.py"]
+
+
+def test_a_file_of_tritonbench_is_refused_as_such(write):
+    path = write("march.csv", "(Batch, Heads, SeqLen, Dhead);sdpa-latency\n(4, 48, 1024, 64);0.5\naverage;\n")
+    with pytest.raises(attnbench.InputError, match="is tritonbench's"):
+        attnbench.load(path)

@@ -17,7 +17,8 @@ _US_PER_MS = 1000
 _SMALLEST, _LARGEST = 1e-12, 1e12
 _SIZE = re.compile(r"[1-9][0-9]{0,11}")
 _NUMBER = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?", re.IGNORECASE)
-_LIKE_A_NUMBER = re.compile(r"\W*\d")
+# An error may start with a digit too, as Triton's "0 active drivers" does, but goes on in words.
+_LIKE_A_NUMBER = re.compile(r"\W*\d(?!.*[a-z]{2} [a-z]{2})", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _SPREAD = re.compile(r"\s*\(±.*\)$")

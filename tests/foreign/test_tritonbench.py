@@ -118,6 +118,7 @@ def test_no_speed_is_made_up_from_a_time(read):
         (CSV[: CSV.index("00.5")], "cut off in line 2"),
         (JSON[:-30], "cut off"),
         (CSV.replace("2.0", "2.0 s"), "line 2, aten-latency: '2.0 s' is not a plain figure"),
+        (CSV.replace("2.0", "2.0 ± 0.1 ms"), "not a plain figure"),
         (CSV.replace("2.0", "-2.0"), "not a plain figure"),
         (CSV.replace("2.0", "2e999"), "not a plain figure"),
         ("(Batch, Heads, SeqLen, Dhead);a-latency\n(4, 48, 1024, 64);1,234\n", "'1,234' is not a plain figure"),
@@ -147,3 +148,8 @@ def test_a_damaged_file_is_shown_or_refused(read, text, place, cut, added):
         assert "history" in str(error)
     else:
         assert "No verdict" in formats.render(reports.unjudged([imported]), "table")
+
+
+@pytest.mark.parametrize("error", ["0 active drivers ([]). There should only be one.", "\x1b[31mCUDA OOM\x1b[0m"])
+def test_an_error_that_starts_like_a_number_costs_only_its_cell(read, error):
+    assert [each.error for each in read(CSV.replace("CUDA OOM", error)).measurements] == ["", "", "", error]
