@@ -52,8 +52,14 @@ class Case:
     def __post_init__(self) -> None:
         # One problem has one spelling, so that cells of different runs match by id.
         fill = functools.partial(object.__setattr__, self)
-        fill("q_lens", tuple(self.q_lens))
-        fill("kv_lens", tuple(self.kv_lens or self.q_lens))
+        for name in ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads", "window"):
+            fill(name, _whole(name, getattr(self, name)))
+        for name in ("dropout", "scale"):
+            fill(name, _real(name, getattr(self, name)))
+        for name in ("causal", "bias", "strided"):
+            fill(name, _switch(name, getattr(self, name)))
+        fill("q_lens", tuple(_whole("q_lens", each) for each in self.q_lens))
+        fill("kv_lens", tuple(_whole("kv_lens", each) for each in self.kv_lens) or self.q_lens)
         fill("kv_len", self.kv_len or max(self.kv_lens, default=self.seq_len))
         fill("kv_heads", self.kv_heads or self.heads)
         problem = self._size_problem() or self._option_problem()
@@ -175,6 +181,25 @@ class Case:
 
     def __str__(self) -> str:
         return self.id
+
+
+def _real(name: str, value: Any) -> float:
+    """The API's callers compute with NumPy, whose numbers would put their type into the id."""
+    if not hasattr(value, "__float__"):
+        raise InputError(f"Impossible case: {name} is {value!r}, and must be a number.")
+    return float(value)
+
+
+def _whole(name: str, value: Any) -> int:
+    if type(value) is not int and not _real(name, value).is_integer():
+        raise InputError(f"Impossible case: {name} is {value}, and must be a whole number.")
+    return int(value)
+
+
+def _switch(name: str, value: Any) -> bool:
+    if value not in (False, True):
+        raise InputError(f"Impossible case: {name} is {value!r}, and must be True or False.")
+    return bool(value)
 
 
 def _ramp(stop: int, ceiling: int) -> int:

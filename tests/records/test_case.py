@@ -81,3 +81,20 @@ def test_alignment_is_part_of_a_case_only_where_it_matters():
 def test_an_impossible_case_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_case(text)
+
+
+class _NumPyFloat(float):
+    def __repr__(self):
+        return f"np.float64({float(self)})"
+
+
+def test_computed_numbers_give_an_id_that_a_worker_can_read():
+    case = Case(2, 2048 / 128, 64, 16, causal=1, scale=_NumPyFloat(0.25), q_lens=[64.0, 3])
+    assert case.id == "2x16x64x16-fp16-fwd-causal-scale=0.25-q_lens=64+3"
+    assert Case(1, 2, 64, 16, scale=1).id == parse_case("1x2x64x16-fp16-fwd-scale=1").id
+
+
+@pytest.mark.parametrize("field", [{"window": 2.5}, {"kv_len": "64"}, {"scale": None}, {"causal": "false"}])
+def test_a_value_of_another_kind_is_refused_by_name(field):
+    with pytest.raises(InputError, match=f"{next(iter(field))} is .*must be"):
+        Case(1, 2, 64, 16, **field)
