@@ -79,8 +79,10 @@ def speed_plots(report: Report) -> Iterator[Plot]:
     sheets, colours = featured(report), _colours(report)
     panels: dict[tuple[str, str], list[_Cell]] = defaultdict(list)
     for title, family in _families(sheets).items():
+        # Beside another tool's files, most problems are in one run only, and its backends belong together.
+        by_run = len(sheets) > _RUNS_TOGETHER and len({index for index, _ in family}) > 1
         for cell in family:
-            panels[f"{cell[1].backend}: " * (len(sheets) > _RUNS_TOGETHER), title].append(cell)
+            panels[f"{cell[1].backend}: " * by_run, title].append(cell)
 
     def interest(key: tuple[str, str]) -> tuple[int, int]:
         """Its regressions, and then its lengths."""
@@ -142,6 +144,8 @@ def _speed_plot(
     ticks = {float(length): f"{length // 1024}k" if length % 1024 == 0 else str(length) for length in lengths}
     dashes = (sheets[0].label, sheets[1].label) if len(sheets) == 2 else None
     subtitle = _subtitle(sheets, cells)
+    if len(sheets) > _RUNS_TOGETHER and not by_run:
+        subtitle = f"only in {sheets[cells[0][0]].label}; {subtitle}"
     return Plot("lines" if lines else "bars", heading, subtitle, unit, shown, "sequence length", ticks, True, dashes)
 
 

@@ -55,3 +55,11 @@ def test_with_many_runs_each_backend_has_a_plot_and_those_that_regressed_lead():
     assert len(found) == 4
     assert found[0].title.startswith("triton: ")
     assert [series.name for series in found[0].series] == ["a", "b", "c"]
+
+
+def test_a_problem_that_only_one_of_many_runs_has_keeps_its_backends_together():
+    own = [records.timed(backend, records.case(causal=True)) for backend in ("flex", "triton")]
+    runs = [records.run("a", records.sweep()), records.run("b", records.sweep()), records.run("c", own)]
+    [plot] = [each for each in plots.speed_plots(reports.unjudged(runs)) if "causal" in each.title]
+    assert [series.name for series in plot.series] == ["flex", "triton"]
+    assert plot.subtitle.startswith("only in c;")
