@@ -61,7 +61,7 @@ def _bisect(args: argparse.Namespace) -> int:
     if args.env:
         raise InputError("--env belongs to --predicate. Leave it out: --good and --bad name the environments.")
     selection, rules = stages.selection_from(args, sides=2), stages.rules_from(args)
-    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), *filter(None, [args.known])])
+    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
         bisection = inquiry.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
     stages.emit(lambda colour: views.render(bisection, chosen(args.format, args.out), colour=colour), args.out)

@@ -29,7 +29,7 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
     selection, rules = stages.selection_from(args, len(names)), stages.rules_from(args)
     files = stages.run_paths(names, args.runs) if args.runs else []
-    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), *filter(None, [args.known])])
+    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     if args.out and args.out.resolve() in (file.resolve() for file in files):
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
     runs = stages.measure_as_asked(args, names, selection, files, rules.threshold)

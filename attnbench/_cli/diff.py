@@ -23,7 +23,7 @@ def execute(args: argparse.Namespace) -> int:
     from attnbench._views.formats import chosen, render_diff
 
     rules = stages.rules_from(args)
-    stages.require_writable(args.out, args.runs)
+    stages.require_writable(args.out, [*args.runs, args.known])
     diff = diff_runs([load_own(path) for path in args.runs], rules)
     stages.emit(lambda colour: render_diff(diff, chosen(args.format, args.out), colour=colour), args.out)
     return diff.verdict.exit_code

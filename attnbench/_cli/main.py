@@ -10,10 +10,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 import attnbench
-from attnbench._errors import AttnbenchError
-from attnbench._views.text import printable
+from attnbench._errors import AttnbenchError, InputError
+from attnbench._views.text import one_line, printable
 
 COMMANDS = {
     "run": "run the suite in one environment",
@@ -28,8 +29,14 @@ _EXIT_CODES = "Exit codes: 0 nothing wrong, 1 a regression or a failed case, 2 b
 _INTERRUPTED = 128 + signal.SIGINT
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, like all other bad input. The usage of `compare` would put a screenful above it."""
+        self.exit(InputError.exit_code, f"attnbench: {one_line(message).rstrip('.')}. See `{self.prog} --help`.\n")
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="attnbench",
         description="Runs one attention suite under several toolchains and names what broke or slowed.",
         epilog=_EXIT_CODES,

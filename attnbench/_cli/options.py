@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from attnbench._errors import InputError
 from attnbench._views.formats import FORMATS
 
 ENV_HELP = (
@@ -92,10 +93,16 @@ def _words(text: str) -> list[str]:
 
 
 def _shape(text: str) -> tuple[int, ...]:
+    from attnbench._plan.columns import REQUIRED
+    from attnbench._plan.values import read_value
+
     sizes = re.split(r"\s*[,x]\s*", text.strip("() "))
-    if len(sizes) != 4 or not all(size.isdecimal() for size in sizes):
+    if len(sizes) != len(REQUIRED):
         raise argparse.ArgumentTypeError(f"{text!r} is not batch, heads, length and head size, such as 2,16,4096,64")
-    return tuple(map(int, sizes))
+    try:
+        return tuple(map(read_value, REQUIRED, sizes))
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
 
-    stages.require_writable(args.out, args.runs)
+    stages.require_writable(args.out, [*args.runs, args.known])
     if args.plots:
         stages.require_writable(args.plots / "plot.svg")
     report, form = _report(args), formats.chosen(args.format, args.out)

@@ -18,6 +18,7 @@ from attnbench._envs import resolve
 from attnbench._errors import AttnbenchError, InputError, suggestion
 from attnbench._plan.kernel_files import read_kernel
 from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
+from attnbench._plan.values import read_value
 from attnbench._records import storage
 from attnbench._records.case import parse_case
 from attnbench._records.run import Method, Run
@@ -28,8 +29,8 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
     selection = Selection(
         cases=tuple(map(parse_case, args.case)),
         shapes=tuple(args.shape),
-        dtypes=tuple(args.dtype),
-        modes=tuple(args.mode),
+        dtypes=tuple(read_value("dtype", word) for word in args.dtype),
+        modes=tuple(read_value("mode", word) for word in args.mode),
         causal=args.causal,
         backends=tuple(args.backend),
         kernels=tuple(map(read_kernel, dict.fromkeys(args.kernel))),
@@ -59,7 +60,7 @@ def rules_from(args: argparse.Namespace) -> Rules:
     )
 
 
-def require_writable(path: Path | None, inputs: Sequence[Path] = ()) -> None:
+def require_writable(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
     """Before the work, so that none of it is lost."""
     if path is None:
         return
@@ -67,7 +68,7 @@ def require_writable(path: Path | None, inputs: Sequence[Path] = ()) -> None:
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         problem = "it is a folder" if path.is_dir() else f"{nearest} is not a writable folder or file"
         raise InputError(f"Cannot write {path}: {problem}. Choose another place.")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is one of the inputs, and would be overwritten. Choose another name.")
 
 

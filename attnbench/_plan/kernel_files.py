@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench._errors import InputError
+from attnbench._plan.paths import user_path
 
 DEFAULT_FUNCTION = "attention"
 _NAMED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
@@ -52,7 +53,7 @@ def _split_function(text: str) -> tuple[str, str]:
 def _read_file(text: str) -> KernelFile:
     name, function = _split_function(text)
     function = function or DEFAULT_FUNCTION
-    path = Path(name).expanduser().resolve()
+    path = user_path(name).resolve()
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"--kernel needs a Python file, and {name} is {'not one' if path.exists() else 'not there'}.")
     try:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError, suggestion
 from attnbench._plan import csv_suite, toml_suite
 from attnbench._plan.limits import MAX_SUITE_BYTES
+from attnbench._plan.paths import user_path
 from attnbench._plan.suites import SUITES
 from attnbench._records.case import Case
 
@@ -15,7 +14,7 @@ _READERS = {".toml": toml_suite.cases_in, **dict.fromkeys((".csv", ".tsv", ".txt
 
 
 def read_suite(name: str) -> tuple[Case, ...]:
-    path = Path(name).expanduser()
+    path = user_path(name)
     try:
         size = path.stat().st_size
     except OSError as error:

@@ -28,8 +28,10 @@ def exit_code(arguments):
         ("run --backend tritn", "Did you mean 'triton'"),
         ("run --suite smok", "Did you mean 'smoke'"),
         ("run --shape 1,2,3", "such as 2,16,4096,64"),
-        ("run --shape 0,2,3,4", "batch is 0"),
-        ("run --dtype half", "unknown dtype"),
+        ("run --shape 0,2,3,4", "batch is '0'. It must be at least 1"),
+        ("run --suite ~suites/a.csv", "no suite or file"),
+        ("run --kernel ~kernels/a.py", "not there"),
+        ("run --dtype bf61", "Did you mean 'bf16'"),
         ("run --dtype fp8 --mode bwd", "fp8 has only"),
         ("run --kernel nothing.py", "not there"),
         ("run --target sm9", "sm9"),
@@ -47,7 +49,8 @@ def exit_code(arguments):
 def test_bad_input_is_exit_2_before_anything_is_built_or_written(capsys, tmp_path, line, cause):
     assert exit_code(line.split()) == 2
     captured = capsys.readouterr()
-    assert cause in captured.err
+    [line] = captured.err.splitlines()
+    assert cause in line
     assert (captured.out, list(tmp_path.iterdir())) == ("", [])
 
 
@@ -70,3 +73,16 @@ def test_a_diff_loads_no_heavy_library(write):
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "rich" in loaded
     assert not {"torch", "triton", "numpy", "rattler", "uv", "docker", "submitit", "yaml"} & set(loaded)
+
+
+@pytest.mark.parametrize("command", ["diff", "report"])
+def test_a_report_is_not_written_over_the_known_failures(write, command):
+    write("a.json", storage.run_text(run("a", [result()])))
+    known = write("known.toml", "format = 1")
+    assert main([command, "a.json", "a.json", "--known", "known.toml", "--out", "known.toml"]) == 2
+    assert known.read_text() == "format = 1"
+
+
+def test_flags_take_the_spellings_of_a_suite_file(capsys):
+    main(["run", "--list", "--shape", "1,2,4k,64", "--dtype", "bfloat16,BF16", "--mode", "forward", "--causal"])
+    assert capsys.readouterr().out == "1x2x4096x64-bf16-fwd-causal\n"
