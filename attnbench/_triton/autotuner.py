@@ -1,7 +1,7 @@
 """Autotuning with nothing to time. Imports Triton.
 
-The pick is the first config that works, whatever ran before: it is never remembered, and above all never written to
-disk, where a run on a GPU could take it for a measured one.
+The pick is the first config that works, unless `tuning` asks for another, whatever ran before: it is never remembered,
+and above all never written to disk, where a run on a GPU could take it for a measured one.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from attnbench._triton import limits
+from attnbench._triton import limits, tuning
 from attnbench._triton.driver import call_once
 from attnbench._triton.patches import wrap
 
@@ -23,7 +23,9 @@ def compile_every_config() -> None:
 
 
 def interpret_one_config() -> None:
-    _module.Autotuner._bench = _rank
+    _module.do_bench = call_once
+    wrap(_module.Autotuner, "prune_configs", _pick)
+    wrap(_module.Autotuner, "_bench", _rank)
     wrap(_module.Autotuner, "run", _run_first_accepted)
 
 
@@ -34,17 +36,37 @@ def _run_afresh(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return run(tuner, *args, **kwargs)
 
 
-def _rank(tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
-    return [float(str(config) in tuner.rejected_configs)] * 3
+def _pick(prune: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    configs = list(prune(tuner, *args, **kwargs))
+    accepted = [each for each in configs if str(each) not in tuner.rejected_configs] or configs
+    others = [each for each in accepted if _values(tuner, each) != _values(tuner, accepted[0])]
+    tuner.picked = others[-1] if others and tuning.plan.last else next(iter(accepted), None)
+    if others:
+        tuning.plan.others[tuner.base_fn.__name__] = _values(tuner, others[-1])
+    return configs
+
+
+def _values(tuner: Any, config: Any) -> str:
+    """Warps, stages and other launch options mean nothing to the interpreter."""
+    return ", ".join(f"{name}={value}" for name, value in config.kwargs.items() if name in tuner.arg_names)
+
+
+def _rank(bench: Any, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+    """A trial shows a kernel that adds to its output, or works in place, and does not have the autotuner undo that."""
+    plan = tuning.plan
+    if config is tuner.picked and plan.trials and tuner not in plan.tried | tuning.settled:
+        bench(tuner, *args, config=config, **kwargs)
+        plan.tried.add(tuner)
+    return [float(config is not tuner.picked)] * 3
 
 
 def _run_first_accepted(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A kernel may turn a config down with `tl.static_assert`. The real autotuner then tries the next."""
-    tuner.rejected_configs = set()
+    tuner.rejected_configs, tuner.picked = set(), None
     while True:
         try:
             return _run_afresh(run, tuner, *args, **kwargs)
         except Exception as error:
-            if not limits.is_static_assertion(error) or str(tuner.best_config) in tuner.rejected_configs:
+            if not limits.is_static_assertion(error) or str(tuner.picked) in tuner.rejected_configs:
                 raise
-            tuner.rejected_configs.add(str(tuner.best_config))
+            tuner.rejected_configs.add(str(tuner.picked))

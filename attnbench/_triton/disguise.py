@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch.utils._device
 
+from attnbench._triton import host
 from attnbench._triton.patches import wrap
 from attnbench._triton.targets import Target
 
@@ -37,9 +38,8 @@ def install(target: Target) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Dynamo would see through the disguise, so its functions run eagerly
     _redirect_allocations()
     _disguise_tensors()
-    for name, stand_in in cuda_functions(target).items():
-        if hasattr(torch.cuda, name):
-            setattr(torch.cuda, name, _by_caller(getattr(torch.cuda, name), stand_in))
+    _answer_for(torch.cuda, cuda_functions(target))
+    _answer_for(getattr(torch, "accelerator", None), _accelerator_functions(target))
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
     torch.Generator = _by_caller(torch.Generator, lambda device="cpu": torch._C.Generator(_real_device(device)))
@@ -53,6 +53,12 @@ def report_build(target: Target) -> None:
         torch.version.cuda, torch.version.hip = None, torch.version.hip or NOMINAL_HIP
     else:
         torch.version.cuda, torch.version.hip = torch.version.cuda or NOMINAL_CUDA, None
+
+
+def _answer_for(module: Any, functions: dict[str, Callable[..., Any]]) -> None:
+    for name, stand_in in functions.items():
+        if hasattr(module, name):
+            setattr(module, name, _by_caller(getattr(module, name), stand_in))
 
 
 def _by_caller(real: Any, stand_in: Callable[..., Any]) -> Any:
@@ -83,6 +89,45 @@ def _allocate(original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def _called_by_host_code() -> bool:
+    """For a wrapper, whose caller is `wrap`'s. Triton's interpreter makes CPU tensors of its own."""
+    return not f"{sys._getframe(3).f_globals.get('__name__')}.".startswith((*TOLD_THE_TRUTH, "triton."))
+
+
+def _is_host(device: Any) -> bool:
+    return isinstance(device, str | torch.device) and str(device).startswith("cpu")
+
+
+def _make(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """A factory's tensor is on the CPU unless a device is named, a tensor lends its own, or a mode may set one."""
+    tensor, device = _allocate(original, *args, **kwargs), kwargs.get("device")
+    given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
+    is_new = not any(each is tensor for each in given)
+    if not is_new:  # as from `as_tensor`
+        return tensor.clone() if host.holds(tensor) and device is not None and not _is_host(device) else tensor
+    by_default = device is None and not given and not torch._C._len_torch_function_stack()
+    if (by_default or _is_host(device)) and _called_by_host_code():
+        host.mark(tensor, pinned=bool(kwargs.get("pin_memory")))
+    return tensor
+
+
+def _transfer(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """`to` and `type_as`. Without a GPU they may return the tensor itself, which must stay where it was."""
+    moved = _move(original, tensor, *args, **kwargs)
+    place = kwargs.get("device", kwargs.get("other", args[0] if args else None))
+    if place is None or isinstance(place, torch.dtype):
+        return moved
+    to_host = (_is_host(place) or host.holds(place)) and _called_by_host_code()
+    if moved is tensor and to_host != host.holds(tensor):
+        moved = tensor.clone()
+    # A copy that does not block lands in pinned memory.
+    return host.mark(moved, pinned=bool(kwargs.get("non_blocking"))) if to_host and moved is not tensor else moved
+
+
+def _to_cpu(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    return host.mark(tensor.clone()) if _called_by_host_code() and not host.holds(tensor) else tensor
+
+
 def _move(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
     return _allocate(original, owner, *map(_real_device, args[:1]), *args[1:], **kwargs)
 
@@ -90,22 +135,25 @@ def _move(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
 def _redirect_allocations() -> None:
     torch.utils._device._device_constructors()  # it remembers the factories, and must remember the real ones
     for name in FACTORIES.split():
-        wrap(torch, name, _allocate)
+        wrap(torch, name, _make)
     for name in FACTORY_METHODS.split():
-        wrap(torch.Tensor, name, _allocate)
-    wrap(torch.Tensor, "to", _move)
+        wrap(torch.Tensor, name, _make)
+    wrap(torch.Tensor, "to", _transfer)
+    wrap(torch.Tensor, "type_as", _transfer)
+    wrap(torch.Tensor, "cpu", _to_cpu)
     wrap(torch.nn.Module, "to", _move)
     wrap(torch.utils._device.DeviceContext, "__init__", _move)  # `with torch.device(...)` and `set_default_device`
-    torch.Tensor.cuda = torch.Tensor.pin_memory = lambda self, *args, **kwargs: self
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self.clone() if host.holds(self) else self
+    torch.Tensor.pin_memory = lambda self, *args, **kwargs: host.mark(self.clone(), pinned=True)
 
 
 def _disguise_tensors() -> None:
     real = torch._C.TensorBase
-    cuda = torch.device("cuda", 0)
-    torch.Tensor.device = property(_by_caller(real.device.__get__, lambda tensor: cuda))
-    torch.Tensor.is_cuda = property(_by_caller(real.is_cuda.__get__, lambda tensor: True))
-    torch.Tensor.is_cpu = property(_by_caller(real.is_cpu.__get__, lambda tensor: False))
-    torch.Tensor.get_device = _by_caller(real.get_device, lambda tensor: 0)
+    cpu, cuda = torch.device("cpu"), torch.device("cuda", 0)
+    torch.Tensor.device = property(_by_caller(real.device.__get__, lambda tensor: cpu if host.holds(tensor) else cuda))
+    torch.Tensor.is_cuda = property(_by_caller(real.is_cuda.__get__, lambda tensor: not host.holds(tensor)))
+    torch.Tensor.is_cpu = property(_by_caller(real.is_cpu.__get__, host.holds))
+    torch.Tensor.get_device = _by_caller(real.get_device, lambda tensor: -1 if host.holds(tensor) else 0)
     torch.Tensor.record_stream = _nothing
 
 
@@ -152,6 +200,17 @@ def cuda_functions(target: Target) -> dict[str, Callable[..., Any]]:
     return {name: _always(answer) for name, answer in answers.items()}
 
 
+def _accelerator_functions(target: Target) -> dict[str, Callable[..., Any]]:
+    shared = ("is_available", "device_count", "current_stream", "set_stream", "synchronize", "empty_cache")
+    return {
+        **{name: cuda_functions(target)[name] for name in shared},
+        "current_accelerator": _always(torch.device("cuda")),
+        "current_device_index": _always(0),
+        "set_device_index": _nothing,
+        "device_index": _always(contextlib.nullcontext()),
+    }
+
+
 def _always(answer: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: answer
 
@@ -164,6 +223,7 @@ def _properties(target: Target) -> Any:
         minor=target.capability[1],
         multi_processor_count=target.processors,
         total_memory=target.memory_bytes,
+        L2_cache_size=target.l2_mib << 20,
         warp_size=target.warp_size,
         regs_per_multiprocessor=65536,
         max_threads_per_block=1024,

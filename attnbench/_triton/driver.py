@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from typing import Any
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from attnbench._triton import limits
+from attnbench._triton import host, limits
 from attnbench._triton.targets import Target
 
 MAX_THREADS = 1024  # per block, on every target
 REGISTERS_PER_PROCESSOR = 65536
+MAX_CUDA_GRID = (2**31 - 1, 65535, 65535)
 # Host code divides by a kernel's register count to estimate occupancy, so it must be plausible.
 NOMINAL_REGISTERS = 128
 
@@ -36,16 +38,26 @@ def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> An
 
 class StandInLauncher:
     def __init__(self, source: Any, metadata: Any) -> None:
+        self._on_cuda = metadata.target.backend == "cuda"
         self._scratch_bytes = getattr(metadata, "global_scratch_size", 0)
         self._scratch_alignment = getattr(metadata, "global_scratch_align", 1)
 
     def __call__(self, x: int, y: int, z: int, stream: int, *args: Any) -> None:
+        self._check_grid([operator.index(size) for size in (x, y, z)])
+        if any(map(host.is_out_of_reach, args)):
+            raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
         limits.state.launched = True
         # The real launcher asks for scratch memory, and so fails if `triton.set_allocator` was never called.
         if self._scratch_bytes:
             allocator = importlib.import_module("triton.runtime._allocation")._allocator
             allocate = allocator.get() if hasattr(allocator, "get") else allocator
             allocate(x * y * z * self._scratch_bytes, self._scratch_alignment, stream)
+
+    def _check_grid(self, grid: list[int]) -> None:
+        """The real launcher skips an empty grid, and of too large a one says only "invalid argument"."""
+        for axis, (size, most) in enumerate(zip(grid, MAX_CUDA_GRID, strict=True)):
+            if self._on_cuda and size > most and min(grid) > 0:
+                raise RuntimeError(f"CUDA refuses the launch: axis {axis} of the grid has more than {most} programs")
 
 
 class StandInUtils:

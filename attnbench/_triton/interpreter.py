@@ -12,7 +12,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import bounds, floats, limits, logic
+from attnbench._triton import bounds, floats, limits, logic, loops
 from attnbench._triton.patches import wrap
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
@@ -23,6 +23,7 @@ def install() -> None:
     np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
     floats.install()
     logic.install()
+    loops.install()
     bounds.install()
     _ignore_nans_in_extremes()
     _refuse_libdevice()
@@ -46,7 +47,7 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
     if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
         executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
-    executor.grid = tuple(executor.grid)
+    executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
     bounds.begin_launch()
     returned = original(executor, *args, **kwargs)

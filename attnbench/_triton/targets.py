@@ -20,6 +20,7 @@ class Target:
     shared_bytes: int  # the most that one block may ask for
     processors: int
     memory_bytes: int
+    l2_mib: int
 
     @property
     def is_amd(self) -> bool:
@@ -37,14 +38,14 @@ class Target:
 TARGETS = {
     target.arch: target
     for target in (
-        Target("sm80", "NVIDIA A100", (8, 0), 166912, 108, 80 * GIB),
-        Target("sm86", "NVIDIA A10", (8, 6), 101376, 72, 24 * GIB),
-        Target("sm89", "NVIDIA L40S", (8, 9), 101376, 142, 48 * GIB),
-        Target("sm90", "NVIDIA H100", (9, 0), 232448, 132, 80 * GIB),
-        Target("sm100", "NVIDIA B200", (10, 0), 232448, 148, 180 * GIB),
-        Target("sm120", "NVIDIA GeForce RTX 5090", (12, 0), 101376, 170, 32 * GIB),
-        Target("gfx942", "AMD Instinct MI300X", (9, 4), 65536, 304, 192 * GIB),
-        Target("gfx950", "AMD Instinct MI355X", (9, 5), 163840, 256, 288 * GIB),
+        Target("sm80", "NVIDIA A100", (8, 0), 166912, 108, 80 * GIB, 40),
+        Target("sm86", "NVIDIA A10", (8, 6), 101376, 72, 24 * GIB, 6),
+        Target("sm89", "NVIDIA L40S", (8, 9), 101376, 142, 48 * GIB, 96),
+        Target("sm90", "NVIDIA H100", (9, 0), 232448, 132, 80 * GIB, 50),
+        Target("sm100", "NVIDIA B200", (10, 0), 232448, 148, 180 * GIB, 126),
+        Target("sm120", "NVIDIA GeForce RTX 5090", (12, 0), 101376, 170, 32 * GIB, 96),
+        Target("gfx942", "AMD Instinct MI300X", (9, 4), 65536, 304, 192 * GIB, 4),
+        Target("gfx950", "AMD Instinct MI355X", (9, 5), 163840, 256, 288 * GIB, 4),
     )
 }
 

@@ -17,7 +17,7 @@ NOISE = (
     (r"(out of memory)\. Tried to allocate.*", r"\1"),
     (r".*(can't allocate memory): you tried to allocate.*", r"\1"),
     (r"\s*\((?:Triggered internally at )?/[^()]*\)", ""),
-    (r"(?<![\w.])(?:/[\w.+@=-]+)+/([\w.+-]+)", r"\1"),
+    (r"(?<![\w./])(?:/[\w.+@=-]+)+/([\w.+-]+)", r"\1"),
     (r"\btmp\w{8}\b", "tmp"),
     (r" at 0x[0-9a-f]+", ""),
     (r"\b0x[0-9a-f]{6,}\b", "0x..."),

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from attnbench._backends._base import Backend, Unavailable, Unsupported
 from attnbench._records.case import Case
 from attnbench._records.messages import Assignment, Compiled, Interpreted
 from attnbench._records.result import Check, Result, Status
-from attnbench._triton import limits, offline, recorder
+from attnbench._records.toolchain import Platform
+from attnbench._triton import limits, offline, recorder, tuning
 from attnbench._worker import causes, checks, stages
 from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial
 
 _OVERSHOT = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
+_UNDO_TRIALS = "only after the autotuner's trial launch, which needs reset_to_zero or restore_value"
 
 
 def start(role: str, target: str) -> None:
@@ -27,6 +32,16 @@ def start(role: str, target: str) -> None:
         offline.start_inductor(target)
     else:
         offline.start_compiler(target)
+
+
+def load(backend: Backend, platform: Platform) -> str:
+    """A file may ask about the GPU as it is imported."""
+    try:
+        return backend.load(platform)
+    except Exception as error:
+        if limit := offline.interpreter_limit(error):
+            raise Unavailable(f"it needs a real GPU: {limit}") from error
+        raise
 
 
 def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Compiled:
@@ -59,6 +74,31 @@ def interpreted(name: str, backend: Backend, case: Case, *, idle: bool) -> Inter
     """Raises `Unavailable` at a limit of the interpreter. With `idle`, no launch succeeds, as none did in compiling."""
     if reason := offline.interpreter_distrust():
         raise Unavailable(reason)
+    examine = functools.partial(_attempt, name, backend, case, idle)
+    plan = tuning.begin(trials=True)
+    first = examine()
+    if first.result.status is not Status.OK:
+        tuning.begin()
+        if plan.tried and examine().result.status is Status.OK:
+            first.result.reason = f"{_UNDO_TRIALS}: {first.result.reason}"
+        return first
+    tuning.settled.update(plan.tried)
+    return (_with_other_configs(examine) if plan.others else None) or first
+
+
+def _with_other_configs(examine: Callable[[], Interpreted]) -> Interpreted | None:
+    """A GPU may pick any config. An exception proves nothing here, since this one may not even fit the target."""
+    plan = tuning.begin(last=True)
+    with contextlib.suppress(Unavailable, Unsupported):
+        attempt = examine()
+        if attempt.result.status is Status.WRONG or attempt.out_of_bounds:
+            configs = "; ".join(f"{kernel} at {values}" for kernel, values in plan.others.items())
+            attempt.result.reason = f"with another autotune config ({configs}): {attempt.result.reason}"
+            return attempt
+    return None
+
+
+def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted:
     limits.begin_case(idle=idle)
     state, attempt = limits.state, Interpreted(Result(name, case, Status.OK, checks=[Check.INTERPRETED]))
     try:

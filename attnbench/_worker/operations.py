@@ -38,9 +38,11 @@ class Operations:
         self._device.start()
         self._platform = self._device.platform if role == "native" else triton_offline.platform_of(target)
         self._backend = catalog.find(self._assignment, self._platform)
-        if role != "native":
+        if role == "native":
+            version = self._backend.load(self._platform)
+        else:
             offline.start(role, target)
-        version = self._backend.load(self._platform)
+            version = offline.load(self._backend, self._platform)
         return Loaded(version, self._backend.uses_triton)
 
     def check(self, case: str, memory_share: float) -> Result:

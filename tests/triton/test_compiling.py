@@ -83,7 +83,7 @@ def test_recording_leaves_no_hook_and_never_fails_a_call(answers):
 def test_a_fault_is_traced_to_its_line(answers, fault):
     assert answers["faults"][fault]["location"] == blamed_lines()[fault]
     assert answers["faults"][fault]["limit"] == ""
-    assert answers["faults"][fault]["launches"] == (fault != "host_assertion")
+    assert answers["faults"][fault]["launches"] == {"host_assertion": 0, "tall_grid": 2}.get(fault, 1)
 
 
 def test_causes(answers, minor):
@@ -92,7 +92,8 @@ def test_causes(answers, minor):
     assert message["static_assertion"] == 'cannot compile `tl.static_assert(WHAT != "refused")`'
     assert message["bad_assembly"] == "ptxas: Not a name of any known instruction: 'nonsense'"
     assert ("set_allocator" if minor >= 4 else "make_tensor_descriptor") in message["no_allocator"]
-    assert message["uses_libdevice"] is message["uses_assembly"] is None
+    assert message["uses_libdevice"] is message["uses_assembly"] is message["moves_its_tensors"] is None
+    assert "axis 1 of the grid" in message["tall_grid"]
 
 
 def test_only_the_stand_ins_gaps_are_excused(answers):

@@ -85,6 +85,10 @@ def test_what_varies_between_cells_is_left_out(text):
     assert message(RuntimeError(text.format(131072))) == message(RuntimeError(text.format(262144))) != ""
 
 
+def test_a_link_is_not_taken_for_a_path():
+    assert message(RuntimeError("see https://example.org/a/b, /tmp/c/d")) == "see https://example.org/a/b, d"
+
+
 def test_an_error_that_says_little_keeps_its_class(write):
     file = write("kernel.py", "size = 3\nassert size == 4  # a remark\n")
     assert message(raised(file.read_text(), str(file))) == "AssertionError at `assert size == 4`"

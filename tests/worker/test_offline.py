@@ -69,6 +69,7 @@ def ragged(run):
         "src/impl": CONTROL,
         "lazy": helper + function("import impl", "return impl.attention(q, k, v, causal=causal, scale=scale)"),
         "sdpa_cuda": "import torch, triton" + function("assert q.is_cuda", f"return {RIGHT}"),
+        "asks_early": "import torch\ntorch.cuda.get_device_properties(0).pci_bus_id\n" + CONTROL,
         "plain_failure": function("return q @ k"),
     }
     return run(RAGGED, sources)
@@ -110,6 +111,31 @@ def test_only_a_failure_for_want_of_a_gpu_is_tried_again(ragged):
         "error",
         "plain_failure.py:3",
     )
+
+
+@integration
+def test_a_gap_in_the_stand_in_is_excused_at_import(ragged):
+    assert ragged["asks_early", "sm90"]["status"] == "unavailable"
+
+
+@integration
+@pytest.mark.slow
+def test_an_autotuner_runs_a_trial_and_another_config(run):
+    def tuned(name, sizes, options="", source=CONTROL):
+        tuner = f"@triton.autotune([triton.Config({{'{name}': size}}) for size in {sizes}], key=[]{options})"
+        untuned = edited(f" {name}={name},", "", ", num_warps=WARPS, num_stages=STAGES", "", source=source)
+        return edited("@triton.jit", f"{tuner}\n@triton.jit", source=untuned)
+
+    adding = edited("tl.store", "tl.atomic_add", "empty_like", "zeros_like")
+    sources = {
+        "fixed_grid": tuned("BM", (128, 64)),
+        "never_reset": tuned("BN", (64, 32), source=adding),
+        "reset": tuned("BN", (64, 32), ", reset_to_zero=['O']", adding),
+    }
+    results = {name: result for (name, _), result in run(SHORT, sources).items()}
+    assert results["fixed_grid"]["reason"].startswith("with another autotune config (fwd at BM=64): out is unwritten")
+    assert "needs reset_to_zero" in results["never_reset"]["reason"]
+    assert (results["reset"]["status"], results["reset"]["checks"]) == ("ok", ["compiled", "interpreted"])
 
 
 @integration

@@ -37,3 +37,11 @@ def extremes(x_ptr, out_ptr):
     x = tl.load(x_ptr + tl.arange(0, 2))
     tl.store(out_ptr + tl.arange(0, 2), tl.maximum(x, 0.0))
     tl.store(out_ptr + 2, tl.max(x, 0))
+
+
+@triton.jit
+def counters(out_ptr):
+    for step in tl.range(0, 3):
+        tl.store(out_ptr + step.to(tl.int64), (step - 3) // 2)
+    for step in tl.static_range(3, 4):
+        tl.store(out_ptr + step, (step - 4) // 2)

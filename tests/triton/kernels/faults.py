@@ -101,7 +101,7 @@ def no_allocator(x):
 
 
 def divides_by_its_output(x):
-    out = torch.zeros(128)
+    out = torch.zeros(128, device=x.device)
     fill[(1,)](out)
     return 1 / out[0].item()
 
@@ -109,3 +109,29 @@ def divides_by_its_output(x):
 def breaks_after_a_check(x):
     assert not torch.empty_like(x).isnan().any()
     fill[(1,)](x, no_such_option=1)
+
+
+def fractional_grid(x):
+    fill[(x.numel() / 128,)](x)  # fault: fractional_grid
+
+
+def tall_grid(x):
+    fill[(65536, 65535)](x)
+    fill[(1, 65536)](x)  # fault: tall_grid
+
+
+def forgets_the_device(x):
+    fill[(1,)](torch.empty(128))  # fault: forgets_the_device
+
+
+def moves_its_tensors(x):
+    table = torch.ones(128)
+    layer = torch.nn.Module()
+    layer.register_buffer("table", table)
+    with torch.device("cuda"):
+        by_default = torch.ones(128)
+    copies = (table.cuda(), table.to(x), table.to(device=x.device), table.type_as(x), torch.as_tensor(table, device=0))
+    for reachable in (*copies, layer.to("cuda").table, by_default, table.pin_memory(), torch.empty(0)):
+        fill[(1,)](reachable)
+    assert all(each.is_cuda for each in (*copies, x))
+    assert {each.device.type for each in (table, table.to(torch.float32), x.cpu(), x.to("cpu"))} == {"cpu"}

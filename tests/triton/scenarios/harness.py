@@ -39,7 +39,7 @@ def load(file):
 
 
 def inputs(shape=(2, 4, 1024, 64), dtype=torch.float16):
-    return [torch.randn(shape, dtype=dtype) for _ in "qkv"]
+    return [torch.randn(shape, dtype=dtype, device="cuda") for _ in "qkv"]
 
 
 def record(attention, tensors, keep_ir=None):
@@ -54,7 +54,7 @@ def failures(faults, *names):
     for name in names:
         try:
             with recorder.recording() as recording:
-                faults[name](torch.ones(128))
+                faults[name](torch.ones(128, device="cuda"))
         except Exception as error:  # noqa: BLE001
             cause = dataclasses.asdict(cause_of_exception(error, ""))
             judged[name] = {"limit": offline.interpreter_limit(error), "launches": recording.launches, **cause}

@@ -41,6 +41,16 @@ def extremes():
     return out.tolist()
 
 
+def counters():
+    offline.start_interpreter("sm90")
+    out = torch.zeros(4, dtype=torch.int32)
+    try:
+        load(KERNELS / "arithmetic.py")["counters"][(1, 1, 1, 1)](out)
+    except Exception as error:  # noqa: BLE001
+        return offline.interpreter_limit(error)
+    return out.tolist()
+
+
 def habits():
     offline.start_interpreter("gfx942")
     q, k, v = inputs((2, 2, 64, 32), torch.float32)
@@ -78,4 +88,4 @@ def distrust_without_the_mends():
     return offline.interpreter_distrust()
 
 
-main(wrong_in_bf16, masks, extremes, habits, faults, gluon, distrust, distrust_without_the_mends)
+main(wrong_in_bf16, masks, extremes, counters, habits, faults, gluon, distrust, distrust_without_the_mends)
