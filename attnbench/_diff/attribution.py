@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from attnbench._diff import codegen
 from attnbench._diff.findings import Difference, Finding, Kind
 from attnbench._diff.toolchains import MODULE, OVERLAY
-from attnbench._records.result import Result
+from attnbench._records.result import Check, Result
 
 _TRITON_PARTS = ("triton", "build of triton", "ptxas")
 _TRITON_VARIABLES = ("$TRITON", "$MLIR", "$LLVM", "$DISABLE_", "$PTXAS", "$AMDGCN")
@@ -42,6 +42,10 @@ class Attribution:
 
     def suspect(self, finding: Finding, before: Result, after: Result) -> str:
         parts = [part for part in self._parts if self._bears_on(part, finding)]
+        if after.status.failed and Check.COMPILED in after.checks:  # so it was the interpreter that found the fault
+            if before.unchecked:
+                return f"the kernel (unsure: it may have been wrong before, but went unchecked: {before.unchecked})"
+            parts = [part for part in parts if part != "ptxas"]
         if f"source of {finding.backend}" in parts:
             others = [part for part in parts if not part.startswith(("source of ", MODULE))]
             if not others:

@@ -41,6 +41,8 @@ def _summary(results: Sequence[Result], regressions: Counter[Kind]) -> str:
     ]
     troubles += [(kind.value, regressions[kind]) for kind in Kind if regressions[kind]]
     if not troubles:
-        return Status.OK.value
+        unchecked = sum(bool(each.unchecked) for each in ran)
+        share = f"{unchecked}/{len(ran)} " * (unchecked < len(ran))
+        return Status.OK.value + f" ({share}only compiled)" * bool(unchecked)
     word, count = troubles[0]
     return word if count == len(ran) else f"{word} {count}/{len(ran)}"

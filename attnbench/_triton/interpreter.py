@@ -83,6 +83,7 @@ def _mend_tensor(original: Any, tensor: Any, *scope: Any) -> None:
     original(tensor, *scope)
     tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
     tensor.__bool__ = logic.truth
+    tensor.T = property(lambda self: tl.trans(self))  # up to 3.2, its own gives the result a scalar's type
 
 
 def _ignore_nans_in_extremes() -> None:

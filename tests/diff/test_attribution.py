@@ -1,5 +1,6 @@
 from attnbench._diff.comparison import Rules, diff_runs
 from attnbench._records.evidence import KernelEvidence
+from attnbench._records.result import Check
 from tests.records.builders import result, run
 
 
@@ -25,6 +26,16 @@ def test_when_everything_moved_the_machine_is_suspected():
 
 def test_the_same_ptx_points_at_ptxas():
     assert suspect(timed(120, 100, code="d"), triton="3.9.0", ptxas="13.4").startswith("ptxas (likely")
+
+
+def test_a_fault_that_the_interpreter_found_is_not_laid_on_what_had_no_part_in_it():
+    def blamed(**before):
+        wrong = result(status="wrong", target="sm90", checks=[Check.COMPILED, Check.INTERPRETED])
+        runs = [run("old", [result(target="sm90", **before)]), run("new", [wrong], triton="3.9.0", ptxas="13.4")]
+        return diff_runs(runs, Rules()).findings[0].suspect
+
+    assert blamed().startswith("triton (likely")
+    assert blamed(checks=[Check.COMPILED], unchecked="no libdevice").startswith("the kernel (unsure")
 
 
 def test_an_edited_kernel_is_not_blamed_on_the_toolchain():

@@ -200,6 +200,11 @@ def test_the_matrix_shows_a_break_that_was_mended():
     assert matrix(diff_runs(runs, Rules())) == {"triton": ["ok", "crash", "ok"]}
 
 
+def test_the_matrix_says_where_numerics_went_unchecked():
+    runs = [run("a", [result(checks=[Check.COMPILED], unchecked="no libdevice")]), run("b", [result(status="wrong")])]
+    assert matrix(diff_runs(runs, Rules())) == {"triton": ["ok (only compiled)", "wrong"]}
+
+
 cells = st.dictionaries(
     st.tuples(st.sampled_from("ab"), st.sampled_from([CASE, OTHER])),
     st.tuples(st.sampled_from(Status), st.lists(st.floats(1, 1e6), max_size=6)),

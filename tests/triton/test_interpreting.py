@@ -36,6 +36,10 @@ def test_a_loop_counter_divides_as_on_a_gpu(answers, environment):
         assert answers["counters"] == [-1, -1, 0, -1]
 
 
+def test_a_block_can_be_transposed_by_its_attribute(answers):
+    assert answers["transposed"] == [0, 2, 1, 3]
+
+
 def test_maxima_ignore_nan(answers):
     assert answers["extremes"] == [0, 3, 3]
 

@@ -39,7 +39,8 @@ def test_the_table(attnbench, kernels, dtype, target, minors):
         "compare", *(f"triton-3.{n}" for n in minors), *files, *CASE, "--dtype", dtype, "--target", target
     )
 
-    assert outcome.json["matrix"] == {name: [WORDS[row[n - 1]] for n in minors] for name, row in rows.items()}
+    words = {name: [each.split()[0] for each in row] for name, row in outcome.json["matrix"].items()}
+    assert words == {name: [WORDS[row[n - 1]] for n in minors] for name, row in rows.items()}
 
 
 @pytest.mark.parametrize("environment", ["triton-3.9", pytest.param("triton-3.4", marks=pytest.mark.slow)])

@@ -45,3 +45,9 @@ def counters(out_ptr):
         tl.store(out_ptr + step.to(tl.int64), (step - 3) // 2)
     for step in tl.static_range(3, 4):
         tl.store(out_ptr + step, (step - 4) // 2)
+
+
+@triton.jit
+def transpose(pointer):
+    places = pointer + 2 * tl.arange(0, 2)[:, None] + tl.arange(0, 2)[None, :]
+    tl.store(pointer + tl.arange(0, 4), tl.reshape(tl.load(places).T, [4]))

@@ -51,6 +51,13 @@ def counters():
     return out.tolist()
 
 
+def transposed():
+    offline.start_interpreter("sm90")
+    square = torch.arange(4)
+    load(KERNELS / "arithmetic.py")["transpose"][(1,)](square)
+    return square.tolist()
+
+
 def habits():
     offline.start_interpreter("gfx942")
     q, k, v = inputs((2, 2, 64, 32), torch.float32)
@@ -88,4 +95,4 @@ def distrust_without_the_mends():
     return offline.interpreter_distrust()
 
 
-main(wrong_in_bf16, masks, extremes, counters, habits, faults, gluon, distrust, distrust_without_the_mends)
+main(wrong_in_bf16, masks, extremes, counters, transposed, habits, faults, gluon, distrust, distrust_without_the_mends)
