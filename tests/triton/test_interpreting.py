@@ -29,11 +29,8 @@ def test_logic_on_blocks_is_elementwise_or_refused(answers, environment):
         assert answers["masks"] == [[0, 0, 1, 1, 1, 0, 0, 0], [1, 1, 0, 0, 0, 1, 1, 1]]
 
 
-def test_a_loop_counter_divides_as_on_a_gpu(answers, environment):
-    if environment == "triton-3.1":
-        assert "no attribute 'to'" in answers["counters"]
-    else:
-        assert answers["counters"] == [-1, -1, 0, -1]
+def test_a_loop_counter_divides_as_on_a_gpu(answers):
+    assert answers["counters"] == [-1, -1, 0, -1]
 
 
 def test_a_block_can_be_transposed_by_its_attribute(answers):

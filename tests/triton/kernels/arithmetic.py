@@ -41,7 +41,9 @@ def extremes(x_ptr, out_ptr):
 
 @triton.jit
 def counters(out_ptr):
-    for step in tl.range(0, 3):
+    for step in range(1):
+        tl.store(out_ptr + step, (step - 3) // 2)
+    for step in tl.range(1, 3):
         tl.store(out_ptr + step.to(tl.int64), (step - 3) // 2)
     for step in tl.static_range(3, 4):
         tl.store(out_ptr + step, (step - 4) // 2)

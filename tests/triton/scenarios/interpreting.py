@@ -44,10 +44,7 @@ def extremes():
 def counters():
     offline.start_interpreter("sm90")
     out = torch.zeros(4, dtype=torch.int32)
-    try:
-        load(KERNELS / "arithmetic.py")["counters"][(1, 1, 1, 1)](out)
-    except Exception as error:  # noqa: BLE001
-        return offline.interpreter_limit(error)
+    load(KERNELS / "arithmetic.py")["counters"][(1, 1, 1, 1)](out)
     return out.tolist()
 
 
