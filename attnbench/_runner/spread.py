@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import tempfile
@@ -80,6 +81,9 @@ def execute(
     try:
         runs = dispatch.run()
         return runs
+    except KeyboardInterrupt:
+        dispatch.gather()
+        raise
     finally:
         launcher.close(finished=bool(runs))
         if dispatch.losses:
@@ -109,6 +113,14 @@ class _Dispatch:
                 if share.job in endings and not share.report.finished:
                     self._lose(share, share.report.error or endings[share.job])
         return self._conclude([share for share in self._shares if share.loss])
+
+    def gather(self) -> None:
+        """Takes in what the jobs have reported since the last look, before their folder is deleted."""
+        for share in self._shares:
+            if share.job and share.active:
+                share.last_read = b""  # the interruption may have come between reading a report and saving it
+                with contextlib.suppress(ExecutionError):
+                    self._read(share)
 
     def _start(self, share: _Share, earlier: Sequence[Run]) -> None:
         share.attempts += 1

@@ -115,6 +115,17 @@ def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(s
     assert [(run.complete, run.notes, len(run.cards)) for run in resumed] == [(True, [], 2)] * 2
 
 
+def test_an_interruption_keeps_what_was_reported_since_the_last_look(spread_over, tmp_path):
+    class Interrupted(Scripted):
+        def endings(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        spread_over(Interrupted([whole(LONG, "a")], [None]))
+    for name in ("old.json", "new.json"):
+        assert [len(each.rounds) for each in storage.load_run(tmp_path / name).results if each.case == LONG] == [3]
+
+
 def test_when_no_job_can_begin_its_error_is_the_message(spread_over):
     failing = [share.Report(error="there is no cuda device")] * spread.MOST_ATTEMPTS
     with pytest.raises(ExecutionError, match=r"No job could begin.*there is no cuda device"):
