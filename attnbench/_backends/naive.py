@@ -24,16 +24,21 @@ class Naive(Backend):
 
         def call() -> Output:
             q = inputs.q.unflatten(1, (case.kv_heads, -1))
-            scores = (q @ inputs.k.unsqueeze(2).mT).flatten(1, 2) * case.softmax_scale
+            scores = _product(q, inputs.k.unsqueeze(2).mT).flatten(1, 2) * case.softmax_scale
             if inputs.bias is not None:
                 scores = scores + inputs.bias
             if hidden is not None:
                 scores = scores.masked_fill(hidden, float("-inf"))
             weights = torch.nn.functional.dropout(scores.softmax(-1), case.dropout)
-            out = (weights.unflatten(1, (case.kv_heads, -1)) @ inputs.v.unsqueeze(2)).flatten(1, 2)
+            out = _product(weights.unflatten(1, (case.kv_heads, -1)), inputs.v.unsqueeze(2)).flatten(1, 2)
             return Output(out if keyless is None else out.masked_fill(keyless, 0))
 
         return call
+
+
+def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """On a CPU with no 16-bit matrix unit, torch's own 16-bit product is 10 to 25 times slower than this one."""
+    return (left.float() @ right.float()).to(left.dtype) if left.device.type == "cpu" else left @ right
 
 
 BACKEND = Naive

@@ -105,8 +105,14 @@ def test_a_compiled_kernel_goes_through_more_shapes_than_dynamo_allows(attnbench
     assert run.code == 0, run.out
 
 
-def test_torchs_own_kernels_pass_every_kind_of_case(attnbench):
-    selection = ("--suite", "correctness", "--backend", "naive,sdpa_flash", "--device", "cpu")
+# The longest cases are most of the time: a minute, on a CPU with no 16-bit matrix unit.
+@pytest.mark.parametrize(
+    "left_out", [("x768x", "x256x256", "x511x64-fp16-bwd"), pytest.param((), marks=pytest.mark.slow)]
+)
+def test_torchs_own_kernels_pass_every_kind_of_case(attnbench, left_out):
+    cases = attnbench("run", "--list", "--suite", "correctness", "--device", "cpu").out.split()
+    selection = [f"--case={case}" for case in cases if not any(part in case for part in left_out)]
+    selection += ["--backend", "naive,sdpa_flash", "--device", "cpu"]
     run = attnbench("run", "--env", "pytorch", *selection, "--format", "json")
     assert [result for result in run.json["results"] if result["status"] not in ("ok", "unsupported")] == []
     assert {result["case"].split("-")[1] for result in run.of("naive") if result["status"] != "ok"} == {"fp8"}
