@@ -34,7 +34,8 @@ def lockable(texts: list[str]) -> list[Spec]:
     chosen = [_spec(text) for text in texts] or [spec for spec in map(_spec, specs.names()) if spec.lock_file]
     if not specs.IN_CHECKOUT and any(spec.lock_file and spec.lock_file.parent == specs.LOCK_DIR for spec in chosen):
         raise InputError(
-            "The shipped locks can be renewed only in a checkout. For newer versions, write a spec of your own."
+            "The shipped locks can be renewed only from a checkout that was installed with `pip install -e`. "
+            "For newer versions, write a spec of your own."
         )
     return sorted(chosen, key=_depth)
 
