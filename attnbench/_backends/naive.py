@@ -37,7 +37,7 @@ class Naive(Backend):
 
 
 def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """On a CPU with no 16-bit matrix unit, torch's own 16-bit product is 10 to 25 times slower than this one."""
+    """On a CPU with no 16-bit matrix unit, torch's own 16-bit product is up to 25 times slower than this one."""
     return (left.float() @ right.float()).to(left.dtype) if left.device.type == "cpu" else left @ right
 
 
