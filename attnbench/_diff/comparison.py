@@ -26,14 +26,14 @@ class Rules:
     known: Sequence[expectations.Expectation] = ()
 
 
-def diff_runs(runs: Sequence[Run], rules: Rules) -> Diff:
+def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> Diff:
     if len(runs) < 2:
         raise InputError("A diff needs two runs or more; the first is the baseline. `attnbench report` shows one.")
     backends = {result.backend for result in runs[0].results}
     if rules.baseline_backend and rules.baseline_backend not in backends:
         name = rules.baseline_backend
         raise InputError(f"--baseline {name!r} is no backend of the first run. {suggestion(name, backends)}")
-    names = labels(runs)
+    names = list(names) or labels(runs)
     matches = [_match(runs[0], run) for run in runs[1:]]
     timed = sum(bool(before.time_us and after.time_us) for pairs, _ in matches for before, after in pairs)
     comparisons = [

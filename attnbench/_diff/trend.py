@@ -47,12 +47,13 @@ class Trend:
 
 def is_history(runs: Sequence[Run]) -> bool:
     """Runs of several environments on one day are a comparison, whatever their number."""
-    moments = [_moment(run) for run in runs]
-    if None in moments:
+    moments = {id(run): moment for run in runs if (moment := _moment(run))}
+    if any(id(run) not in moments for run in runs):
         return False
-    days = {moment.date() for moment in moments if moment}
-    repeated = len({run.name for run in runs}) == 1 and len(set(moments)) == len(runs)
-    return (len(days) >= FEWEST_RUNS or repeated) and all(len(track) >= FEWEST_RUNS for track in _tracks(runs))
+    days = {moment.date() for moment in moments.values()}
+    repeated = len({run.name for run in runs}) == 1 and len(set(moments.values())) == len(runs)
+    tracks = _tracks(sorted(runs, key=lambda run: moments[id(run)]))
+    return (len(days) >= FEWEST_RUNS or repeated) and all(len(track) >= FEWEST_RUNS for track in tracks)
 
 
 def trends(runs: Sequence[Run], rules: Rules) -> list[Trend]:
@@ -84,9 +85,14 @@ def _moment(run: Run) -> datetime.datetime | None:
 
 
 def _tracks(runs: Sequence[Run]) -> list[list[Run]]:
-    """A nightly `compare` leaves a run of each environment, and each of those has a history of its own."""
+    """Environments that are run side by side each have a history of their own. One that replaces another continues it.
+
+    The runs are in order of time.
+    """
     interleaved = [run.comparison for run in runs if run.comparison]
-    if len(set(interleaved)) == len(interleaved):
+    spells = Counter(name for name, _ in itertools.groupby(run.name for run in runs))
+    take_turns = sum(count > 1 for count in spells.values()) > 1  # one name that comes back is an upgrade undone
+    if len(set(interleaved)) == len(interleaved) and not take_turns:
         return [list(runs)]
     by_name = defaultdict(list)
     for run in runs:
@@ -105,12 +111,8 @@ def _trend(runs: list[Run], dates: list[str], rules: Rules) -> Trend:
     labels = [f"{run.name} {date}" for run, date in zip(runs, dates, strict=True)]
 
     def step(old: int, new: int) -> Step:
-        diff = diff_runs([runs[old], runs[new]], rules)
-        [comparison] = diff.comparisons
-        comparison.baseline, comparison.environment = labels[old], labels[new]
-        for finding in comparison.findings:
-            finding.environment = labels[new]
-        return Step(comparison, diff.verdict)
+        diff = diff_runs([runs[old], runs[new]], rules, names=[labels[old], labels[new]])
+        return Step(diff.comparisons[0], diff.verdict)
 
     steps = [step(*pair) for pair in itertools.pairwise(range(len(runs)))]
     return Trend(runs, dates, labels, steps, step(0, -1), _levels(runs))

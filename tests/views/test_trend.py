@@ -58,6 +58,24 @@ def test_nightly_comparisons_give_each_environment_its_own_history():
     assert trend.verdict(found).text.endswith("(the latest run of main against the first).")
 
 
+@pytest.mark.parametrize(
+    ("names", "tracks"),
+    [("ababab", ["aaa", "bbb"]), ("abbaab", ["aaa", "bbb"]), ("aaabbb", ["aaabbb"]), ("aabbaa", ["aabbaa"])],
+)
+def test_environments_run_in_turns_are_apart_and_an_upgrade_is_one_history(names, tracks):
+    runs = [records.run(name, [], created=f"2026-03-0{day}", comparison="") for day, name in enumerate(names, 1)]
+    runs.sort(key=lambda run: run.name)
+    assert trend.is_history(runs)
+    assert ["".join(run.name for run in each.runs) for each in trend.trends(runs, Rules())] == tracks
+
+
+def test_notes_name_a_run_as_the_trend_does():
+    runs = records.nightly()[:3]
+    runs[1].notes.append("the card was shared")
+    [found] = trend.trends(runs, Rules())
+    assert f"{found.labels[1]}: the card was shared" in found.steps[0].comparison.notes
+
+
 def test_what_counts_as_a_history():
     hours = [f"2026-03-01T0{hour}:00:00Z" for hour in range(3)]
     assert trend.is_history([records.run("same", [], created=hour, comparison="") for hour in hours])
