@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
 from typing import Any
@@ -11,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from attnbench._triton import host, limits
+from attnbench._triton.patches import wrap
 from attnbench._triton.targets import Target
 
 MAX_THREADS = 1024  # per block, on every target
@@ -22,6 +24,24 @@ NOMINAL_REGISTERS = 128
 
 def install(target: Target) -> None:
     triton.runtime.driver.set_active(StandInDriver(target))
+
+
+def count_arguments(target: Target) -> None:
+    """Of a compiled kernel that host code launches itself. From 3.3 the constants are among them."""
+    wrap(triton.compiler.CompiledKernel, "__getitem__", functools.partial(_counting_launch, target))
+
+
+def _counting_launch(target: Target, original: Any, kernel: Any, grid: Any) -> Any:
+    run, types = original(kernel, grid), list(kernel.src.signature.values())
+
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        # A generated launcher counts. The shared one that replaced it in 3.7 only needs to find all that it reads.
+        counts = hasattr(_real_driver_module(target), "make_launcher")
+        if len(args) != len(types) and (counts or any(each != "constexpr" for each in types[len(args) :])):
+            raise TypeError(f"the compiled kernel {kernel.name} takes {len(types)} arguments, and is given {len(args)}")
+        return run(*args, **kwargs)
+
+    return launch
 
 
 def gpu_target(target: Target) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import importlib
 import inspect
 from typing import Any
 
@@ -12,21 +11,23 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import bounds, floats, limits, logic, loops
+from attnbench._triton import bounds, floats, handles, libdevice, limits, logic, loops
 from attnbench._triton.patches import wrap
+from attnbench._triton.targets import Target
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
 _redirected: set[str] = set()
 
 
-def install() -> None:
+def install(target: Target) -> None:
     np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
     floats.install()
     logic.install()
     loops.install()
     bounds.install()
+    handles.install()
+    libdevice.install(target)
     _ignore_nans_in_extremes()
-    _refuse_libdevice()
     JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
     wrap(interpreter, "_implicit_cvt", _convert_argument)
@@ -39,10 +40,11 @@ def install() -> None:
 
 
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("warmup"):
-        return None
     if limits.state.idle:
         raise limits.StandInLimit(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
+    handle = handles.Handle(executor, args, kwargs)
+    if kwargs.get("warmup"):
+        return handle
     # Launch options mean nothing here, and older releases know only some of them.
     kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
     if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
@@ -50,9 +52,9 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
     bounds.begin_launch()
-    returned = original(executor, *args, **kwargs)
+    original(executor, *args, **kwargs)
     limits.state.interpreted.add(executor.fn.__name__)
-    return returned
+    return handle
 
 
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
@@ -76,7 +78,24 @@ def _redirect_once(original: Any, function: Any) -> Any:
     if module in _redirected:
         return None
     _redirected.add(module)
+    if not module.startswith("triton."):
+        _expose_builtins(function.__globals__)
     return original(function)
+
+
+def _expose_builtins(names: dict[str, Any]) -> None:
+    """Triton redirects only the modules that a file holds, and so misses `exp = tl.exp` or an import by name."""
+    for name, value in list(names.items()):
+        if inspect.isfunction(value) and tl.core.is_builtin(value):
+            for module in (tl.math, tl):
+                if value.__module__.startswith("triton.language.") and hasattr(module, value.__name__):
+                    names[name] = functools.partial(_call_builtin, module, value.__name__)
+    if not any(value is tl or value is tl.core for value in names.values()):
+        names["_attnbench_language"] = tl
+
+
+def _call_builtin(module: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(module, name)(*args, **kwargs)
 
 
 def _mend_tensor(original: Any, tensor: Any, *scope: Any) -> None:
@@ -97,18 +116,6 @@ def _ignore_nans_in_extremes() -> None:
 def _reduce_to_extreme(original: Any, operation: Any, values: Any, val_reduce_op: Any, **more: Any) -> Any:
     ignoring = {np.max: np.fmax.reduce, np.min: np.fmin.reduce}
     return original(operation, values, ignoring.get(val_reduce_op, val_reduce_op), **more)
-
-
-def _refuse_libdevice() -> None:
-    """Its functions are empty until the compiler fills them in, so the error would come later and name another."""
-
-    def refuse(name: str, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"it calls libdevice.{name}")
-
-    library = importlib.import_module("triton.language.extra.libdevice")
-    for name, function in inspect.getmembers(library, inspect.isfunction):
-        if function.__module__ == library.__name__:
-            setattr(library, name, functools.partial(refuse, name))
 
 
 def _cached_by_name(numpy_type: Any) -> Any:

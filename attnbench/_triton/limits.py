@@ -41,6 +41,7 @@ class _State:
     idle: bool = False  # on the target no launch succeeds, so here too the host code must do without
     overshot: bool = False  # a load went a little past a tensor
     stray_access: OutOfBounds | None = None
+    made_up: set[str] = field(default_factory=set)  # the nominal figures of a compiled kernel that host code read
 
 
 state = _State()
@@ -53,6 +54,7 @@ def begin_call() -> None:
 def begin_case(*, idle: bool) -> None:
     state.idle = idle
     state.interpreted, state.overshot, state.stray_access = set(), False, None
+    state.made_up = set()
 
 
 def out_of_bounds(what: str) -> OutOfBounds:
@@ -66,6 +68,12 @@ def note_missing_value() -> None:
     state.read_a_missing_value = True
 
 
+def made_up_figures() -> str:
+    return (
+        f"a compiled kernel's {' and '.join(sorted(state.made_up))}, for which the interpreter has only nominal values"
+    )
+
+
 def limit_of(error: BaseException) -> str:
     chain = _chain(error)
     root = chain[-1]
@@ -75,9 +83,11 @@ def limit_of(error: BaseException) -> str:
         if NEEDS_A_GPU.search(str(link)):
             return f"its host code reaches past the stand-in for the GPU ({_first_line(link)})"
     files = [frame.filename for link in chain for frame in traceback.extract_tb(link.__traceback__)]
+    in_triton = any(TRITON_FILE.search(file) for file in files)
+    if state.made_up and isinstance(root, ERRORS_FROM_VALUES) and not in_triton:
+        return f"its host code fails after reading {made_up_figures()}"
     if state.interpreting:
         return _interpreter_limit(root, files)
-    in_triton = any(TRITON_FILE.search(file) for file in files)
     if state.read_a_missing_value and isinstance(root, ERRORS_FROM_VALUES) and not in_triton:
         return "the host code reads tensors' values, which compiling does not produce"
     return ""

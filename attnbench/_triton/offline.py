@@ -46,6 +46,7 @@ def start_compiler(target: str) -> None:
         from attnbench._triton import autotuner, driver
 
         driver.install(target_named(target))
+        driver.count_arguments(target_named(target))
         autotuner.compile_every_config()
 
 
@@ -70,7 +71,7 @@ def start_interpreter(target: str) -> None:
 
         driver.install(target_named(target))
         autotuner.interpret_one_config()
-        interpreter.install()
+        interpreter.install(target_named(target))
 
 
 def interpreter_limit(error: BaseException) -> str:

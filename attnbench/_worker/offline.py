@@ -114,6 +114,8 @@ def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted
     if state.stray_access:  # even if the host code caught it, which it could not on a GPU
         attempt.result, attempt.out_of_bounds = _failed(attempt.result, Status.CRASH, state.stray_access), True
     attempt.result.notes += [_OVERSHOT] * state.overshot
+    if state.made_up:
+        attempt.result.notes.append(f"the host code read {limits.made_up_figures()}")
     attempt.kernels = sorted(state.interpreted)
     return attempt
 

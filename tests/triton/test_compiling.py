@@ -94,6 +94,8 @@ def test_causes(answers, minor):
     assert ("set_allocator" if minor >= 4 else "make_tensor_descriptor") in message["no_allocator"]
     assert message["uses_libdevice"] is message["uses_assembly"] is message["moves_its_tensors"] is None
     assert "axis 1 of the grid" in message["tall_grid"]
+    assert "takes 1 arguments, and is given 0" in message["relaunches_without_arguments"]
+    assert bool(message["relaunches_without_constants"]) == (3 <= minor <= 6)
 
 
 def test_only_the_stand_ins_gaps_are_excused(answers):

@@ -46,9 +46,19 @@ def test_host_code_written_for_a_gpu_runs(answers):
     assert answers["habits"]["launches"] == 2
 
 
+def test_libdevice_and_math_work_however_they_are_imported(answers):
+    assert answers["wrong_in_libdevice"] == answers["wrong_in_amd_libdevice"] == []
+
+
+def test_a_kernel_from_a_launch_or_a_warmup_can_be_launched(answers):
+    assert answers["relaunched"] == [13] * 7 + [0]
+
+
 def test_limits_are_told_from_faults(answers):
     limits = {name: fault and fault["limit"] for name, fault in answers["faults"].items()}
-    assert "libdevice.tanh" in limits.pop("uses_libdevice")
+    assert "libdevice.j0" in limits.pop("uses_libdevice")
+    assert "`asm` of a compiled kernel" in limits.pop("reads_the_assembly")
+    assert "metadata.shared" in limits.pop("checks_shared_memory")
     assert "inline_asm" in limits.pop("uses_assembly")
     assert limits == {"missing_in_helper": "", "host_assertion": "", "static_assertion": "", "checks_its_output": None}
 

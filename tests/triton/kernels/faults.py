@@ -14,7 +14,7 @@ def apply(pointer, WHAT: tl.constexpr):
     if WHAT == "shapes":
         x = adds_unequal_shapes(x)
     if WHAT == "libdevice":
-        x = libdevice.tanh(x)
+        x = libdevice.j0(x)
     if WHAT == "assembly":
         x = tl.inline_asm_elementwise("ex2.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
     if WHAT == "bad assembly":
@@ -135,3 +135,19 @@ def moves_its_tensors(x):
         fill[(1,)](reachable)
     assert all(each.is_cuda for each in (*copies, x))
     assert {each.device.type for each in (table, table.to(torch.float32), x.cpu(), x.to("cpu"))} == {"cpu"}
+
+
+def reads_the_assembly(x):
+    assert "st.global" in fill[(1,)](x).asm["ptx"]
+
+
+def checks_shared_memory(x):
+    assert fill.warmup(x, grid=(1,)).metadata.shared == 0
+
+
+def relaunches_without_constants(x):
+    apply[(1,)](x, "nothing")[(1, 1, 1)](x)
+
+
+def relaunches_without_arguments(x):
+    fill[(1,)](x)[(1, 1, 1)]()

@@ -78,7 +78,8 @@ def faults():
     names = (
         "missing_in_helper shapes_in_helper last_config host_assertion unknown_option static_assertion bad_assembly "
         "no_allocator uses_libdevice uses_assembly cuda_graph rare_property checks_its_output "
-        "divides_by_its_output breaks_after_a_check fractional_grid tall_grid forgets_the_device moves_its_tensors"
+        "divides_by_its_output breaks_after_a_check fractional_grid tall_grid forgets_the_device moves_its_tensors "
+        "relaunches_without_constants relaunches_without_arguments"
     )
     return failures(load(KERNELS / "faults.py"), *names.split())
 

@@ -68,7 +68,27 @@ def habits():
 def faults():
     offline.start_interpreter("sm90")
     names = "missing_in_helper host_assertion static_assertion uses_libdevice uses_assembly checks_its_output"
-    return failures(load(KERNELS / "faults.py"), *names.split())
+    return failures(load(KERNELS / "faults.py"), *names.split(), "reads_the_assembly", "checks_shared_memory")
+
+
+def wrong_in_libdevice(target="sm90"):
+    offline.start_interpreter(target)
+    kernels = load(KERNELS / "library_calls.py")
+    x = torch.tensor([0.25, 0.5, 2.5, 7.0, -1.5, 0.0, float("inf"), float("nan")])
+    expected = kernels["expected"](x)
+    out = torch.zeros(len(expected), 8)
+    kernels["calls"][(1,)](x, out, 3.0)
+    rows = zip(expected.items(), out, strict=True)
+    return [name for (name, wanted), got in rows if not got.allclose(wanted.float(), equal_nan=True)]
+
+
+def wrong_in_amd_libdevice():
+    return wrong_in_libdevice("gfx942")
+
+
+def relaunched():
+    offline.start_interpreter("sm90")
+    return load(KERNELS / "relaunch.py")["count"]().tolist()
 
 
 def gluon():
@@ -92,4 +112,18 @@ def distrust_without_the_mends():
     return offline.interpreter_distrust()
 
 
-main(wrong_in_bf16, masks, extremes, counters, transposed, habits, faults, gluon, distrust, distrust_without_the_mends)
+main(
+    wrong_in_bf16,
+    masks,
+    extremes,
+    counters,
+    transposed,
+    habits,
+    faults,
+    wrong_in_libdevice,
+    wrong_in_amd_libdevice,
+    relaunched,
+    gluon,
+    distrust,
+    distrust_without_the_mends,
+)
