@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
+from attnbench._install.process import run_guarded
 
 
 def borrow(site: Path, donors: Iterable[Path]) -> None:
@@ -23,9 +23,7 @@ def borrow(site: Path, donors: Iterable[Path]) -> None:
 def warm(python: Path, modules: Iterable[str], name: str) -> None:
     """Import each module once. That proves the environment, and compiles only what a worker will load."""
     imports = "; ".join(f"import {module}" for module in modules)
-    done = subprocess.run(
-        [python, "-I", "-c", imports], stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-    )
+    done = run_guarded([python, "-I", "-c", imports], os.environ)
     if done.returncode:
         cause = (done.stderr.strip().splitlines() or [f"Python ended with status {done.returncode}"])[-1]
         raise ExecutionError(f"{name} was installed, but `{imports}` fails in it: {cause}. Choose other versions.")

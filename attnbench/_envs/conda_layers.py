@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +14,7 @@ import yaml
 from attnbench._envs import conda_lock, mirrors
 from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError
+from attnbench._install.process import run_guarded
 
 # conda-lock's own defaults rule CUDA 13 out.
 _VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "13.0"}
@@ -29,7 +29,7 @@ def renew(layer: str) -> Path:
         command = [*_command(), f"--file={conda_lock.layer_source(layer)}", "--platform=linux-64"]
         command += ["--virtual-package-spec=virtual.yml", "--lockfile=solved.yml"]
         command += [f"--pypi_to_conda_lookup_file={(folder / 'names.json').as_uri()}"]
-        done = subprocess.run(command, cwd=folder, env=mirrors.network_variables(), capture_output=True, text=True)
+        done = run_guarded(command, mirrors.network_variables(), folder=folder)
         if done.returncode:
             raise ExecutionError(f"conda-lock could not lock the {layer} layer:\n{redact(done.stderr.strip())}")
         packages = yaml.safe_load((folder / "solved.yml").read_text())["package"]

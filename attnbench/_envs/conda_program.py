@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import json
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from attnbench._cache import cache_dir
 from attnbench._envs import mirrors
 from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError, InputError
+from attnbench._install.process import run_guarded
 
 _JOB = Path(__file__).with_name("rattler_job.py")
 
@@ -29,13 +29,8 @@ def install(files: Mapping[str, str], prefix: Path, *, doing: str) -> None:
 def _run(request: Mapping[str, object], doing: str) -> str:
     if importlib.util.find_spec("rattler") is None:
         raise ExecutionError(f"Could not {doing}: run `pip install py-rattler`, or use `current`, which needs none.")
-    done = subprocess.run(
-        [sys.executable, _JOB],
-        input=json.dumps({**request, "mirror": mirrors.conda_mirror(), "cache": str(cache_dir() / "rattler")}),
-        env=mirrors.network_variables(),
-        capture_output=True,
-        errors="replace",
-    )
+    text = json.dumps({**request, "mirror": mirrors.conda_mirror(), "cache": str(cache_dir() / "rattler")})
+    done = run_guarded([sys.executable, _JOB], mirrors.network_variables(), stdin=text)
     if not done.returncode:
         return done.stdout
     message = f"Could not {doing}. rattler said:\n{redact(done.stderr.strip())}\n"

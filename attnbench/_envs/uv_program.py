@@ -14,6 +14,7 @@ from attnbench._envs import mirrors
 from attnbench._envs.specs import Indexes
 from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError, InputError
+from attnbench._install.process import run_guarded
 
 # These would change what is installed, or where, without changing the lock's hash.
 _IGNORED_VARIABLES = re.compile(
@@ -57,9 +58,7 @@ def _run(
     with tempfile.TemporaryDirectory(prefix="attnbench-") as folder:
         for name, text in files.items():
             Path(folder, name).write_text(text, encoding="utf-8")
-        return subprocess.run(
-            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
-        )
+        return run_guarded(command, variables, folder=Path(folder))
 
 
 def _failure(doing: str, output: str) -> InputError | ExecutionError:

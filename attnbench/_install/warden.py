@@ -1,6 +1,6 @@
-"""A script that runs a command and kills all that the command started, once standard input closes.
+"""A script that runs a command and kills all that the command started, once a pipe closes.
 
-The pipe closes however attnbench ends, SIGKILL included. The warden leads a session, and sweeps that: a process group
+That closes however attnbench ends, SIGKILL included. The warden leads a session, and sweeps that: a process group
 would not do, since ninja gives each compiler a group of its own.
 """
 
@@ -34,21 +34,21 @@ def _sweep() -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def _watch(child: subprocess.Popen[bytes]) -> None:
-    os.read(0, 1)
+def _watch(lifeline: int, child: subprocess.Popen[bytes]) -> None:
+    os.read(lifeline, 1)
     child.kill()
 
 
-def main(command: list[str]) -> int:
+def main(lifeline: int, command: list[str]) -> int:
     # Linux shares the CPU out by session first, which would undo the user's `nice`.
     with contextlib.suppress(OSError):
         Path("/proc/self/autogroup").write_text(str(os.nice(0)))
     try:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        child = subprocess.Popen(command)
     except OSError as error:
         print(f"error: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return NOT_STARTED
-    threading.Thread(target=_watch, args=(child,), daemon=True).start()
+    threading.Thread(target=_watch, args=(lifeline, child), daemon=True).start()
     status = child.wait()
     _sweep()
     if status < 0:
@@ -57,4 +57,4 @@ def main(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
