@@ -16,6 +16,7 @@ from attnbench._envs import (
     requirements,
     sites,
     source_builds,
+    specs,
     syntax,
     venvs,
     wheel_lock,
@@ -109,7 +110,16 @@ def _layer(text: str, whole: str, folder: Path) -> str | Path:
         raise InputError(
             f"{redact(whole)}: there is no folder {text}. For the release, write {'=='.join(release.groups())}."
         )
-    return str(requirements.parse(text, redact(whole)))
+    # As a requirement, it would install whatever a stranger has published under that name.
+    if text.partition("@")[0] in (catalog.CURRENT, *specs.names()):
+        raise InputError(
+            f"{redact(whole)}: {redact(text)} is an environment, and cannot be a layer. Put it first, as in "
+            f"{redact(text)}+REQUIREMENT, or compare the two with a space between them."
+        )
+    requirement = requirements.parse(text, redact(whole))
+    if requirement.marker:
+        raise InputError(f"{redact(whole)}: a marker could leave the layer empty. Remove the part from `;` on.")
+    return str(requirement)
 
 
 def _build(blueprint: Blueprint, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
