@@ -1,7 +1,7 @@
 """Autotuning with nothing to time. Imports Triton.
 
-The pick is the first config that works, unless `tuning` asks for another, whatever ran before: it is never remembered,
-and above all never written to disk, where a run on a GPU could take it for a measured one.
+The pick is the first config that works, unless `tuning` asks for another, whatever case ran before. Above all it is
+never written to disk, where a run on a GPU could take it for a measured one.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ def compile_every_config() -> None:
 
 def interpret_one_config() -> None:
     _module.do_bench = call_once
+    wrap(_module.Autotuner, "__init__", _enrol)
     wrap(_module.Autotuner, "prune_configs", _pick)
     wrap(_module.Autotuner, "_bench", _rank)
     wrap(_module.Autotuner, "run", _run_first_accepted)
@@ -31,9 +32,19 @@ def interpret_one_config() -> None:
 
 def _run_afresh(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     tuner.cache.clear()
+    return _run_untimed(run, tuner, *args, **kwargs)
+
+
+def _run_untimed(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     tuner.cache_results = tuner.use_cuda_graph = False
     tuner.do_bench = call_once
     return run(tuner, *args, **kwargs)
+
+
+def _enrol(create: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+    create(tuner, *args, **kwargs)
+    if len(tuner.configs) > 1:
+        tuning.untried.add(tuner)
 
 
 def _pick(prune: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,10 +74,15 @@ def _rank(bench: Any, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> 
 def _run_first_accepted(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A kernel may turn a config down with `tl.static_assert`. The real autotuner then tries the next."""
     tuner.rejected_configs, tuner.picked = set(), None
+    # Within an examination it tunes once, as on a GPU, where later launches get no `reset_to_zero`.
+    if tuner not in tuning.plan.tuned:
+        tuning.plan.tuned.add(tuner)
+        tuner.cache.clear()
     while True:
         try:
-            return _run_afresh(run, tuner, *args, **kwargs)
+            return _run_untimed(run, tuner, *args, **kwargs)
         except Exception as error:
             if not limits.is_static_assertion(error) or str(tuner.picked) in tuner.rejected_configs:
                 raise
             tuner.rejected_configs.add(str(tuner.picked))
+            tuner.cache.clear()

@@ -48,6 +48,10 @@ def admit(argument: Any) -> None:
         _spans.append(_ALL_MEMORY)
 
 
+def storage_at(address: int) -> tuple[int, int]:
+    return next(((first, stop) for first, stop in _spans if first <= address < stop), (0, 0))
+
+
 def _make_pointer(original: Any, *args: Any, **kwargs: Any) -> Any:
     """A table of addresses may lead to any tensor."""
     _spans.append(_ALL_MEMORY)

@@ -11,7 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import bounds, floats, handles, libdevice, limits, logic, loops
+from attnbench._triton import bounds, floats, handles, libdevice, limits, logic, loops, races
 from attnbench._triton.patches import wrap
 from attnbench._triton.targets import Target
 
@@ -24,6 +24,7 @@ def install(target: Target) -> None:
     floats.install()
     logic.install()
     loops.install()
+    races.install()
     bounds.install()
     handles.install()
     libdevice.install(target)
@@ -52,6 +53,7 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
     bounds.begin_launch()
+    races.begin_launch()
     original(executor, *args, **kwargs)
     limits.state.interpreted.add(executor.fn.__name__)
     return handle

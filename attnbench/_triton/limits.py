@@ -31,6 +31,10 @@ class OutOfBounds(Exception):
     """An interpreted kernel reached for memory that is not its own."""
 
 
+class Race(Exception):
+    """An interpreted kernel's result depends on its programs running in turn."""
+
+
 @dataclass
 class _State:
     interpreting: bool = False
@@ -41,6 +45,7 @@ class _State:
     idle: bool = False  # on the target no launch succeeds, so here too the host code must do without
     overshot: bool = False  # a load went a little past a tensor
     stray_access: OutOfBounds | None = None
+    race: Race | None = None
     made_up: set[str] = field(default_factory=set)  # the nominal figures of a compiled kernel that host code read
 
 
@@ -54,13 +59,19 @@ def begin_call() -> None:
 def begin_case(*, idle: bool) -> None:
     state.idle = idle
     state.interpreted, state.overshot, state.stray_access = set(), False, None
-    state.made_up = set()
+    state.race, state.made_up = None, set()
 
 
 def out_of_bounds(what: str) -> OutOfBounds:
     """The error to raise. It is kept, since host code may catch it."""
     state.stray_access = OutOfBounds(what)
     return state.stray_access
+
+
+def race() -> Race:
+    """Kept for the same reason."""
+    state.race = Race("a race: programs of one launch read and rewrite the same memory, with no atomic or lock")
+    return state.race
 
 
 def note_missing_value() -> None:

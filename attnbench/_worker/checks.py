@@ -37,7 +37,14 @@ class Examination:
         self._gain = min(self._gain, _LARGEST_GAIN.get(case.dtype, math.inf))
         self._large: Tensors = {}
         self._usual: Tensors = {}
+        self._tuned: Tensors = {}
         self._masks: dict[Piece, torch.Tensor] = {}
+
+    def tuning_call(self) -> None:
+        """Optional, before the others. Large logits make dQ and dK vanish, and so hide what trials added to them."""
+        self._trial.fill(SEED)
+        stages.enter("the first call")
+        self._tuned = self._trial.evaluate()
 
     def first_call(self) -> None:
         """Compiles. Its inputs have large logits, and its results are the ones that a stale second call would give."""
@@ -76,6 +83,9 @@ class Examination:
         if differs:
             _require_finite(again, "of a repeated call is not finite")
             _require(self._measure(again, pieces), "on a repeated call, ")
+        if not all(same_bits(tensor, self._usual[name]) for name, tensor in self._tuned.items()):
+            _require_finite(self._tuned, "of the first call is not finite")
+            _require(self._measure(self._tuned, pieces), "on the first call, ")
         self._require_keys_heeded()
 
         trial.fill(_LARGE_LOGITS_SEED, self._gain)

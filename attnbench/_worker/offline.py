@@ -83,6 +83,8 @@ def interpreted(name: str, backend: Backend, case: Case, *, idle: bool) -> Inter
             first.result.reason = f"{_UNDO_TRIALS}: {first.result.reason}"
         return first
     tuning.settled.update(plan.tried)
+    # One that a whole backward case leaves out is probably never used, and must not cost every case a call.
+    tuning.untried -= set(tuning.untried) if case.backward else plan.tried
     return (_with_other_configs(examine) if plan.others else None) or first
 
 
@@ -106,13 +108,16 @@ def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted
     except (Unsupported, MemoryError):
         raise
     except Exception as error:
-        if not state.stray_access and (limit := offline.interpreter_limit(error)):
+        if not (state.stray_access or state.race) and (limit := offline.interpreter_limit(error)):
             raise Unavailable(limit) from error
         attempt.result = _failed(attempt.result, Status.ERROR, error)
         attempt.in_triton = limits.passes_through_triton(error)
         attempt.asserted = bool(state.interpreted) and limits.is_host_check(error)
     if state.stray_access:  # even if the host code caught it, which it could not on a GPU
         attempt.result, attempt.out_of_bounds = _failed(attempt.result, Status.CRASH, state.stray_access), True
+    if state.race:
+        attempt.result = _failed(attempt.result, Status.WRONG, state.race)
+        attempt.result.checks = [Check.INTERPRETED]
     attempt.result.notes += [_OVERSHOT] * state.overshot
     if state.made_up:
         attempt.result.notes.append(f"the host code read {limits.made_up_figures()}")
@@ -124,6 +129,8 @@ def _examine(backend: Backend, result: Result) -> None:
     device = Cpu()
     examination = checks.Examination(Trial(backend, result.case, device.torch), device, result)
     with checks.recorded_in(result):
+        if result.case.backward and tuning.plan.trials and tuning.untried:
+            examination.tuning_call()
         examination.first_call()
         examination.second_call()
         examination.judge(repeat=False)

@@ -41,6 +41,10 @@ def test_maxima_ignore_nan(answers):
     assert answers["extremes"] == [0, 3, 3]
 
 
+def test_only_an_unguarded_update_by_several_programs_is_a_race(answers):
+    assert answers["races"] == {"plain": "race", **dict.fromkeys(("apart", "locked", "scratch", "same value"), "ran")}
+
+
 def test_host_code_written_for_a_gpu_runs(answers):
     assert answers["habits"]["error"] < 1e-5
     assert answers["habits"]["launches"] == 2

@@ -131,11 +131,43 @@ def test_an_autotuner_runs_a_trial_and_another_config(run):
         "fixed_grid": tuned("BM", (128, 64)),
         "never_reset": tuned("BN", (64, 32), source=adding),
         "reset": tuned("BN", (64, 32), ", reset_to_zero=['O']", adding),
+        "only_reset": tuned("BN", (64, 32), ", reset_to_zero=['O']", edited("tl.store", "tl.atomic_add")),
     }
     results = {name: result for (name, _), result in run(SHORT, sources).items()}
     assert results["fixed_grid"]["reason"].startswith("with another autotune config (fwd at BM=64): out is unwritten")
     assert "needs reset_to_zero" in results["never_reset"]["reason"]
     assert (results["reset"]["status"], results["reset"]["checks"]) == ("ok", ["compiled", "interpreted"])
+    assert results["only_reset"]["reason"].startswith("out is unwritten")
+
+
+SUMS_DQ = """
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({}, num_warps=warps) for warps in (4, 8)], key=[], reset_to_zero=["DQ"])
+@triton.jit
+def halves(PART, DQ):
+    places = tl.arange(0, 128 * 64)
+    tl.atomic_add(DQ + places, tl.load(PART + places) / 2)
+
+def summed(part):
+    dq = torch.zeros(part.shape, device=part.device)
+    halves[(2,)](part.contiguous(), dq)
+    return dq.to(part.dtype)
+""" + function("q = q.view_as(q)", "q.register_hook(summed)", f"return {RIGHT}")
+
+
+@integration
+@pytest.mark.slow
+def test_faults_in_summing_dq(run):
+    sources = {
+        "right": SUMS_DQ,
+        "never_reset": edited(', reset_to_zero=["DQ"]', "", source=SUMS_DQ),
+        "racing": edited("tl.atomic_add(DQ + places,", "tl.store(DQ + places, tl.load(DQ + places) +", source=SUMS_DQ),
+    }
+    results = {name: result for (name, _), result in run(f"{SHORT}_bwd", sources).items()}
+    assert (results["right"]["status"], results["right"]["checks"]) == ("ok", ["compiled", "interpreted"])
+    assert "needs reset_to_zero or restore_value: on the first call, dq is wrong" in results["never_reset"]["reason"]
+    assert (results["racing"]["status"], results["racing"]["location"]) == ("wrong", "racing.py:8")
 
 
 @integration

@@ -53,3 +53,19 @@ def counters(out_ptr):
 def transpose(pointer):
     places = pointer + 2 * tl.arange(0, 2)[:, None] + tl.arange(0, 2)[None, :]
     tl.store(pointer + tl.arange(0, 4), tl.reshape(tl.load(places).T, [4]))
+
+
+@triton.jit
+def share(pointer, lock, HOW: tl.constexpr):
+    places = pointer + tl.arange(0, 4)
+    if HOW == "apart":
+        places += 4 * tl.program_id(1)
+    if HOW == "locked":
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+    if HOW == "scratch":
+        tl.store(places, tl.program_id(1))
+    old = tl.load(places)
+    tl.store(places, tl.maximum(old, 1.0) if HOW == "same value" else old + 1)
+    if HOW == "locked":
+        tl.atomic_xchg(lock, 0)

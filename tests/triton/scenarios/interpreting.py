@@ -1,7 +1,9 @@
+import contextlib
+
 import torch
 from harness import KERNELS, failures, inputs, load, main
 
-from attnbench._triton import offline, recorder
+from attnbench._triton import limits, offline, recorder
 
 
 def wrong_in_bf16():
@@ -53,6 +55,17 @@ def transposed():
     square = torch.arange(4)
     load(KERNELS / "arithmetic.py")["transpose"][(1,)](square)
     return square.tolist()
+
+
+def races():
+    offline.start_interpreter("sm90")
+    share, found = load(KERNELS / "arithmetic.py")["share"], {}
+    for how in ("plain", "apart", "locked", "scratch", "same value"):
+        limits.begin_case(idle=False)
+        with contextlib.suppress(Exception):
+            share[(1, 2)](torch.zeros(8), torch.zeros(1, dtype=torch.int32), how)
+        found[how] = "race" if limits.state.race else "ran" * bool(limits.state.interpreted)
+    return found
 
 
 def habits():
@@ -118,6 +131,7 @@ main(
     extremes,
     counters,
     transposed,
+    races,
     habits,
     faults,
     wrong_in_libdevice,
