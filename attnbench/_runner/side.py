@@ -28,6 +28,7 @@ from attnbench._records.toolchain import Fingerprint
 from attnbench._runner import hosts, overlay_hashes
 from attnbench._runner.lane import Lane
 from attnbench._runner.ledger import Ledger
+from attnbench._runner.plain_path import plain_path
 from attnbench._runner.worker import Worker
 
 SURVEY_TIMEOUT_S = 300
@@ -56,10 +57,12 @@ class Side:
         self._modules: dict[str, dict[str, str]] = {}
         self._unloadable: set[str] = set()
         self._modules_lock = threading.Lock()
-        self._caches = cache_dir() / "compiled"
+        caches = cache_dir() / "compiled"
+        self._caches = plain_path(caches)
         readable = [file.root for file in self.kernels.values()]
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
-        writable = [self._caches, *filter(None, [selection.keep_ir])]
+        readable += [self._caches.parent] if self._caches != caches else []
+        writable = [caches, *filter(None, [selection.keep_ir])]
         cpu_only = selection.wanted_device == "cpu"
         self.worker = Worker(
             environment.name, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)

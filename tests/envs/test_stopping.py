@@ -14,7 +14,8 @@ PATIENCE_S = 60
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize("source", ["PIP_INDEX_URL", "ATTNBENCH_CONDA_MIRROR"])
-def test_no_installer_outlives_attnbench(source, stop, monkeypatch):
+def test_no_installer_outlives_attnbench(source, stop, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a kill leaves uv's working folder
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(PATIENCE_S)
         monkeypatch.setenv("no_proxy", "127.0.0.1")

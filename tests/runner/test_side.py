@@ -23,7 +23,7 @@ import importlib.util, json, os, torch
 seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "supervisor")}
 caches = [os.environ[name] for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
 with open(f"seen-{os.getpid()}.json", "w") as file:
-    json.dump({"found": seen, "caches": caches}, file)
+    json.dump({"found": seen, "caches": caches, "places": list(map(os.path.realpath, caches))}, file)
 
 def attention(q, k, v, *, causal, scale):
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
@@ -50,6 +50,15 @@ def test_nothing_leaks_in_and_no_compile_cache_is_shared(attnbench, write, tmp_p
     saved = "".join(path.read_text() for path in (tmp_path / "runs").iterdir())
     assert "TRITON_API_TOKEN" in saved
     assert "s3cret" not in saved
+
+
+def test_inductor_is_given_no_space_and_its_files_still_reach_the_cache(attnbench, write, tmp_path):
+    selection = ("--kernel", write("k/reporter.py", REPORTER), *SMALL, "--rounds", 1)
+    variables = {"ATTNBENCH_CACHE": str(tmp_path / "my cache")}
+    attnbench("run", "--env", resolve("pytorch", report=print).python, *selection, env=os.environ | variables)
+    seen = json.loads(next(tmp_path.glob("seen-*.json")).read_text())
+    assert not any(" " in path for path in seen["caches"])
+    assert all(path.startswith(str(tmp_path / "my cache")) for path in seen["places"])
 
 
 def test_loading_something_other_than_the_spec_is_an_error(tmp_path):
