@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from attnbench._envs.pins import Pins, Question
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Indexes
 from attnbench._envs.user_text import redact
+from attnbench._errors import InputError
 
 # Each requirement that an overlay was made for, one a line, so that it can be found again and removed.
 _LABEL = ".attnbench-requirements"
@@ -106,6 +108,11 @@ def _slots(packages: Sequence[str]) -> set[str]:
 
 
 def _lay(environment: Environment, site: Path, found: Inventory, report: store.Report) -> Environment:
+    if os.pathsep in str(site):
+        raise InputError(
+            f"{site} cannot be laid over an environment: PYTHONPATH would split it at the {os.pathsep!r}. "
+            "Rename that folder, or use a link to it."
+        )
     modules = sites.modules_in(site)
     metadata = sites.triton_metadata(site, found.versions, report) if "triton" in modules else None
     # The folder is promised, and not the version: a local build often leaves `__version__` behind its wheel's name.

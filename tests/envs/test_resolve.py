@@ -6,7 +6,7 @@ import pytest
 
 from attnbench._envs.resolve import check
 from attnbench._errors import ExecutionError, InputError
-from tests.envs.helpers import built
+from tests.envs.helpers import built, evaluate
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,15 @@ def test_a_venv_keeps_its_own_python_link():
     Path("venv/bin").mkdir(parents=True)
     Path("venv/bin/python").symlink_to(sys.executable)
     assert built("venv").python == built("venv/bin/python").python == str(Path("venv/bin/python").absolute())
+
+
+def test_a_layer_that_the_search_path_would_lose_is_refused_and_a_link_to_it_works():
+    Path("build-12:30").mkdir()
+    Path("build-12:30/kernels.py").write_text("BUILT = '12:30'")
+    with pytest.raises(InputError, match="would split it"):
+        built("current+build-12:30")
+    Path("latest").symlink_to("build-12:30")
+    assert evaluate(built("current+latest"), "load('kernels').BUILT") == "12:30"
 
 
 def test_a_name_wins_over_a_folder_of_that_name():
