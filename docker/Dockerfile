@@ -48,13 +48,6 @@ RUN python /opt/attnbench/bake.py wheels $ENVS
 FROM wheels AS builds
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends bzip2 git xz-utils
 COPY docker/local /opt/attnbench/local
-# Debian 12's Python predates tarfile's safe unpacking, without which attnbench opens no tar archive.
-RUN set -e; for archive in /opt/attnbench/local/sources/*.tar* /opt/attnbench/local/sources/*.tgz; do \
-        [ -f "$archive" ] || continue; \
-        tree=$(mktemp -d); tar -C "$tree" --no-same-owner -xf "$archive"; rm "$archive"; \
-        set -- "$tree"/*; [ $# != 1 ] || tree=$1; \
-        mv -T "$tree" "${archive%%.t*}"; \
-    done
 ARG PIP_INDEX_URL
 ARG ATTNBENCH_CONDA_MIRROR
 ARG ENVS="pytorch triton-main"
