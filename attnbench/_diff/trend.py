@@ -47,26 +47,20 @@ class Trend:
 
 def is_history(runs: Sequence[Run]) -> bool:
     """Runs of several environments on one day are a comparison, whatever their number."""
-    moments = {id(run): moment for run in runs if (moment := _moment(run))}
-    if any(id(run) not in moments for run in runs):
+    moments = [_moment(run) for run in runs]
+    if None in moments:
         return False
-    days = {moment.date() for moment in moments.values()}
-    repeated = len({run.name for run in runs}) == 1 and len(set(moments.values())) == len(runs)
-    tracks = _tracks(sorted(runs, key=lambda run: moments[id(run)]))
-    return (len(days) >= FEWEST_RUNS or repeated) and all(len(track) >= FEWEST_RUNS for track in tracks)
+    days = {moment.date() for moment in moments if moment}
+    repeated = len({run.name for run in runs}) == 1 and len(set(moments)) == len(runs)
+    return (len(days) >= FEWEST_RUNS or repeated) and all(len(track) >= FEWEST_RUNS for track in _tracks(runs))
 
 
 def trends(runs: Sequence[Run], rules: Rules) -> list[Trend]:
-    moments = {}
-    for run in runs:
-        if not (moment := _moment(run)):
-            raise InputError(f"The run {run.name} has no date, which a trend needs. Leave it out, or drop --trend.")
-        moments[id(run)] = moment
-    tracks = _tracks(sorted(runs, key=lambda run: moments[id(run)]))
+    tracks = _tracks(runs)
     for track in tracks:
         if len(track) < 2:
             raise InputError(f"A trend needs more than one run of {track[0].name}. Add some, or drop --trend.")
-    return [_trend(track, _dates([moments[id(run)] for run in track]), rules) for track in tracks]
+    return [_trend(track, _dates([_required_moment(run) for run in track]), rules) for track in tracks]
 
 
 def verdict(found: Sequence[Trend]) -> Verdict:
@@ -84,16 +78,20 @@ def _moment(run: Run) -> datetime.datetime | None:
         return None
 
 
-def _tracks(runs: Sequence[Run]) -> list[list[Run]]:
-    """Environments that are run side by side each have a history of their own. One that replaces another continues it.
+def _required_moment(run: Run) -> datetime.datetime:
+    if not (moment := _moment(run)):
+        raise InputError(f"The run {run.name} has no date, which a trend needs. Leave it out, or drop --trend.")
+    return moment
 
-    The runs are in order of time.
-    """
+
+def _tracks(runs: Sequence[Run]) -> list[list[Run]]:
+    """Environments that are run side by side each have a history. One that replaces another continues its history."""
+    runs = sorted(runs, key=_required_moment)
     interleaved = [run.comparison for run in runs if run.comparison]
     spells = Counter(name for name, _ in itertools.groupby(run.name for run in runs))
     take_turns = sum(count > 1 for count in spells.values()) > 1  # one name that comes back is an upgrade undone
     if len(set(interleaved)) == len(interleaved) and not take_turns:
-        return [list(runs)]
+        return [runs]
     by_name = defaultdict(list)
     for run in runs:
         by_name[run.name].append(run)
