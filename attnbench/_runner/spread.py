@@ -118,7 +118,6 @@ class _Dispatch:
         """Takes in what the jobs have reported since the last look, before their folder is deleted."""
         for share in self._shares:
             if share.job and share.active:
-                share.last_read = b""  # the interruption may have come between reading a report and saving it
                 with contextlib.suppress(ExecutionError):
                     self._read(share)
 
@@ -134,9 +133,10 @@ class _Dispatch:
         except OSError:  # it has not started yet, or a network disk is catching up with its rename
             return
         if data != share.last_read:
-            share.last_read, share.report = data, storage.structure(json.loads(data), Report)
-            if share.report.runs:
-                self._merger.absorb(share.report, share.order.index)
+            report = storage.structure(json.loads(data), Report)
+            if report.runs:
+                self._merger.absorb(report, share.order.index)
+            share.last_read, share.report = data, report  # last, so that an interrupted read is made again
 
     def _lose(self, share: _Share, how: str) -> None:
         self.losses += 1
