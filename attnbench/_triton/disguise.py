@@ -38,8 +38,9 @@ def install(target: Target) -> None:
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Dynamo would see through the disguise, so its functions run eagerly
     _redirect_allocations()
     _disguise_tensors()
-    _answer_for(torch.cuda, cuda_functions(target))
-    _answer_for(getattr(torch, "accelerator", None), _accelerator_functions(target))
+    cuda = cuda_functions(target)
+    _answer_for(torch.cuda, cuda)
+    _answer_for(getattr(torch, "accelerator", None), _accelerator_functions(cuda))
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
     torch.Generator = _by_caller(torch.Generator, lambda device="cpu": torch._C.Generator(_real_device(device)))
@@ -200,10 +201,10 @@ def cuda_functions(target: Target) -> dict[str, Callable[..., Any]]:
     return {name: _always(answer) for name, answer in answers.items()}
 
 
-def _accelerator_functions(target: Target) -> dict[str, Callable[..., Any]]:
+def _accelerator_functions(cuda: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
     shared = ("is_available", "device_count", "current_stream", "set_stream", "synchronize", "empty_cache")
     return {
-        **{name: cuda_functions(target)[name] for name in shared},
+        **{name: cuda[name] for name in shared},
         "current_accelerator": _always(torch.device("cuda")),
         "current_device_index": _always(0),
         "set_device_index": _nothing,
