@@ -7,7 +7,9 @@ from pathlib import Path
 
 import platformdirs
 
+from attnbench._paths import user_path
+
 
 def cache_dir() -> Path:
     chosen = os.environ.get("ATTNBENCH_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("attnbench")
+    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("attnbench")

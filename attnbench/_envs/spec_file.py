@@ -12,6 +12,7 @@ from attnbench._envs import requirements
 from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, SPEC_DIR, Indexes, RecipeChoice, Spec
 from attnbench._envs.user_text import read_text, redact
 from attnbench._errors import InputError, suggestion
+from attnbench._paths import user_path
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -69,7 +70,7 @@ def located(address: str, folder: Path) -> str:
     """A URL as it is, or a path that no longer depends on the working folder."""
     if not address or "://" in address or re.match(r"[\w.-]+@[\w.-]+:", address):
         return address
-    return str((folder / Path(address).expanduser()).resolve())
+    return str((folder / user_path(address)).resolve())
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
+from attnbench._paths import user_path
 
 # The labels that torch and Triton builds carry after a version's plus sign. No package has such a name.
 _LOCAL_LABEL = re.compile(r"(cpu|xpu|(cu|rocm|nv)\d\w*|git[0-9a-f]{6,}|[0-9a-f]{7,}|\d\w*)([._-]\w+)*", re.IGNORECASE)
@@ -29,7 +30,7 @@ def split(text: str, folder: Path) -> list[str]:
 def existing_path(text: str, folder: Path) -> Path | None:
     """Symbolic links are kept: a venv's python is one, and what it points to is another environment."""
     # os.path answers False for a name that is too long or an unknown ~user, where pathlib raises.
-    path = folder / os.path.expanduser(text)  # noqa: PTH111
+    path = folder / user_path(text)
     return path.absolute() if text and os.path.exists(path) else None  # noqa: PTH110
 
 

@@ -17,6 +17,7 @@ from attnbench._install.git import Repository
 from attnbench._install.recipe import BuildError, Report
 from attnbench._install.remote import Remote, without_password
 from attnbench._install.request import Request
+from attnbench._paths import user_path
 
 _URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
 
@@ -49,7 +50,7 @@ def origin_of(request: Request) -> str:
 
 
 def local_path(request: Request) -> Path | None:
-    return Path(request.source).expanduser().absolute() if request.source and not _URL.match(request.source) else None
+    return user_path(request.source).absolute() if request.source and not _URL.match(request.source) else None
 
 
 def existing_path(request: Request) -> Path | None:

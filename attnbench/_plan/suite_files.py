@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError, suggestion
+from attnbench._paths import user_path
 from attnbench._plan import csv_suite, toml_suite
 from attnbench._plan.limits import MAX_SUITE_BYTES
-from attnbench._plan.paths import user_path
 from attnbench._plan.suites import SUITES
 from attnbench._records.case import Case
 

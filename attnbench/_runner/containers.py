@@ -13,6 +13,7 @@ from docker.types import DeviceRequest, Mount
 from attnbench._envs import gpu
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
+from attnbench._paths import user_path
 from attnbench._runner import container_engine
 from attnbench._runner.container_engine import Container
 from attnbench._runner.container_python import Python, find_python
@@ -65,7 +66,7 @@ def start(
 
 def _extra_folders() -> list[Path]:
     words = filter(None, os.environ.get(MOUNTS_VARIABLE, "").split(os.pathsep))
-    folders = [Path(word).expanduser().absolute() for word in words]
+    folders = [user_path(word).absolute() for word in words]
     if missing := next((folder for folder in folders if not folder.exists()), None):
         raise InputError(f"{MOUNTS_VARIABLE} names {missing}, which does not exist. List folders, with colons between.")
     return folders
