@@ -59,7 +59,7 @@ class Backend(abc.ABC):
     triton_on_gpu_only = False  # torch generates its kernels, and on a CPU does so without Triton
     default_on: Collection[str] = GPUS  # where it runs without being named, if it is installed
     sources: Collection[str] = ()  # its kernels' files and folders, relative to the package, to be hashed
-    compile_seconds = 0.0  # roughly, for one case: slow backends are spread over more processes
+    compile_seconds = 0.0  # roughly, for one binary: slow backends are spread over more processes
 
     def load(self, platform: Platform) -> str:
         """Imports the implementation, proves that its native code loads, and returns its version, if it has one."""

@@ -28,6 +28,7 @@ class Triton(Backend):
     package = "triton"
     uses_triton = True
     sources = ("_kernels",)
+    compile_seconds = 3.0
 
     family = "triton"
     passes_module = "attnbench._kernels.portable"

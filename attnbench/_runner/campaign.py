@@ -31,7 +31,6 @@ Cells = dict[str, list[Case]]  # by backend
 _SHARED_MEMORY = 0.8
 # For the estimate of the time left, in checks.
 ROUND_WORK = 0.2
-_USER_COMPILE_SECONDS = 1.0
 
 
 def execute(
@@ -106,20 +105,17 @@ class Campaign:
 
     def run(self, cells: Cells, cells_in_diff: int = 0) -> list[Run]:
         """Does what `cells` still lack. `cells_in_diff` is given where they are only a share of the diff."""
+        known, width = self._sides[0].survey.backends, max(self._jobs // len(self._sides), 1)
         with contextlib.ExitStack() as cleanup:
             for side in self._sides:
                 cleanup.callback(side.ledger.flush)
             for index in range(self.schedule.most):
                 due = self._cells_for_round(cells, index, cells_in_diff)
-                for wave in waves(due, self._compile_seconds(), max(self._jobs // len(self._sides), 1)):
+                for wave in waves(due, known, width, compiled=index > 0):
                     self._run_wave(wave, index)
         for side in self._sides:
             side.ledger.finish(self.backends, [case.id for case in self.cases])
         return [side.ledger.run for side in self._sides]
-
-    def _compile_seconds(self) -> dict[str, float]:
-        known = self._sides[0].survey.backends
-        return {name: known[name].compile_seconds if name in known else _USER_COMPILE_SECONDS for name in self.backends}
 
     def _cells_for_round(self, cells: Cells, index: int, cells_in_diff: int) -> Cells:
         results = {(backend, case): self._results(backend, case) for backend in cells for case in cells[backend]}

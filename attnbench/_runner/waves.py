@@ -8,9 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from attnbench._records.case import Case
+from attnbench._records.messages import BackendInfo
 
-# Starting another process costs a few seconds, so it is worth it only for this much compiling.
-_COMPILE_SECONDS_PER_BATCH = 8
+# What each further process adds to a wave: the driver makes contexts one at a time.
+_START_SECONDS = 0.5
+_USER_COMPILE_SECONDS = 1.0
+# Loading from a compile cache, as a share of compiling.
+_RELOAD_SHARE = 0.25
 # A context, a case's tensors and the reference's scratch space.
 _BYTES_PER_JOB = 4 << 30
 _MOST_JOBS = 16
@@ -27,12 +31,23 @@ def default_jobs(memory_bytes: int) -> int:
     return max(min(cores, memory_bytes // _BYTES_PER_JOB, _MOST_JOBS), 1)
 
 
-def waves(cells: Mapping[str, list[Case]], compile_seconds: Mapping[str, float], width: int) -> Iterator[list[Batch]]:
+def _processes_worth_starting(info: BackendInfo | None, cases: list[Case], *, compiled: bool) -> int:
+    binaries = len(cases)
+    if info and info.uses_triton:  # sizes are run-time arguments, so a sweep over them compiles once
+        binaries = len({(case.dtype, case.head_dim, case.mode, case.features) for case in cases})
+    seconds = binaries * (info.compile_seconds if info else _USER_COMPILE_SECONDS) * (_RELOAD_SHARE if compiled else 1)
+    # With n processes a wave takes seconds / n, and n starts.
+    return max(min(round(math.sqrt(seconds / _START_SECONDS)), binaries), 1)
+
+
+def waves(
+    cells: Mapping[str, list[Case]], known: Mapping[str, BackendInfo], width: int, *, compiled: bool
+) -> Iterator[list[Batch]]:
     """No wave has more than `width` batches, and a backend's batches stay in one wave."""
     wave: list[Batch] = []
     for backend, cases in cells.items():
-        wanted = math.ceil(len(cases) * compile_seconds[backend] / _COMPILE_SECONDS_PER_BATCH)
-        size = math.ceil(len(cases) / max(min(wanted, width), 1))
+        wanted = _processes_worth_starting(known.get(backend), cases, compiled=compiled)
+        size = math.ceil(len(cases) / min(wanted, width))
         # Neighbours stay together, since the forward and backward cases of a shape share compiled code.
         batches = [Batch(backend, cases[start : start + size]) for start in range(0, len(cases), size)]
         if len(wave) + len(batches) > width:
