@@ -30,7 +30,7 @@ def baseline_times(folder: Path) -> list[float]:
 
 
 def against_itself(args: argparse.Namespace, out: Path) -> str:
-    sizes = ((2, 16, length, size) for length in (128, 256, 511, 1024, 1536, 2048, 3072) for size in (64, 128))
+    sizes = ((2, 16, length, size) for length in (256, 511, 1024, 2048, 2560, 3072, 4096) for size in (64, 128))
     selection = ["--backend", "sdpa_flash,sdpa_efficient,fa3,triton", "--dtype", "bf16", *shapes(sizes)]
     diff = attnbench("compare", args.env, args.env, *selection, "--runs", out)
     times, kinds = baseline_times(out), Counter(finding["kind"] for finding in diff["findings"])

@@ -71,9 +71,8 @@ class Trail:
     def _speed(self, good: Result, result: Result, *, gpu: bool) -> Judgement:
         if not (good.time_us and result.time_us):
             return Judgement(Mark.SKIP, "it or the good end could not be timed", lasting=False)
-        judge = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True)
-        change = judge.change(good, result)
-        if judge.verdict(change) is Kind.SLOWER:
+        verdict, change = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True).weigh(good, result)
+        if verdict is Kind.SLOWER:
             return Judgement(Mark.BAD, f"time {change}")
         if change.high <= 1 + self.threshold:
             return Judgement(Mark.GOOD, f"time {change}")

@@ -62,8 +62,8 @@ def _changes(
         yield Kind.MORE_MEMORY, f"peak memory {size(old)} -> {size(new)}", None
     if judge and before.time_us and after.time_us:
         # Where there is a measured time, it decides, and the compiled code only explains it.
-        change = judge.change(before, after)
-        if kind := judge.verdict(change):
+        kind, change = judge.weigh(before, after)
+        if kind:
             yield kind, f"{microseconds(change.before_us)} -> {microseconds(change.after_us)}, {change}", change
     elif lost := _lost_kernels(before, after, same_platform):
         yield (

@@ -13,12 +13,16 @@ from attnbench._records.result import Result
 DEFAULT_THRESHOLD = 0.02
 # The chance that any interval of a whole diff misses its true value.
 FAMILY_RISK = 0.05
+# The same for one cell's own interval, which decides whether it is unchanged.
+_CELL_RISK = 0.05
 # Three noisy rounds agree by luck in one cell of a hundred, so a change must last for this many.
 _CONFIRMING_ROUNDS = 5
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
 _ROUNDS_PER_TRIM = 7
 # Between two events, the samples of even the shortest kernel scatter by this much either way.
 _RESOLUTION_US = 1.0
+# Each process launches kernels at a pace of its own, which moves a short call by this share, up to the resolution.
+_LAUNCH_SCATTER = 0.02
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
 _WIDEST = 14.0
 
@@ -44,43 +48,42 @@ class Judge:
     gpu: bool
     interleaved: bool
 
-    def change(self, before: Result, after: Result) -> Change:
+    def weigh(self, before: Result, after: Result) -> tuple[Kind | None, Change]:
+        """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
+        before_us = before.time_us or 0.0
+        estimate = self._log_ratio(before, after, before_us)
+        low, high = estimate.interval(FAMILY_RISK / max(self.cells, 1))
+        ratio = _bounded_exp(estimate.centre)
+        # Not the other side's own median, which under drift can lie on the wrong side of this one.
+        change = Change(ratio, low, high, estimate.rounds, before_us, before_us * ratio)
+        limit = 1 + max(self.threshold, _RESOLUTION_US / before_us)
+        if ratio > limit and low > math.sqrt(limit):
+            return Kind.SLOWER, change
+        if ratio < 1 / limit and high < 1 / math.sqrt(limit):
+            return Kind.FASTER, change
+        # Any cell can raise a false alarm, but only one that has changed can be missed: no allowance for the others.
+        own_low, own_high = estimate.interval(_CELL_RISK)
+        return (None if own_low >= 1 / limit and own_high <= limit else Kind.INCONCLUSIVE), change
+
+    def is_open(self, before: Result, after: Result) -> bool:
+        """Whether another round could change the verdict."""
+        verdict, change = self.weigh(before, after)
+        return verdict is Kind.INCONCLUSIVE or (verdict is not None and change.rounds < _CONFIRMING_ROUNDS)
+
+    def _log_ratio(self, before: Result, after: Result, before_us: float) -> _Estimate:
         noise = _GPU_NOISE if self.gpu else _CPU_NOISE
         old, new = ({each.index: math.log(each.typical_us) for each in side.rounds} for side in (before, after))
         paired = [new[index] - old[index] for index in old if index in new] if self.interleaved else []
         if paired:
-            estimate, lasting = _estimate(paired), noise.interleaved
+            seen, lasting = _estimate(paired), noise.interleaved
         else:
-            estimate, lasting = _estimate(list(new.values())).minus(_estimate(list(old.values()))), noise.apart
-        variance = estimate.variance + noise.per_round**2 / estimate.rounds + lasting**2
+            seen, lasting = _estimate(list(new.values())).minus(_estimate(list(old.values()))), noise.apart
+        launches = min(_LAUNCH_SCATTER, _RESOLUTION_US / before_us)
+        # The launches' scatter counts as one more round, so it fades as the real ones come to show it.
+        variance = seen.variance + noise.per_round**2 / seen.rounds + (launches / seen.rounds) ** 2 + lasting**2
         # Satterthwaite: the more of the variance that was estimated from few rounds, the wider the t.
-        freedom = estimate.freedom * (variance / max(estimate.variance, variance / 100)) ** 2
-        centre, rounds = estimate.centre, estimate.rounds
-        margin = critical_value(FAMILY_RISK / max(self.cells, 1), int(freedom)) * math.sqrt(variance)
-        ratio, low, high = (math.exp(max(min(centre + offset, _WIDEST), -_WIDEST)) for offset in (0, -margin, margin))
-        before_us = before.time_us or 0.0
-        # Not the other side's own median, which under drift can lie on the wrong side of this one.
-        return Change(ratio, low, high, rounds, before_us, before_us * ratio)
-
-    def verdict(self, change: Change) -> Kind | None:
-        """None means unchanged: the whole interval lies inside the threshold."""
-        limit = self._limit(change)
-        if change.low >= 1 / limit and change.high <= limit:
-            return None
-        if change.ratio > limit and change.low > math.sqrt(limit):
-            return Kind.SLOWER
-        if change.ratio < 1 / limit and change.high < 1 / math.sqrt(limit):
-            return Kind.FASTER
-        return Kind.INCONCLUSIVE
-
-    def is_open(self, before: Result, after: Result) -> bool:
-        """Whether another round could change the verdict."""
-        change = self.change(before, after)
-        verdict = self.verdict(change)
-        return verdict is Kind.INCONCLUSIVE or (verdict is not None and change.rounds < _CONFIRMING_ROUNDS)
-
-    def _limit(self, change: Change) -> float:
-        return 1 + max(self.threshold, _RESOLUTION_US / change.before_us)
+        freedom = seen.freedom * (variance / max(seen.variance, variance / 100)) ** 2
+        return _Estimate(seen.centre, variance, int(freedom), seen.rounds)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,15 @@ class _Estimate:
     def minus(self, other: _Estimate) -> _Estimate:
         freedom, rounds = min(self.freedom, other.freedom), min(self.rounds, other.rounds)
         return _Estimate(self.centre - other.centre, self.variance + other.variance, freedom, rounds)
+
+    def interval(self, risk: float) -> tuple[float, float]:
+        """Of the ratio whose log this is."""
+        margin = critical_value(risk, self.freedom) * math.sqrt(self.variance)
+        return _bounded_exp(self.centre - margin), _bounded_exp(self.centre + margin)
+
+
+def _bounded_exp(log: float) -> float:
+    return math.exp(max(min(log, _WIDEST), -_WIDEST))
 
 
 def _estimate(values: list[float]) -> _Estimate:

@@ -9,7 +9,7 @@ from attnbench._diff import speed
 from attnbench._records.result import Check, Result, Status
 
 _FIRST_ROUNDS = 3
-_MOST_ROUNDS = {True: 10, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
+_MOST_ROUNDS = {True: 14, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
 
 
 def owes(result: Result, index: int) -> bool:
