@@ -90,7 +90,8 @@ class Side:
         self._preload(self.survey.device)
 
     def _preload(self, device: str) -> None:
-        self.worker.send(op="preload", device=device)
+        backward = any(case.backward for case in self._selection.planned_cases(gpu=device != "cpu"))
+        self.worker.send(op="preload", device=device, backward=backward)
 
     def begin(self, run: Run, path: Path | None) -> None:
         self.ledger = Ledger(run, path)

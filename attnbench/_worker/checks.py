@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 
@@ -123,11 +123,8 @@ class Examination:
         _require(self._result.accuracy)
 
 
-def recheck(trial: Trial, call: Callable[[], Tensors], device: Cpu, checked_hash: str) -> None:
+def recheck(trial: Trial, results: Tensors, device: Cpu, checked_hash: str) -> None:
     """Checks what was just timed: a new process may tune itself differently, and a kernel may decay as it is called."""
-    stages.enter("checking the timed call")
-    trial.reseed()
-    results = call()
     if digest(results.values()) == checked_hash:
         return
     _require_finite(results, "of the timed call is not finite")

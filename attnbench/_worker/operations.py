@@ -16,7 +16,7 @@ from attnbench._triton import offline as triton_offline
 from attnbench._triton import recorder
 from attnbench._worker import catalog, checks, offline, stages, survey, timers
 from attnbench._worker.device import Cpu, Gpu, open_device
-from attnbench._worker.trial import Trial
+from attnbench._worker.trial import Raw, Trial
 
 
 class Operations:
@@ -96,12 +96,18 @@ class Operations:
                 call = trial.timed_call()
         except timers.NotTimeable as error:
             return str(error)
-        taken = timers.take_round(call, device, self._method)
-        # A graph draws a new dropout mask at each replay, which cannot be recovered.
-        replayed_dropout = trial.case.dropout and self._method.timer == "graph"
-        checks.recheck(
-            trial, trial.evaluate if replayed_dropout else lambda: trial.results(call()), device, checked_hash
-        )
+        last: list[Raw] = []
+
+        def remembered() -> None:
+            last.clear()  # first, so that the call finds the same free memory each time
+            last.append(call())
+
+        taken = timers.take_round(remembered, device, self._method)
+        stages.enter("checking the timed call")
+        if trial.case.dropout:  # only the mask that follows a new seed can be recovered, and never a graph's
+            trial.reseed()
+            last[:] = [(trial.timed_call() if self._method.timer == "graph" else call)()]
+        checks.recheck(trial, trial.results(last.pop()), device, checked_hash)
         return taken
 
     def device_fault(self) -> bool:

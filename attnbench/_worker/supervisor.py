@@ -79,7 +79,7 @@ class _Supervisor:
     def _obey(self, message: dict[str, Any]) -> None:
         child = self._children.get(message.get("lane", -1))
         if message["op"] == "preload":
-            _preload(message["device"])
+            _preload(message["device"], backward=message["backward"])
         elif message["op"] == "start":
             self._fork(message["lane"], Assignment(**message["assignment"]))
         elif child is None:
@@ -140,10 +140,11 @@ class _Supervisor:
         self._replies.flush()
 
 
-def _preload(device: str) -> None:
+def _preload(device: str, *, backward: bool) -> None:
     """Pays once for what each lane would otherwise load. A failure here comes back there, and is reported there."""
     with contextlib.suppress(Exception):
-        importlib.import_module("torch.fx.experimental.symbolic_shapes")  # autograd's first call imports it
+        if backward:  # autograd's first call imports it, which takes seconds
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
         # Triton's interpreter must be chosen before Triton is imported.
         if importlib.import_module("attnbench._worker.survey").rules_out_cpu(device):
             importlib.import_module("attnbench._triton.identity").preload()
@@ -157,6 +158,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     importlib.import_module("torch")
     importlib.import_module("attnbench._worker.lane")
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(BrokenPipeError, SystemExit):
         _Supervisor(requests, replies).serve()
     os._exit(0)  # unloading torch takes half a second, and saves nothing

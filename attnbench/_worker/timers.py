@@ -26,6 +26,10 @@ _MOST_CALLS = 16
 _IDLE_PER_BUSY = 5
 _LONGEST_IDLE_S = 0.25
 _RETAKES = 3
+# A card stays throttled for some tenths of a second after the work that caused it, which may be another cell's.
+_RECOVERY_S = 0.6
+_RECOVERY_POLL_S = 0.02
+_WARM_UP_CALLS = 4
 # Long enough for the power limiter to settle.
 _SUSTAINED_LEAD_S = 0.5
 _SUSTAINED_BURST_S = 0.05
@@ -106,21 +110,31 @@ class _GpuTimer:
         self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
         stages.enter("timing")
         self._evict()
-        call()
-        device.synchronize()
-        launches, totals = zip(*(self._launch_and_total() for _ in range(3)), strict=True)
-        self._host_s: float = statistics.median(launches)
-        self._call_s: float = min(totals)
+        self._launches: list[float] = []
+        self._patience_s = _RECOVERY_S
+        self._call_s = self._warm_up()
+        self._host_s = statistics.median(self._launches[1:] or self._launches)
         if method.timer == "events" and self._call_s < _BURST_S:
             self._call_s = self._events(1)[0] or self._call_s  # the device's share, which is what draws power
 
-    def _launch_and_total(self) -> tuple[float, float]:
-        launch = _seconds(self._call)
-        return launch, launch + _seconds(self._device.synchronize)
+    def _warm_up(self) -> float:
+        """Returns the time of a call. A long one is made once, since several on end would throttle the card."""
+        self._device.synchronize()
+        totals = [self._launch_and_wait()]
+        if (waited := totals[0] - self._launches[0]) > _BURST_S:
+            return waited
+        return min(totals + [self._launch_and_wait() for _ in range(_WARM_UP_CALLS - 1)])
+
+    def _launch(self) -> float:
+        self._launches.append(_seconds(self._call))
+        return self._launches[-1]
+
+    def _launch_and_wait(self) -> float:
+        return self._launch() + _seconds(self._device.synchronize)
 
     def take_round(self) -> Round:
         card, sustained = self._device.card, self._method.sustained
-        taken = Round([], host_us=round(self._host_s * 1e6, 1), gpu_processes=card.processes())
+        taken = Round([], gpu_processes=card.processes())
         calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
@@ -137,12 +151,16 @@ class _GpuTimer:
             throttles |= reasons
             clocks += [clock] if clock else []
         taken.sm_mhz, taken.throttle = min(clocks, default=None), sorted(throttles)
+        taken.host_us = round(statistics.median(self._launches[1:_WARM_UP_CALLS]) * 1e6, 1)
         return taken
 
     def _lead_in(self, idle_s: float, *, first: bool) -> None:
         stages.enter("timing")
         if not self._method.sustained:
             time.sleep(idle_s)
+            while self._patience_s > 0 and self._device.card.throttles():
+                time.sleep(_RECOVERY_POLL_S)
+                self._patience_s -= _RECOVERY_POLL_S
             return
         lead_s = _SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S
         for _ in range(math.ceil(lead_s / max(self._call_s, self._host_s))):
@@ -156,7 +174,7 @@ class _GpuTimer:
         for start, end in events:
             self._evict()
             start.record()
-            self._call()
+            self._launch()
             end.record()
         self._device.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in events]
@@ -165,7 +183,7 @@ class _GpuTimer:
         samples = []
         for _ in range(calls):
             self._settle()
-            samples.append(self._launch_and_total()[1])
+            samples.append(self._launch_and_wait())
         return samples
 
     def _profiled(self, calls: int) -> list[float]:
@@ -175,7 +193,7 @@ class _GpuTimer:
         for _ in range(min(calls, math.ceil(_PROFILED_CALLS / _BURSTS))):
             self._settle()
             with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, kind)]) as profile:
-                self._launch_and_total()
+                self._launch_and_wait()
             spans = [event.time_range.elapsed_us() for event in profile.events() if event.device_type.name == kind]
             if not sum(spans):
                 raise RuntimeError("the profiler saw no kernel. Use --timer events where CUPTI is not available")
