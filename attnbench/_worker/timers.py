@@ -30,6 +30,7 @@ _RETAKES = 3
 _RECOVERY_S = 0.6
 _RECOVERY_POLL_S = 0.02
 _WARM_UP_CALLS = 4
+_WARM_UP_S = 0.015
 # Long enough for the power limiter to settle.
 _SUSTAINED_LEAD_S = 0.5
 _SUSTAINED_BURST_S = 0.05
@@ -110,31 +111,28 @@ class _GpuTimer:
         self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
         stages.enter("timing")
         self._evict()
-        self._launches: list[float] = []
         self._patience_s = _RECOVERY_S
-        self._call_s = self._warm_up()
-        self._host_s = statistics.median(self._launches[1:] or self._launches)
+        launches, totals = zip(*self._warm_up(), strict=True)
+        self._host_s: float = statistics.median(launches[1:] or launches)  # the first allocates
+        self._call_s: float = min(totals)
         if method.timer == "events" and self._call_s < _BURST_S:
             self._call_s = self._events(1)[0] or self._call_s  # the device's share, which is what draws power
 
-    def _warm_up(self) -> float:
-        """Returns the time of a call. A long one is made once, since several on end would throttle the card."""
+    def _warm_up(self) -> list[tuple[float, float]]:
+        """A long call is made only once, since several on end would throttle the card."""
         self._device.synchronize()
-        totals = [self._launch_and_wait()]
-        if (waited := totals[0] - self._launches[0]) > _BURST_S:
-            return waited
-        return min(totals + [self._launch_and_wait() for _ in range(_WARM_UP_CALLS - 1)])
+        calls: list[tuple[float, float]] = []
+        while len(calls) < _WARM_UP_CALLS and sum(total - launch for launch, total in calls) < _WARM_UP_S:
+            calls.append(self._launch_and_total())
+        return calls
 
-    def _launch(self) -> float:
-        self._launches.append(_seconds(self._call))
-        return self._launches[-1]
-
-    def _launch_and_wait(self) -> float:
-        return self._launch() + _seconds(self._device.synchronize)
+    def _launch_and_total(self) -> tuple[float, float]:
+        launch = _seconds(self._call)
+        return launch, launch + _seconds(self._device.synchronize)
 
     def take_round(self) -> Round:
         card, sustained = self._device.card, self._method.sustained
-        taken = Round([], gpu_processes=card.processes())
+        taken = Round([], host_us=round(self._host_s * 1e6, 1), gpu_processes=card.processes())
         calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
@@ -151,7 +149,6 @@ class _GpuTimer:
             throttles |= reasons
             clocks += [clock] if clock else []
         taken.sm_mhz, taken.throttle = min(clocks, default=None), sorted(throttles)
-        taken.host_us = round(statistics.median(self._launches[1:_WARM_UP_CALLS]) * 1e6, 1)
         return taken
 
     def _lead_in(self, idle_s: float, *, first: bool) -> None:
@@ -174,7 +171,7 @@ class _GpuTimer:
         for start, end in events:
             self._evict()
             start.record()
-            self._launch()
+            self._call()
             end.record()
         self._device.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in events]
@@ -183,7 +180,7 @@ class _GpuTimer:
         samples = []
         for _ in range(calls):
             self._settle()
-            samples.append(self._launch_and_wait())
+            samples.append(self._launch_and_total()[1])
         return samples
 
     def _profiled(self, calls: int) -> list[float]:
@@ -193,7 +190,7 @@ class _GpuTimer:
         for _ in range(min(calls, math.ceil(_PROFILED_CALLS / _BURSTS))):
             self._settle()
             with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, kind)]) as profile:
-                self._launch_and_wait()
+                self._launch_and_total()
             spans = [event.time_range.elapsed_us() for event in profile.events() if event.device_type.name == kind]
             if not sum(spans):
                 raise RuntimeError("the profiler saw no kernel. Use --timer events where CUPTI is not available")
