@@ -19,6 +19,7 @@ import os
 import re
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +32,10 @@ from attnbench._backends._base import Inputs
 from attnbench._kernels import tilings
 from attnbench._kernels.tilings import Tiling
 from attnbench._records.case import Case
+from attnbench._records.run import Method
 from attnbench._records.toolchain import Platform
+from attnbench._worker.device import Gpu
+from attnbench._worker.timers import take_round
 
 KERNELS = {
     "triton": ("forward", "dq", "dkdv", "decode"),
@@ -40,9 +44,6 @@ KERNELS = {
 }
 # Of the worst row, relative to its own size plus the typical row's. A right causal dQ in bf16 reaches half of this.
 MAX_ERROR = 0.15
-# Short bursts after a pause, so that the clock is not throttled.
-BURSTS, CALLS, PAUSE_SECONDS = 2, 2, 0.025
-GATE_CYCLES = 1_000_000  # a spin on the device, behind which the host queues the calls
 
 
 class Trial(NamedTuple):
@@ -65,10 +66,7 @@ def small_case(case: Case) -> Case:
 
 
 def this_platform() -> Platform:
-    properties = torch.cuda.get_device_properties(0)
-    if torch.version.hip:
-        return Platform("rocm", properties.gcnArchName.partition(":")[0])
-    return Platform("cuda", f"sm{properties.major}{properties.minor}")
+    return Gpu("cuda").platform
 
 
 def load(name: str) -> Any:
@@ -146,18 +144,7 @@ def screen(trial: Trial) -> float:
 
 def measure(trial: Trial) -> float:
     """Milliseconds for the whole pass."""
-    call, times = check(trial), []
-    for _ in range(BURSTS):
-        time.sleep(PAUSE_SECONDS)
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(GATE_CYCLES)
-        start.record()
-        for _ in range(CALLS):
-            call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / CALLS)
-    return float(min(times))
+    return take_round(check(trial), Gpu("cuda"), Method()).typical_us / 1000
 
 
 def _serve(function: Callable[[Any], Any], pipe: Any) -> None:
@@ -242,6 +229,7 @@ def main() -> int:
     parser.add_argument("--timeout", type=float, default=30, help="seconds for one candidate")
     parser.add_argument("--out", type=Path, default=tilings.TABLE, help="default: the table in the package")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # from autograd's thread, in every process
 
     surveys = dict(
         isolated(lambda name: survey(name, options.head_dim), options.backend, len(KERNELS), options.timeout)
