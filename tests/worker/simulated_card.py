@@ -1,0 +1,72 @@
+"""Prints rounds that the GPU timer takes on a simulated card. A real one cannot be told when to throttle."""
+
+import json
+import math
+from dataclasses import asdict
+from types import SimpleNamespace
+
+from attnbench._records.run import Method
+from attnbench._worker import timers
+from attnbench._worker.device import Gpu
+
+# As an H200 behaves: so much work on end throttles it, for so long afterwards.
+BUSY_S, THROTTLED_S = 0.04, 0.3
+CLOCK_HZ, THROTTLED_PACE = 2e9, 1.1
+
+
+class Simulated(Gpu):
+    def __init__(self, throttled_until=0.0):
+        self.now = self.free_at = self.busy_s = 0.0
+        self.throttled_until = throttled_until
+        self.card, self.api = self, SimpleNamespace(Event=self.event)
+
+    def launch(self, host_s, device_s):
+        self.now += host_s
+        self.busy_s = device_s + (self.busy_s if self.now - self.free_at < 0.001 else 0)
+        self.free_at = max(self.free_at, self.now) + device_s * (THROTTLED_PACE if self.throttles() else 1)
+        if self.busy_s > BUSY_S:
+            self.throttled_until = max(self.throttled_until, self.free_at + THROTTLED_S)
+
+    def event(self, enable_timing):
+        event = SimpleNamespace(elapsed_time=lambda end: (end.at - event.at) * 1e3)
+        event.record = lambda: setattr(event, "at", max(self.free_at, self.now))
+        return event
+
+    def spin(self, cycles):
+        self.free_at, self.busy_s = max(self.free_at, self.now) + cycles / CLOCK_HZ, 0
+
+    def synchronize(self):
+        self.now = max(self.now, self.free_at)
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def perf_counter(self):
+        return self.now
+
+    def l2_evictor(self):
+        return lambda: None
+
+    def throttles(self):
+        return {"power cap"} if self.now < self.throttled_until else set()
+
+    def sm_mhz(self):
+        return 1800 if self.throttles() else 1980
+
+    def processes(self):
+        return 1
+
+
+def timed(host_s, device_s, throttled_until=0.0):
+    timers.time = card = Simulated(throttled_until)
+    taken = timers.take_round(lambda: card.launch(host_s, device_s), card, Method())
+    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now}
+
+
+rounds = {
+    "slow to launch": timed(500e-6, 30e-6),
+    "long": timed(50e-6, 0.024),
+    "after a throttling one": timed(20e-6, 15e-6, THROTTLED_S),
+    "always throttled": timed(20e-6, 15e-6, math.inf),
+}
+print(json.dumps(rounds))

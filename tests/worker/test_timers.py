@@ -1,0 +1,40 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from attnbench._envs.resolve import resolve
+
+pytestmark = pytest.mark.integration
+
+SCRIPT = Path(__file__).with_name("simulated_card.py")
+
+
+@pytest.fixture(scope="module")
+def rounds():
+    variables = os.environ | {"PYTHONPATH": str(SCRIPT.parents[2])}
+    command = [resolve("pytorch", report=print).python, "-B", SCRIPT]
+    return json.loads(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_launching_is_recorded_apart_from_the_time(rounds):
+    taken = rounds["slow to launch"]
+    assert (taken["typical_us"], taken["host_us"]) == pytest.approx((30, 500))
+
+
+def test_a_long_call_is_timed_without_throttling_the_card(rounds):
+    taken = rounds["long"]
+    assert (taken["typical_us"], taken["retaken"], taken["throttle"]) == (pytest.approx(24000), 0, [])
+    assert taken["seconds"] < 0.5  # simulated ones: it never waited for the card to recover
+
+
+def test_throttling_that_an_earlier_cell_caused_is_waited_out(rounds):
+    taken = rounds["after a throttling one"]
+    assert (taken["typical_us"], taken["sm_mhz"], taken["throttle"]) == (pytest.approx(15), 1980, [])
+
+
+def test_throttling_that_never_ends_is_recorded(rounds):
+    taken = rounds["always throttled"]
+    assert (taken["retaken"], taken["sm_mhz"], taken["throttle"]) == (3, 1800, ["power cap"])
