@@ -112,9 +112,12 @@ class _GpuTimer:
         stages.enter("timing")
         self._evict()
         self._patience_s = _RECOVERY_S
-        launches, totals = zip(*self._warm_up(), strict=True)
-        self._host_s: float = statistics.median(launches[1:] or launches)  # the first allocates
-        self._call_s: float = min(totals)
+        self._launches: list[float] = []
+        (first_launch, first_total), *later = self._warm_up()  # the first binds and allocates
+        self._host_s = statistics.median([launch for launch, _ in later] or [first_launch])
+        self._call_s = min((total for _, total in later), default=first_total - first_launch)
+        # A host that has idled launches several times as slowly, so the bursts' launches count only for want of these.
+        self._warm_launches = bool(later)
         if method.timer == "events" and self._call_s < _BURST_S:
             self._call_s = self._events(1)[0] or self._call_s  # the device's share, which is what draws power
 
@@ -127,12 +130,16 @@ class _GpuTimer:
         return calls
 
     def _launch_and_total(self) -> tuple[float, float]:
-        launch = _seconds(self._call)
+        launch = self._launch()
         return launch, launch + _seconds(self._device.synchronize)
+
+    def _launch(self) -> float:
+        self._launches.append(_seconds(self._call))
+        return self._launches[-1]
 
     def take_round(self) -> Round:
         card, sustained = self._device.card, self._method.sustained
-        taken = Round([], host_us=round(self._host_s * 1e6, 1), gpu_processes=card.processes())
+        taken = Round([], gpu_processes=card.processes())
         calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
@@ -149,6 +156,7 @@ class _GpuTimer:
             throttles |= reasons
             clocks += [clock] if clock else []
         taken.sm_mhz, taken.throttle = min(clocks, default=None), sorted(throttles)
+        taken.host_us = round((self._host_s if self._warm_launches else min(self._launches)) * 1e6, 1)
         return taken
 
     def _lead_in(self, idle_s: float, *, first: bool) -> None:
@@ -171,7 +179,7 @@ class _GpuTimer:
         for start, end in events:
             self._evict()
             start.record()
-            self._call()
+            self._launch()
             end.record()
         self._device.synchronize()
         return [start.elapsed_time(end) / 1e3 for start, end in events]

@@ -11,6 +11,7 @@ from attnbench._worker.device import Gpu
 
 # As an H200 behaves: so much work on end throttles it, for so long afterwards.
 BUSY_S, THROTTLED_S = 0.04, 0.3
+SET_UP_S = 0.005  # what only the first call costs the host
 CLOCK_HZ, THROTTLED_PACE = 2e9, 1.1
 
 
@@ -59,7 +60,8 @@ class Simulated(Gpu):
 
 def timed(host_s, device_s, throttled_until=0.0):
     timers.time = card = Simulated(throttled_until)
-    taken = timers.take_round(lambda: card.launch(host_s, device_s), card, Method())
+    set_up = iter([SET_UP_S])
+    taken = timers.take_round(lambda: card.launch(host_s + next(set_up, 0), device_s), card, Method())
     return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now}
 
 

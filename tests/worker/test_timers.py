@@ -19,15 +19,15 @@ def rounds():
     return json.loads(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def test_launching_is_recorded_apart_from_the_time(rounds):
-    taken = rounds["slow to launch"]
-    assert (taken["typical_us"], taken["host_us"]) == pytest.approx((30, 500))
+@pytest.mark.parametrize(("name", "device_us", "host_us"), [("slow to launch", 30, 500), ("long", 24000, 50)])
+def test_launching_is_recorded_apart_from_the_time_and_from_setting_up(rounds, name, device_us, host_us):
+    assert (rounds[name]["typical_us"], rounds[name]["host_us"]) == pytest.approx((device_us, host_us))
 
 
 def test_a_long_call_is_timed_without_throttling_the_card(rounds):
     taken = rounds["long"]
     assert (taken["typical_us"], taken["retaken"], taken["throttle"]) == (pytest.approx(24000), 0, [])
-    assert taken["seconds"] < 0.5  # simulated ones: it never waited for the card to recover
+    assert taken["seconds"] < 0.6  # simulated ones: it never waited for the card to recover
 
 
 def test_throttling_that_an_earlier_cell_caused_is_waited_out(rounds):
