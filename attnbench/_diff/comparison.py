@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnbench._diff import cells, expectations, reproduction, speed, toolchains, verdicts
+from attnbench._diff import cells, clocks, expectations, reproduction, speed, toolchains, verdicts
 from attnbench._diff.attribution import Attribution, Pair
 from attnbench._diff.findings import REGRESSIONS, Comparison, Coverage, Diff, Finding, Kind, Mean
 from attnbench._errors import InputError, suggestion
@@ -97,7 +98,8 @@ class _Pairing:
         if _timing(old.method) != _timing(new.method) or not (self._same_device or self._rules.across_devices):
             return None
         interleaved = bool(old.comparison) and old.comparison == new.comparison
-        return speed.Judge(self._rules.threshold, timed_cells, old.environment.platform != "cpu", interleaved)
+        gpu, clock_scatter = old.environment.platform != "cpu", math.hypot(clocks.scatter(old), clocks.scatter(new))
+        return speed.Judge(self._rules.threshold, timed_cells, gpu, interleaved, clock_scatter)
 
     def _declared_on_both(self, before: Result, after: Result) -> bool:
         return not any(

@@ -47,6 +47,7 @@ class Judge:
     cells: int  # in the whole diff: the more there are, the wider each interval
     gpu: bool
     interleaved: bool
+    clock_scatter: float = 0.0  # which paired rounds share, and others do not
 
     def weigh(self, before: Result, after: Result) -> tuple[Kind | None, Change]:
         """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
@@ -77,7 +78,8 @@ class Judge:
         if paired:
             seen, lasting = _estimate(paired), noise.interleaved
         else:
-            seen, lasting = _estimate(list(new.values())).minus(_estimate(list(old.values()))), noise.apart
+            seen = _estimate(list(new.values())).minus(_estimate(list(old.values())))
+            lasting = math.hypot(noise.apart, self.clock_scatter)
         launches = min(_LAUNCH_SCATTER, _RESOLUTION_US / before_us)
         # The launches' scatter counts as one more round, so it fades as the real ones come to show it.
         variance = seen.variance + noise.per_round**2 / seen.rounds + (launches / seen.rounds) ** 2 + lasting**2

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from attnbench._diff import clocks
 from attnbench._diff.findings import Difference
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
@@ -77,7 +78,7 @@ def same_device(old: Fingerprint, new: Fingerprint) -> bool:
 
 def remarks(run: Run, label: str) -> list[str]:
     """On one run alone."""
-    notes = [f"{label}: {note}" for note in run.notes]
+    notes = [f"{label}: {note}" for note in (*run.notes, clocks.warning(run)) if note]
     seen = run.environment
     if seen.triton and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")
