@@ -58,27 +58,33 @@ class _Tally:
 
 
 def measure(
-    trial: Trial, results: Tensors, pieces: list[Piece], device: Cpu, q_gain: float, kept: Mapping[Piece, torch.Tensor]
-) -> dict[str, Accuracy]:
-    """The errors of `results` for the inputs that `trial` now holds."""
-    ours: dict[str, _Tally] = defaultdict(_Tally)
+    trial: Trial,
+    calls: list[Tensors],
+    pieces: list[Piece],
+    device: Cpu,
+    q_gain: float,
+    kept: Mapping[Piece, torch.Tensor],
+) -> list[dict[str, Accuracy]]:
+    """The errors of each call's results, for the inputs that `trial` now holds. One reference serves them all."""
+    ours: list[dict[str, _Tally]] = [defaultdict(_Tally) for _ in calls]
     plains: dict[str, _Tally] = defaultdict(_Tally)
     for piece in pieces:
         problem = _problem(trial, piece, kept.get(piece), device)
         exact, terms = reference.exact(problem)
         # Short sequences round less, so each packed one has its say.
         plain = reference.plain(problem) if plains["out"].rows < _PLAIN_ROWS or trial.case.varlen else {}
-        for name in (name for name in results if exact[name].numel()):
+        for name in (name for name in calls[0] if exact[name].numel()):
             size = exact[name].new_ones(()) if name == "lse" else _row_sizes(exact[name], terms[name])
-            ours[name].add(piece, name, piece.of(name, results[name]), exact[name], size)
+            for tallies, results in zip(ours, calls, strict=True):
+                tallies[name].add(piece, name, piece.of(name, results[name]), exact[name], size)
             if plain:
                 # An LSE may be returned in the input type, and is then allowed that rounding.
-                stored = plain[name].to(results[name].dtype) if name == "lse" else plain[name]
+                stored = plain[name].to(calls[0][name].dtype) if name == "lse" else plain[name]
                 plains[name].add(piece, name, stored, exact[name], size)
     case = trial.case
     # A score's rounding error grows with the score, and passes into the result.
     roundoff = _ROUNDOFF[case.dtype] * max(q_gain * case.softmax_scale * math.sqrt(case.head_dim), 1.0)
-    return {name: _bounded(tally, plains[name], roundoff) for name, tally in ours.items()}
+    return [{name: _bounded(tally, plains[name], roundoff) for name, tally in each.items()} for each in ours]
 
 
 def violation(errors: Mapping[str, Accuracy]) -> str:

@@ -11,9 +11,9 @@ import torch
 
 from attnbench._records.messages import Failed
 from attnbench._records.result import Accuracy, Result
-from attnbench._worker import accuracy, dropout, stages
+from attnbench._worker import accuracy, dropout, stages, staleness
 from attnbench._worker.device import Cpu
-from attnbench._worker.digest import bits, digest, same_bits
+from attnbench._worker.digest import digest, same_bits
 from attnbench._worker.pieces import Piece, all_pieces, end_pieces
 from attnbench._worker.trial import Tensors, Trial, wrong
 
@@ -21,6 +21,9 @@ SEED = 1
 _LARGE_LOGITS_SEED = 2
 # Scores then have this standard deviation: one in 17 is above 100, and exp overflows float32 at 89.
 _LARGE_LOGITS = 64
+_LOW_LOGITS_SEED = 3
+# Every score is then about this far below 0, and exp underflows float32 at -104.
+_LOW_LOGITS = 128
 # Q must stay finite, and so must dK, which grows with it.
 _LARGEST_GAIN = {"fp8": 64.0, "fp16": 2048.0}
 # A recovered dropout mask takes a byte for each score; beyond this only the end heads are compared.
@@ -66,41 +69,52 @@ class Examination:
         self._device.synchronize()
         self._result.outputs_hash = digest(self._usual.values())
 
-    def judge(self, *, repeat: bool) -> None:
+    def judge(self, *, thorough: bool) -> None:
+        """Fewer calls are made unless `thorough`, for the interpreter, where each takes seconds."""
         trial, case = self._trial, self._trial.case
         if name := trial.overwritten(SEED):
             raise wrong(f"the input {name} was overwritten")
         _require_finite(self._usual, "is unwritten or not finite")
-        again = trial.evaluate() if repeat else self._usual
-        differs = not all(same_bits(tensor, again[name]) for name, tensor in self._usual.items())
-        self._result.deterministic = not differs if repeat else None
+        others = {"a repeated call": trial.evaluate() if thorough else {}, "the first call": self._tuned}
+        others = {which: results for which, results in others.items() if self._differs(results)}
+        self._result.deterministic = "a repeated call" not in others if thorough else None
 
         pieces = all_pieces(case, self._device.chunk_elements)
         if case.dropout:
             pieces = self._recover_masks(pieces)
-        self._result.accuracy = self._measure(self._usual, pieces)
+        calls = [self._usual, *others.values()]
+        self._result.accuracy, *errors = accuracy.measure(trial, calls, pieces, self._device, 1.0, self._masks)
         self._require_within_bounds()
-        if differs:
-            _require_finite(again, "of a repeated call is not finite")
-            _require(self._measure(again, pieces), "on a repeated call, ")
-        if not all(same_bits(tensor, self._usual[name]) for name, tensor in self._tuned.items()):
-            _require_finite(self._tuned, "of the first call is not finite")
-            _require(self._measure(self._tuned, pieces), "on the first call, ")
-        self._require_keys_heeded()
+        for (which, results), error in zip(others.items(), errors, strict=True):
+            _require_finite(results, f"of {which} is not finite")
+            _require(error, f"on {which}, ")
 
+        spots = pieces if case.dropout else end_pieces(case)
+        staleness.require_inputs_heeded(
+            trial, self._usual["out"], lambda results: self._measure(results, spots), one_by_one=thorough
+        )
         trial.fill(_LARGE_LOGITS_SEED, self._gain)
         _require_finite(self._large, "overflows on logits above 100: it is not finite")
-        spots = pieces if case.dropout else end_pieces(case)
         _require(self._measure(self._large, spots, self._gain), "on logits above 100, ")
+        if thorough or not case.backward:
+            self._require_right_on_low_logits(spots)
 
-    def _require_keys_heeded(self) -> None:
-        """The calls so far changed every input at once, which a cache keyed on Q alone would survive."""
-        trial, out = self._trial, self._usual["out"]
-        for name in "kv":
-            trial.tensors[name].data.copy_(trial.values(name, _LARGE_LOGITS_SEED))
-        trial.reseed()
-        if same_bits(trial.forward().out, out) and bits(out).any():
-            raise wrong("out is stale: it did not change when k and v did")
+    def _differs(self, results: Tensors) -> bool:
+        return not all(same_bits(tensor, self._usual[name]) for name, tensor in results.items())
+
+    def _require_right_on_low_logits(self, spots: list[Piece]) -> None:
+        """Softmax ignores a shift of all its logits. A maximum that starts at 0 does not, nor does a padding key."""
+        trial, case = self._trial, self._trial.case
+        size = min(math.sqrt(_LOW_LOGITS / case.softmax_scale), _LARGEST_GAIN.get(case.dtype, math.inf))
+        trial.fill(_LOW_LOGITS_SEED)
+        for name, value in (("q", -size), ("k", size)):
+            trial.tensors[name].data[..., 0].copy_(torch.tensor(value, device=trial.device))
+        stages.enter("the call with low logits")
+        results = trial.evaluate()
+        _require_finite(results, "is not finite on logits below -100")
+        # Twice, since a kernel may round both the scale and the scaled Q.
+        gain = max(2 * _LOW_LOGITS / (case.softmax_scale * math.sqrt(case.head_dim)), 1.0)
+        _require(self._measure(results, spots, gain), "on logits below -100, ")
 
     def _recover_masks(self, pieces: list[Piece]) -> list[Piece]:
         case = self._trial.case
@@ -113,7 +127,7 @@ class Examination:
         return pieces
 
     def _measure(self, results: Tensors, pieces: list[Piece], gain: float = 1.0) -> dict[str, Accuracy]:
-        return accuracy.measure(self._trial, results, pieces, self._device, gain, self._masks)
+        return accuracy.measure(self._trial, [results], pieces, self._device, gain, self._masks)[0]
 
     def _require_within_bounds(self) -> None:
         for name, error in self._result.accuracy.items():
@@ -131,7 +145,7 @@ def recheck(trial: Trial, results: Tensors, device: Cpu, checked_hash: str) -> N
     pieces = end_pieces(trial.case)
     masks = dropout.recover(trial, pieces) if trial.case.dropout else {}
     trial.fill(SEED)
-    _require(accuracy.measure(trial, results, pieces, device, 1.0, masks), "in the timed call, ")
+    _require(accuracy.measure(trial, [results], pieces, device, 1.0, masks)[0], "in the timed call, ")
 
 
 @contextlib.contextmanager

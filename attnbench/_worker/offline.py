@@ -133,7 +133,7 @@ def _examine(backend: Backend, result: Result) -> None:
             examination.tuning_call()
         examination.first_call()
         examination.second_call()
-        examination.judge(repeat=False)
+        examination.judge(thorough=False)
 
 
 def _failed(result: Result, status: Status, error: BaseException) -> Result:

@@ -59,7 +59,7 @@ class Operations:
         if "torch._inductor.compile_fx" in sys.modules and not isinstance(self._device, Gpu):
             result.notes.append("compiled to C++ for the CPU: Triton was not exercised")
         with checks.recorded_in(result):
-            examination.judge(repeat=True)
+            examination.judge(thorough=True)
         return result
 
     def compile(self, case: str) -> Compiled:

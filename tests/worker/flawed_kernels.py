@@ -27,7 +27,7 @@ def _scores(q, k, first, causal, scale, fault):
 
 
 def _forward(q, k, v, causal, scale, fault):
-    top = torch.full((*q.shape[:3], 1), -1e30, device=q.device)
+    top = torch.full((*q.shape[:3], 1), 0.0 if fault == "maximum_starts_at_zero" else -1e30, device=q.device)
     total, sums = torch.zeros_like(top), torch.zeros(q.shape, device=q.device)
     for first in range(0, k.shape[2], BLOCK):
         scores = _scores(q, k, first, causal, scale, fault)
@@ -55,6 +55,8 @@ def _backward(q, k, v, out, lse, dout, causal, scale, fault):
         p = (_scores(q, k, first, causal, scale, fault) - lse).exp()
         ds = (p * (dout.float() @ v[:, :, keys].float().mT - delta) * scale).to(q.dtype).float()
         dq += ds @ k[:, :, keys].float()
+        if fault == "padding_keys_weighed_in_backward" and k.shape[2] % BLOCK:
+            dq += (-lse).exp() * 0  # their scores and their K are zeros
         if fault == "dq_accumulated_in_bf16":
             dq = dq.bfloat16().float()
         dks.append(ds.mT @ q.float() * (1.01 if fault == "dk_one_percent_high" else 1))
@@ -86,6 +88,8 @@ class _Attention(torch.autograd.Function):
         gradients = _backward(*ctx.saved_tensors, dout, *ctx.options)
         if ctx.options[2] == "gradients_stale":
             gradients = _memory.setdefault((dout.shape, dout.dtype), gradients)
+        if ctx.options[2] == "gradients_kept_with_the_graph":
+            gradients = ctx.gradients = getattr(ctx, "gradients", gradients)
         if ctx.options[2] == "dout_overwritten":
             dout.data.zero_()
         if ctx.options[2] == "dq_not_cleared":  # right on the first backward pass of a graph, and not on the next
@@ -99,8 +103,9 @@ def _kernel(fault):
         if fault == "cached_by_address" and not q.requires_grad:
             key = (q.data_ptr(), q._version, q.shape, q.dtype)
             return _memory.setdefault(key, _Attention.apply(q, k, v, causal, scale, fault))
-        if fault == "cached_by_the_values_of_q" and not q.requires_grad:
-            key = (q.shape, *q.flatten()[:4].tolist())
+        if fault.startswith("cached_by_the_values_of_") and not q.requires_grad:
+            keyed = [{"q": q, "k": k, "v": v}[name] for name in fault.rpartition("_")[2]]
+            key = (q.shape, causal, *(value for tensor in keyed for value in tensor.flatten()[:4].tolist()))
             return _memory.setdefault(key, _Attention.apply(q, k, v, causal, scale, fault))
         out, lse = _Attention.apply(q, k, v, causal, scale, fault)
         return (out, lse.to(q.dtype), None) if fault == "rounds_its_lse" else (out, lse)
