@@ -84,8 +84,8 @@ def memory(args: argparse.Namespace, out: Path) -> str:
 
 
 def flash(args: argparse.Namespace, out: Path) -> str:
-    """Without `flex`, which compiles anew for each of the 120 cases."""
-    run = measure(args, out, ("fa3", "sdpa_cudnn", *OURS), "--suite", "flash", "--dtype", "bf16")
+    """The causal half, which takes a third of the time. Without `flex`, which compiles anew for each case."""
+    run = measure(args, out, ("fa3", *OURS, "sdpa_cudnn"), "--suite", "flash", "--causal")
     attnbench("report", out / "run.json", "--plots", out)
     failed = [each for each in run["results"] if each["status"] not in ("ok", "unsupported")]
     return f"{len(run['results'])} cells, {len(failed)} failed or unavailable. The plots are in {out}"

@@ -54,7 +54,7 @@ def planned(load, monkeypatch, capsys, tmp_path):
         ("trust", "flex_backward", 2),
         ("peers", "speed", 8),
         ("peers", "memory", 4),
-        ("peers", "flash", 120),
+        ("peers", "flash", 60),
     ],
 )
 def test_each_experiment_selects_its_cases(planned, script, experiment, count):
