@@ -24,6 +24,8 @@ _LARGE_LOGITS = 64
 _LOW_LOGITS_SEED = 3
 # Every score is then about this far below 0, and exp underflows float32 at -104.
 _LOW_LOGITS = 128
+# Whatever the scale, its square must fit fp16, in which unfused code stores the scores before it scales them.
+_LARGEST_SHIFT_FACTOR = 64
 # Q must stay finite, and so must dK, which grows with it.
 _LARGEST_GAIN = {"fp8": 64.0, "fp16": 2048.0}
 # A recovered dropout mask takes a byte for each score; beyond this only the end heads are compared.
@@ -105,7 +107,7 @@ class Examination:
     def _require_right_on_low_logits(self, spots: list[Piece]) -> None:
         """Softmax ignores a shift of all its logits. A maximum that starts at 0 does not, nor does a padding key."""
         trial, case = self._trial, self._trial.case
-        size = min(math.sqrt(_LOW_LOGITS / case.softmax_scale), _LARGEST_GAIN.get(case.dtype, math.inf))
+        size = min(math.sqrt(_LOW_LOGITS / case.softmax_scale), _LARGEST_SHIFT_FACTOR)
         trial.fill(_LOW_LOGITS_SEED)
         for name, value in (("q", -size), ("k", size)):
             trial.tensors[name].data[..., 0].copy_(torch.tensor(value, device=trial.device))
@@ -113,7 +115,7 @@ class Examination:
         results = trial.evaluate()
         _require_finite(results, "is not finite on logits below -100")
         # Twice, since a kernel may round both the scale and the scaled Q.
-        gain = max(2 * _LOW_LOGITS / (case.softmax_scale * math.sqrt(case.head_dim)), 1.0)
+        gain = max(2 * size**2 / math.sqrt(case.head_dim), 1.0)
         _require(self._measure(results, spots, gain), "on logits below -100, ")
 
     def _recover_masks(self, pieces: list[Piece]) -> list[Piece]:

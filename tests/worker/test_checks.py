@@ -101,6 +101,14 @@ def test_a_spoilt_bias_a_missing_backward_pass_and_a_tiny_scale(attnbench, write
     assert {name: [result["status"] for result in run.of(name)] for name in expected} == expected
 
 
+def test_inputs_that_rightly_move_nothing_are_not_called_stale_and_low_logits_fit_fp16(attnbench):
+    cases = ["1x1x1x1-bf16-bwd", "1x2x33x16-fp32-bwd-window=1", "1x2x33x16-fp16-fwd_bwd-scale=0.000000001"]
+    run = attnbench(
+        "run", "--env", "pytorch", "--backend", "naive", "--device", "cpu", *(f"--case={case}" for case in cases)
+    )
+    assert run.code == 0, run.out
+
+
 def test_a_compiled_kernel_goes_through_more_shapes_than_dynamo_allows(attnbench, write):
     file = write(
         "compiled.py", HABITS + 'attention = torch.compile(plain, fullgraph=True, dynamic=False, backend="eager")'
