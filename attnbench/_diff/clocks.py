@@ -1,15 +1,17 @@
-"""What the recorded clocks say of a run. A card may slow itself by half under load, and give no reason."""
+"""What the recorded clocks say of a run. A card may slow itself by a third under load, and give no reason."""
 
 from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Iterator
 
 from attnbench._records.result import Round
 from attnbench._records.run import Run
 
-# After a long burst, a sound card may read 3 % below its top.
-_LOWEST_STEADY = 0.95
+# A sound card reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has 25 %.
+_STEADY_SCATTER = 0.02
+_LOW_CLOCK = 0.95  # of the top one
 # Back to back, the clock follows the power limit, and moves a time by this much.
 _SUSTAINED_SCATTER = 0.04
 
@@ -26,16 +28,18 @@ def scatter(run: Run) -> float:
     return math.sqrt(statistics.fmean(math.log(top / clock) ** 2 for clock in clocks))
 
 
-def warning(run: Run) -> str:
-    rounds = [] if run.method.sustained else _rounds(run)
-    clocks = [each.sm_mhz for each in rounds if each.sm_mhz]
-    top = max(clocks, default=0)
-    slowed = [each for each in rounds if each.throttle or (each.sm_mhz or top) < _LOWEST_STEADY * top]
-    if not slowed:
-        return ""
-    reasons = sorted({reason for each in slowed for reason in each.throttle})
-    signs = ", ".join([*reasons, *[f"from {top} to {min(clocks, default=0)} MHz"] * (len(set(clocks)) > 1)])
-    return f"the card slowed itself in {len(slowed)} of {len(rounds)} rounds ({signs}), so any time may be too long."
+def warnings(run: Run) -> Iterator[str]:
+    if run.method.sustained:
+        return
+    rounds = _rounds(run)
+    if throttled := [each for each in rounds if each.throttle]:
+        reasons = ", ".join(sorted({reason for each in throttled for reason in each.throttle}))
+        yield f"{len(throttled)} of {len(rounds)} rounds stayed throttled when taken again ({reasons})."
+    if scatter(run) > _STEADY_SCATTER:
+        clocks = [each.sm_mhz for each in rounds if each.sm_mhz]
+        top = max(clocks)
+        share = f"{sum(clock < _LOW_CLOCK * top for clock in clocks)} of {len(rounds)} rounds"
+        yield f"the clock sagged in {share}, from {top} to as little as {min(clocks)} MHz, so any time may be too long."
 
 
 def _rounds(run: Run) -> list[Round]:

@@ -78,7 +78,7 @@ def same_device(old: Fingerprint, new: Fingerprint) -> bool:
 
 def remarks(run: Run, label: str) -> list[str]:
     """On one run alone."""
-    notes = [f"{label}: {note}" for note in (*run.notes, clocks.warning(run)) if note]
+    notes = [f"{label}: {note}" for note in (*run.notes, *clocks.warnings(run))]
     seen = run.environment
     if seen.triton and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")

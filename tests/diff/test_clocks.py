@@ -5,7 +5,7 @@ from attnbench._records.run import Method
 from attnbench._views.formats import render_run
 from tests.records.builders import result, run
 
-STEADY = [1980, 1980, 1965, 1935] * 3
+STEADY = [1980] * 286 + [1965, 1935, 1860, 1785]
 # As an H200 read while it ran a third slower, and gave no reason.
 SAGGING = [1980, 1980, 1830, 1395, 1980, 1860, 1980, 1200, 1980, 1710, 435, 1980]
 
@@ -26,26 +26,26 @@ def diff(*runs):
 def test_a_sagging_clock_is_no_regression_between_stored_runs():
     kinds, notes = diff(measured(500, STEADY), measured(750, SAGGING))
     assert kinds == {"inconclusive"}
-    assert "env #2: the card slowed itself in 30 of 60 rounds (from 1980 to 435 MHz)" in notes
+    assert "env #2: the clock sagged in 30 of 60 rounds, from 1980 to as little as 435 MHz" in notes
 
 
 def test_a_steady_clock_excuses_nothing():
     kinds, notes = diff(measured(500, STEADY), measured(550, STEADY))
-    assert (kinds, "slowed" in notes) == ({"slower"}, False)
+    assert (kinds, "sagged" in notes) == ({"slower"}, False)
 
 
 def test_interleaved_rounds_share_their_clock():
     kinds, notes = diff(*(measured(time_us, SAGGING, comparison="together") for time_us in (500, 550)))
-    assert (kinds, "slowed" in notes) == ({"slower"}, True)
+    assert (kinds, "sagged" in notes) == ({"slower"}, True)
 
 
 def test_stored_sustained_runs_are_allowed_the_power_limits_scatter():
     kinds, notes = diff(*(measured(time_us, SAGGING, method=Method(sustained=True)) for time_us in (500, 550)))
-    assert (kinds, "slowed" in notes) == ({"inconclusive"}, False)
+    assert (kinds, "sagged" in notes) == ({"inconclusive"}, False)
 
 
 @pytest.mark.parametrize("clocks", [[1965], [None]])
 def test_a_single_run_tells_of_throttled_samples_that_it_kept(clocks):
-    assert "slowed itself in 5 of 5 rounds (heat)" in render_run(
+    assert "5 of 5 rounds stayed throttled when taken again (heat)" in render_run(
         measured(500, clocks, ["heat"]), "markdown", [], colour=False
     ).replace("\\", "")
