@@ -71,6 +71,8 @@ def ragged(run):
         "sdpa_cuda": "import torch, triton" + function("assert q.is_cuda", f"return {RIGHT}"),
         "asks_early": "import torch\ntorch.cuda.get_device_properties(0).pci_bus_id\n" + CONTROL,
         "plain_failure": function("return q @ k"),
+        "top_from_zero": edited('tl.full([BM], float("-inf")', "tl.full([BM], 0.0"),
+        "cached_by_q": around(f"return OUTS.setdefault(q.sum().item(), {TRITON})") + "OUTS = {}\n",
     }
     return run(RAGGED, sources)
 
@@ -80,6 +82,16 @@ def test_a_store_out_of_bounds_is_a_crash_at_its_line(ragged):
     result = ragged["stray_store", "sm90"]
     line = next(number for number, text in enumerate(CONTROL.splitlines(), 1) if "tl.store" in text)
     assert (result["status"], result["location"]) == ("crash", f"stray_store.py:{line}")
+
+
+@integration
+@pytest.mark.parametrize(
+    ("kernel", "reason"),
+    [("top_from_zero", "on logits below -100"), ("cached_by_q", "did not change when k and v did")],
+)
+def test_the_interpreter_also_tries_low_logits_and_new_keys(ragged, kernel, reason):
+    result = ragged[kernel, "sm90"]
+    assert (result["status"], reason in result["reason"]) == ("wrong", True), result
 
 
 @integration
