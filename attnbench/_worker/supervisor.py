@@ -12,12 +12,11 @@ import os
 import selectors
 import signal
 import socket
-import sys
 import tempfile
 import time
 import traceback
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from attnbench._records.messages import Assignment, decode, encode
 from attnbench._worker import process
@@ -52,16 +51,26 @@ class _Supervisor:
         self._selector = selectors.PollSelector()
         self._selector.register(requests, selectors.EVENT_READ)
 
-    def serve(self) -> None:
+    def serve(self) -> NoReturn:
+        # Not by an exception: the signal follows the closing of the input, and would cut that clean-up short.
+        signal.signal(signal.SIGTERM, lambda *_: self._shut_down())
         try:
             self._send(encode({"ready": True}))
             while self._step():
                 self._reap()
-        finally:
-            for child in self._children.values():
-                child.kill()
-            for child in self._children.values():
+        except BrokenPipeError:
+            pass
+        except BaseException:  # noqa: BLE001 (no lane may outlive this process)
+            traceback.print_exc()
+        self._shut_down()
+
+    def _shut_down(self) -> NoReturn:
+        for child in self._children.values():
+            child.kill()
+        for child in self._children.values():
+            with contextlib.suppress(ChildProcessError):  # reaped by the code that the signal interrupted
                 os.waitpid(child.pid, 0)
+        os._exit(0)  # unloading torch takes most of a second, and saves nothing
 
     def _step(self) -> bool:
         for key, _ in self._selector.select(_POLL_S):
@@ -155,9 +164,6 @@ def main() -> None:
     requests, replies = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     importlib.import_module("torch")
     importlib.import_module("attnbench._worker.lane")
-    with contextlib.suppress(BrokenPipeError, SystemExit):
-        _Supervisor(requests, replies).serve()
-    os._exit(0)  # unloading torch takes half a second, and saves nothing
+    _Supervisor(requests, replies).serve()
