@@ -18,6 +18,7 @@ from attnbench._records.case import Case
 from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
 from attnbench._runner import resumption
+from attnbench._runner.lane import may_be_a_neighbours
 from attnbench._runner.progress import Progress
 from attnbench._runner.schedule import Schedule, owes
 from attnbench._runner.seat import Seat
@@ -111,7 +112,7 @@ class Campaign:
                 cleanup.callback(side.ledger.flush)
             for index in range(self.schedule.most):
                 due = self._cells_for_round(cells, index, cells_in_diff)
-                for wave in waves(due, known, width, compiled=index > 0):
+                for wave in waves(due, known, width, gpu=self._gpu, compiled=index > 0):
                     self._run_wave(wave, index)
         for side in self._sides:
             side.ledger.finish(self.backends, [case.id for case in self.cases])
@@ -160,10 +161,10 @@ class Campaign:
                 starved.append((seat, case))
 
     def _check(self, seat: Seat, case: Case, share: float) -> bool:
-        """False if it ran out of memory that it had to share, and so is to be tried again alone."""
+        """False if a neighbour may be why it failed, and so it is to be tried again alone."""
         with self._progress.step(f"checking {seat.label(case)}", 1):
             results = seat.check(case, share)
-        if share < 1 and any(result.status is Status.OOM for result in results):
+        if share < 1 and any(map(may_be_a_neighbours, results)):
             return False
         for result in results:
             self._record(seat, result)

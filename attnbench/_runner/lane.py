@@ -7,9 +7,9 @@ import queue
 from typing import Any
 
 from attnbench._records.messages import Assignment, Failed, Failure, Loaded
-from attnbench._records.result import Status
+from attnbench._records.result import Result, Status
 from attnbench._records.storage import structure
-from attnbench._runner.worker import Inbox, Worker
+from attnbench._runner.worker import LOST_SUPERVISOR, Inbox, Worker
 from attnbench._worker import causes
 
 # Imports are not the case's work, so a short --timeout does not apply to them.
@@ -35,11 +35,13 @@ class Lane:
         """A backend that cannot be loaded fails every cell for that reason, without being tried again."""
         if self._load_failure:
             raise Failed(self._load_failure)
+        if self._process and self._worker.has_lost(self._process[0]):  # while idle, so through no fault of its own
+            self._process = self._loaded = None
         if self._loaded is None:
             try:
                 answer = self.request("load", max(self._timeout_s, _SHORTEST_LOAD_TIMEOUT_S))
             except Failed as error:
-                self._load_failure = None if error.failure.status is Status.OOM else error.failure
+                self._load_failure = None if may_be_a_neighbours(error.failure) else error.failure
                 self.stop()
                 raise
             self._loaded = structure(answer, Loaded)
@@ -103,6 +105,11 @@ class Lane:
                 pass
             return str(message["log"])
         return ""
+
+
+def may_be_a_neighbours(fault: Failure | Result) -> bool:
+    """Lanes share their memory and their supervisor."""
+    return fault.status is Status.OOM or LOST_SUPERVISOR in fault.reason
 
 
 def _death(how: str, log: str) -> Failure:

@@ -15,6 +15,7 @@ from attnbench._runner.hosts import Connection
 
 Inbox = queue.SimpleQueue[dict[str, Any]]
 
+LOST_SUPERVISOR = "the loss of its parent process"
 # Importing torch from a cold network drive can take minutes.
 _START_TIMEOUT_S = 600
 
@@ -32,6 +33,7 @@ class Worker:
         self._alive = self._closed = False
         self._inboxes: dict[int, Inbox] = {}
         self._numbers = itertools.count()
+        self._first_lane = 0  # of the present supervisor
         self._starting, self._sending = threading.Lock(), threading.Lock()
 
     def start_lane(self, assignment: Assignment) -> tuple[int, Inbox]:
@@ -42,6 +44,10 @@ class Worker:
             self._inboxes[number] = inbox
         self.send(op="start", lane=number, assignment=assignment)
         return number, inbox
+
+    def has_lost(self, lane: int) -> bool:
+        """Whether the supervisor that forked this lane has died."""
+        return not self._alive or lane < self._first_lane
 
     def send(self, **message: Any) -> None:
         self.raise_if_closed()
@@ -66,6 +72,7 @@ class Worker:
     def _start(self) -> None:
         self.raise_if_closed()
         self._disconnect()
+        self._first_lane = next(self._numbers)
         connection = self._connection = self._connect()
         if self._closed:  # while it was starting
             self._disconnect()
@@ -87,7 +94,7 @@ class Worker:
         finally:
             self._alive = False
             for inbox in list(inboxes.values()):
-                inbox.put({"died": "the loss of its parent process", "log": ""})
+                inbox.put({"died": LOST_SUPERVISOR, "log": ""})
 
 
 def _start_failure(name: str, log: str) -> str:

@@ -123,7 +123,7 @@ def flash_calls() -> int:
         examination = Examination(trial, Cpu(), Result("fa2", trial.case, Status.OK))
         examination.first_call()
         examination.second_call()
-        examination.judge(repeat=False)
+        examination.judge(thorough=False)
     return len(trials)
 
 

@@ -106,14 +106,15 @@ def test_a_hang_times_out_where_it_hung_and_leaves_nothing_running(attnbench, tm
     assert not any(map(alive, (tmp_path / "hanging.pids").read_text().split()))
 
 
-def test_the_run_outlives_its_supervisor(attnbench):
-    run = attnbench("run", "--env", "pytorch", *kernel("loses_its_parent"), *cases(CAUSAL, PLAIN), "--format", "json")
-    assert [result["status"] for result in run.json["results"]] == ["crash", "ok"]
+def test_the_loss_of_a_supervisor_costs_only_the_cell_that_caused_it(attnbench):
+    kernels = (*kernel("loses_its_parent"), *kernel("is_slow"), *kernel("fine"), "--jobs", 3)
+    run = attnbench("run", "--env", "pytorch", *kernels, *cases(CAUSAL, PLAIN), "--format", "json")
+    assert [result["status"] for result in run.json["results"]] == ["crash", *["ok"] * 5]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_stopping_keeps_the_results_and_leaves_no_worker(tmp_path, stop):
-    arguments = ["run", "--env", "pytorch", *kernel("hangs"), *cases(PLAIN, CAUSAL), "--out", "run.json"]
+    arguments = ["run", "--env", "pytorch", *kernel("hangs"), *cases(PLAIN, CAUSAL), "--jobs", "1", "--out", "run.json"]
     with subprocess.Popen(
         [sys.executable, "-m", "attnbench", *arguments],
         cwd=tmp_path,

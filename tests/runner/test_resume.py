@@ -49,7 +49,7 @@ def test_only_open_cells_get_more_rounds():
     schedule = Schedule(sides=2, rounds=0, gpu=True, threshold=0.02)
     assert not schedule.is_met([timed(SHORT, 0, 1), timed(SHORT, 0, 1)], 1)
     assert schedule.is_met([timed(SHORT, 0, 1, 2), timed(SHORT, 0, 1, 2)], 1)
-    close = [timed(SHORT, 0, 1, 2), timed(SHORT, 0, 1, 2, time_us=101.2)]
+    close = [timed(SHORT, *range(5)), timed(SHORT, *range(5), time_us=102.1)]
     assert schedule.is_met(close, 1)
     assert not schedule.is_met(close, 10_000)
 

@@ -15,7 +15,7 @@ HEAD_SIZES = [Case(1, 2, 128, 16 * step) for step in range(1, 9)]
 
 
 def processes(name, cases, compiled=False):
-    [wave] = waves({name: cases}, KNOWN, 16, compiled=compiled)
+    [wave] = waves({name: cases}, KNOWN, 16, gpu=True, compiled=compiled)
     assert [case for batch in wave for case in batch.cases] == cases
     return len(wave)
 
@@ -33,7 +33,7 @@ def test_later_rounds_start_fewer():
 
 @pytest.mark.parametrize("width", [1, 2, 5])
 def test_no_wave_is_wider_than_asked_and_no_cell_is_lost(width):
-    planned = list(waves(dict.fromkeys(KNOWN, HEAD_SIZES), KNOWN, width, compiled=False))
+    planned = list(waves(dict.fromkeys(KNOWN, HEAD_SIZES), KNOWN, width, gpu=True, compiled=False))
     assert max(map(len, planned)) <= width
     cells = [(batch.backend, case) for wave in planned for batch in wave for case in batch.cases]
     assert cells == [(name, case) for name in KNOWN for case in HEAD_SIZES]
