@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from attnbench._records.result import Round
 from attnbench._records.run import Run
 
-# A sound card reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has 25 %.
+# A sound card reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has over 20 %.
 _STEADY_SCATTER = 0.02
 _LOW_CLOCK = 0.95  # of the top one
 # Back to back, the clock follows the power limit, and moves a time by this much.
@@ -23,7 +23,7 @@ def scatter(run: Run) -> float:
     """
     if run.method.sustained:
         return _SUSTAINED_SCATTER
-    clocks = [each.sm_mhz for each in _rounds(run) if each.sm_mhz] or [1]
+    clocks = _clocks(run) or [1]
     top = max(clocks)
     return math.sqrt(statistics.fmean(math.log(top / clock) ** 2 for clock in clocks))
 
@@ -36,10 +36,14 @@ def warnings(run: Run) -> Iterator[str]:
         reasons = ", ".join(sorted({reason for each in throttled for reason in each.throttle}))
         yield f"{len(throttled)} of {len(rounds)} rounds stayed throttled when taken again ({reasons})."
     if scatter(run) > _STEADY_SCATTER:
-        clocks = [each.sm_mhz for each in rounds if each.sm_mhz]
+        clocks = _clocks(run)
         top = max(clocks)
         share = f"{sum(clock < _LOW_CLOCK * top for clock in clocks)} of {len(rounds)} rounds"
         yield f"the clock sagged in {share}, from {top} to as little as {min(clocks)} MHz, so any time may be too long."
+
+
+def _clocks(run: Run) -> list[int]:
+    return [each.sm_mhz for each in _rounds(run) if each.sm_mhz]
 
 
 def _rounds(run: Run) -> list[Round]:

@@ -142,9 +142,9 @@ class Campaign:
         seats = [seat for row in rows for seat in row]
         together = min(len(seats), self._jobs)
         share = _SHARED_MEMORY / together if together > 1 else 1.0
-        starved: list[tuple[Seat, Case]] = []
-        _each(self._pool, functools.partial(self._prepare, index=index, share=share, starved=starved), seats)
-        for seat, case in starved:
+        again_alone: list[tuple[Seat, Case]] = []
+        _each(self._pool, functools.partial(self._prepare, index=index, share=share, again_alone=again_alone), seats)
+        for seat, case in again_alone:
             self._check(seat, case, 1.0)
         for batch, row in zip(wave, rows, strict=True):
             for position, case in enumerate(batch.cases):
@@ -153,12 +153,12 @@ class Campaign:
                     self._time(seat, case, index, seats)
         _each(self._pool, Seat.close, seats)
 
-    def _prepare(self, seat: Seat, index: int, share: float, starved: list[tuple[Seat, Case]]) -> None:
+    def _prepare(self, seat: Seat, index: int, share: float, again_alone: list[tuple[Seat, Case]]) -> None:
         for case in seat.cases:
             if index or seat.side.ledger.holds(seat.backend, case.id, self._targets):
                 self._warm(seat, case, index, share)
             elif not self._check(seat, case, share):
-                starved.append((seat, case))
+                again_alone.append((seat, case))
 
     def _check(self, seat: Seat, case: Case, share: float) -> bool:
         """False if a neighbour may be why it failed, and so it is to be tried again alone."""

@@ -77,7 +77,9 @@ class Side:
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
         lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), SURVEY_TIMEOUT_S)
         lane.send("survey", modules=list(self.environment.promises))
-        self._preload(self._selection.wanted_device)  # the two take seconds each, and now run side by side
+        wanted = self._selection.wanted_device
+        backward = any(case.backward for case in self._selection.planned_cases(gpu=wanted != "cpu"))
+        self._preload(wanted, backward)  # it and the survey take seconds each, and so run side by side
         try:
             answer = lane.answer(SURVEY_TIMEOUT_S)
         except Failed as error:
@@ -87,10 +89,9 @@ class Side:
         for module, promise in self.environment.promises.items():
             self._require_kept(module, promise)
         self._variables = self._lane_variables()
-        self._preload(self.survey.device)
+        self._preload(self.survey.device, backward)
 
-    def _preload(self, device: str) -> None:
-        backward = any(case.backward for case in self._selection.planned_cases(gpu=device != "cpu"))
+    def _preload(self, device: str, backward: bool) -> None:
         self.worker.send(op="preload", device=device, backward=backward)
 
     def begin(self, run: Run, path: Path | None) -> None:
