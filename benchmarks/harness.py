@@ -14,6 +14,7 @@ from typing import Any
 
 # Given the flags and a folder of its own, an experiment returns what it found.
 Experiment = Callable[[argparse.Namespace, Path], str]
+Figures = dict[tuple[str, str], float]  # by backend and case
 
 
 class Stopped(Exception):
@@ -25,7 +26,20 @@ def attnbench(*arguments: object, **variables: str) -> Any:
     done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | variables, check=False)
     if done.returncode not in (0, 1):
         raise Stopped(f"attnbench ended with {done.returncode}")
-    return json.loads(done.stdout)
+    document = json.loads(done.stdout)
+    for part in (document, *document.get("comparisons", ())):  # they tell of a shared card, or a sagging clock
+        for note in part.get("notes", ()):
+            print(f"Note: {note}", flush=True)
+    return document
+
+
+def figures(run: Any, field: str) -> Figures:
+    """One for every cell: a result with a hole in it would flatter whatever lacks the cell."""
+    for result in run["results"]:
+        if result["status"] != "ok" or field not in result:
+            why = result["reason"] or f"no {field}"
+            raise Stopped(f"{result['backend']} on {result['case']} is {result['status']}: {why}")
+    return {(result["backend"], result["case"]): result[field] for result in run["results"]}
 
 
 def shapes(sizes: Iterable[Sequence[int]]) -> list[str]:

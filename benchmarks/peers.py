@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import Stopped, attnbench, main, shapes
+from harness import Figures, attnbench, figures, main, shapes
 
 OURS = ("gluon", "triton_tma", "triton")
 YARDSTICKS = ("fa3", "flex")
@@ -20,21 +20,10 @@ MODES = ("fwd", "bwd")
 COLUMNS = [(size, mask) for size in (64, 128) for mask in ("", "-causal")]
 SHORT, LONG = 4096, 40960
 
-Figures = dict[tuple[str, str], float]  # by backend and case
-
 
 def measure(args: argparse.Namespace, out: Path, backends: Iterable[str], *selection: str) -> Any:
     names = ",".join(backends)
     return attnbench("run", "--env", args.env, "--backend", names, *selection, "--out", out / "run.json")
-
-
-def figures(run: Any, field: str) -> Figures:
-    """A table with a hole in it would flatter the backend that lacks the cell."""
-    for result in run["results"]:
-        if result["status"] != "ok" or field not in result:
-            why = result["reason"] or f"no {field}"
-            raise Stopped(f"{result['backend']} on {result['case']} is {result['status']}: {why}")
-    return {(result["backend"], result["case"]): result[field] for result in run["results"]}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

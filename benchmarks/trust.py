@@ -6,7 +6,6 @@ python benchmarks/trust.py --out DIR [--env ENV] [--other ENV] [EXPERIMENT...]
 from __future__ import annotations
 
 import argparse
-import itertools
 import json
 import statistics
 import sys
@@ -14,26 +13,26 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
-from harness import Stopped, attnbench, main, shapes
+from harness import Stopped, attnbench, figures, main, shapes
 
 PLANTED = Path(__file__).with_name("planted.py")
 SHORT_US = 100
 
 
-def baseline_times(folder: Path) -> list[float]:
-    results = json.loads(min(folder.glob("*.json")).read_text())["results"]
-    times = [result["time_us"] for result in results if "time_us" in result]
-    if not times:
-        raise Stopped(f"no cell was timed; see {folder}")
-    return times
+def compare(out: Path, *arguments: str) -> tuple[Any, list[float]]:
+    """The diff and the baseline's times. A cell that fails on both sides is no finding, so it must stop the figure."""
+    diff = attnbench("compare", *arguments, "--runs", out)
+    baseline, _ = (figures(json.loads(file.read_text()), "time_us") for file in sorted(out.glob("*.json")))
+    return diff, list(baseline.values())
 
 
 def against_itself(args: argparse.Namespace, out: Path) -> str:
     sizes = ((2, 16, length, size) for length in (256, 511, 1024, 2048, 2560, 3072, 4096) for size in (64, 128))
     selection = ["--backend", "sdpa_flash,sdpa_efficient,fa3,triton", "--dtype", "bf16", *shapes(sizes)]
-    diff = attnbench("compare", args.env, args.env, *selection, "--runs", out)
-    times, kinds = baseline_times(out), Counter(finding["kind"] for finding in diff["findings"])
+    diff, times = compare(out, args.env, args.env, *selection)
+    kinds = Counter(finding["kind"] for finding in diff["findings"])
     short = sum(each < SHORT_US for each in times)
     return f"{len(times)} cells timed, {short} of them under {SHORT_US} us. Findings: {dict(kinds) or 'none'}"
 
@@ -42,8 +41,8 @@ def planted(args: argparse.Namespace, out: Path) -> str:
     heads = {2048: (48, 64, 96), 4096: (16, 33, 48), 6144: (11, 16, 22), 8192: (4, 8, 16)}
     sizes = ((1, count, length, size) for length in heads for count in heads[length] for size in (64, 128))
     selection = ["--kernel", f"planted={PLANTED}:lean,{PLANTED}:padded", "--dtype", "fp16,bf16", "--mode", "fwd"]
-    diff = attnbench("compare", args.env, args.env, *selection, "--no-causal", *shapes(sizes), "--runs", out)
-    times, kinds = baseline_times(out), Counter(finding["kind"] for finding in diff["findings"])
+    diff, times = compare(out, args.env, args.env, *selection, "--no-causal", *shapes(sizes))
+    kinds = Counter(finding["kind"] for finding in diff["findings"])
     changes = [finding["change"]["ratio"] - 1 for finding in diff["findings"] if finding["change"]] or [0]
     spread = f"{min(changes):.1%} to {max(changes):.1%}, median {statistics.median(changes):.1%}"
     return f"{len(times)} cells of {min(times):.0f} to {max(times):.0f} us. Findings: {dict(kinds)}; measured {spread}"
@@ -51,11 +50,11 @@ def planted(args: argparse.Namespace, out: Path) -> str:
 
 def short_backward(args: argparse.Namespace, out: Path) -> str:
     selection = ["--env", args.env, "--backend", "sdpa_flash", "--case", "4x32x19x128-bf16-bwd"]
-    figures = []
+    times = []
     for timer in ("events", "profiler", "graph", "wall"):
-        [result] = attnbench("run", *selection, "--timer", timer, "--out", out / f"{timer}.json")["results"]
-        figures.append(f"{timer} {result.get('time_us', result['reason'] or result.get('notes'))} us")
-    return ", ".join(figures)
+        run = attnbench("run", *selection, "--timer", timer, "--out", out / f"{timer}.json")
+        times += [f"{timer} {time_us} us" for time_us in figures(run, "time_us").values()]
+    return ", ".join(times)
 
 
 def cold_sweep(args: argparse.Namespace, out: Path) -> str:
@@ -66,15 +65,18 @@ def cold_sweep(args: argparse.Namespace, out: Path) -> str:
         started = time.perf_counter()
         run = attnbench("run", "--env", args.env, *selection, "--out", out / "run.json", ATTNBENCH_CACHE=cache)
         seconds = time.perf_counter() - started
-    return f"{seconds:.1f} s for {dict(Counter(result['status'] for result in run['results']))}"
+    return f"{seconds:.1f} s for {len(figures(run, 'time_us'))} cells"
 
 
 def flex_backward(args: argparse.Namespace, out: Path) -> str:
     selection = ["--backend", "flex,sdpa_cudnn", "--dtype", "bf16", "--mode", "bwd", "--shape", "3,32,6144,64"]
-    diff = attnbench("compare", args.env, args.other, *selection, "--runs", out)
+    diff, _ = compare(out, args.env, args.other, *selection)
+    before, after = (environment["triton"] for environment in diff["environments"])
+    if before == after:
+        raise Stopped(f"both sides have Triton {before}: give --other another")
     findings = (f"{each['kind']}: {each['backend']} {each['case']} {each['cause']}" for each in diff["findings"])
     means = (f"{mean['backend']} {mean['ratio'] - 1:+.1%}" for mean in diff["comparisons"][0]["means"])
-    return "; ".join(itertools.chain(findings, means))
+    return "; ".join([f"Triton {before} against {after}", *findings, *means])
 
 
 if __name__ == "__main__":

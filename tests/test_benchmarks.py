@@ -33,11 +33,11 @@ def planned(load, monkeypatch, capsys, tmp_path):
             selection = [str(word) for word in (arguments[2:-2] if command == "compare" else arguments)]
             first_side = [word.split(",")[0] if ".py:" in word else word for word in selection]
             assert main(["run", "--list", *first_side]) == 0
-            raise module.Stopped
+            raise stopped
 
-        module = load(script)
+        module, stopped = load(script), load("harness").Stopped
         monkeypatch.setattr(module, "attnbench", list_only)
-        with pytest.raises(module.Stopped):
+        with pytest.raises(stopped):
             getattr(module, experiment)(argparse.Namespace(env="current", other="current"), tmp_path)
         return capsys.readouterr().out.split()
 
@@ -76,9 +76,17 @@ def test_memory_growth_is_shown_for_each_pass(load, planned):
 
 
 def test_a_failed_cell_gives_no_table(load):
-    peers, run = load("peers"), json.loads((ROOT / "tests/fixtures/h200/triton-3.9.json").read_text())
-    with pytest.raises(peers.Stopped, match=r"block_ptr on .* is error: Block pointers"):
-        peers.figures(run, "tflops")
+    harness, run = load("harness"), json.loads((ROOT / "tests/fixtures/h200/triton-3.9.json").read_text())
+    with pytest.raises(harness.Stopped, match=r"block_ptr on .* is error: Block pointers"):
+        harness.figures(run, "tflops")
+
+
+@pytest.mark.integration
+def test_a_comparison_gives_no_figure_if_a_cell_ran_on_neither_side(load, tmp_path, capsys):
+    trust, selection = load("trust"), ["--case", "1x1x16x16-fp32-fwd", "--device", "cpu", "--rounds", "1"]
+    with pytest.raises(trust.Stopped, match=r"fa3 on .* is unavailable"):
+        trust.compare(tmp_path, "pytorch", "pytorch", "--backend", "naive,fa3", *selection)
+    assert "identical" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("script", EXPERIMENTS)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import torch
 
+from attnbench._backends._user import UserKernel
 from attnbench._records.messages import Failed
 from attnbench._records.result import Accuracy, Result
 from attnbench._worker import accuracy, dropout, stages, staleness
@@ -43,7 +44,7 @@ class Examination:
         self._large: Tensors = {}
         self._usual: Tensors = {}
         self._tuned: Tensors = {}
-        self._masks: dict[Piece, torch.Tensor] = {}
+        self._masks: dropout.Masks = {}
 
     def tuning_call(self) -> None:
         """Optional, before the others. Large logits make dQ and dK vanish, and so hide what trials added to them."""
@@ -92,6 +93,10 @@ class Examination:
             _require(error, f"on {which}, ")
 
         spots = pieces if case.dropout else end_pieces(case)
+        for when, results in self._calls_as_in_a_model(thorough):
+            if self._differs(results):
+                _require_finite(results, f"is not finite {when},")
+                _require(self._measure(results, spots), f"{when}, ")
         staleness.require_inputs_heeded(
             trial, self._usual["out"], lambda results: self._measure(results, spots), one_by_one=thorough
         )
@@ -103,6 +108,18 @@ class Examination:
 
     def _differs(self, results: Tensors) -> bool:
         return not all(same_bits(tensor, self._usual[name]) for name, tensor in results.items())
+
+    def _calls_as_in_a_model(self, thorough: bool) -> Iterator[tuple[str, Tensors]]:
+        """Backward passes that a model makes, and a benchmark does not."""
+        trial = self._trial
+        if not trial.case.backward:
+            return
+        stages.enter("the backward passes that a model makes")
+        if trial.case.strided:
+            yield "with a strided dout", trial.evaluate_with_strided_dout()
+        # A Backend is bound to one layer, and may keep a workspace for it. A user's function serves every layer.
+        if thorough and isinstance(trial.backend, UserKernel):
+            yield "with another layer's forward pass before the backward pass", trial.evaluate_around_another_layer()
 
     def _require_right_on_low_logits(self, spots: list[Piece]) -> None:
         """Softmax ignores a shift of all its logits. A maximum that starts at 0 does not, nor does a padding key."""
@@ -124,7 +141,8 @@ class Examination:
             pieces = end_pieces(case)
             self._result.notes.append("with dropout at this size, only the first and last head were compared")
         self._masks = dropout.recover(self._trial, pieces)
-        dropout.check_fairness(self._masks, case.dropout)
+        dropout.require_fair(self._masks, case.dropout)
+        dropout.require_fresh(self._trial, self._masks)
         self._trial.fill(SEED)
         return pieces
 

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -11,50 +16,103 @@ from attnbench._worker import stages
 from attnbench._worker.pieces import Piece
 from attnbench._worker.trial import Trial, wrong
 
+Masks = dict[Piece, torch.Tensor]  # true where a weight is kept
+
 # A fair mask strays this far once in 500 million tests.
 _SIGMAS_ALLOWED = 6
 # Below this many expected events, the normal approximation fails.
 _FEWEST_EVENTS = 30
-_AXES = {"head": 0, "row": 1, "key": 2}
+# FlashAttention draws one byte for each weight, and so drops 10.16 % when asked for 10.
+_RATE_STEP = 1 / 256
+# A large mask would otherwise show flaws of a cheap generator that are too slight to matter.
+_CORRELATION_ALLOWED = 0.01
+# A kernel that leaves its tile's place out of the random offset repeats itself after one tile.
+_DISTANCES = (1, 2, 4, 8, *range(16, 257, 16))
 
 
-def recover(trial: Trial, pieces: list[Piece]) -> dict[Piece, torch.Tensor]:
-    """With Q at zero and rows of V one-hot, an output element is one weight: zero if dropped. Overwrites the inputs."""
-    size, q, v = trial.case.head_dim, trial.tensors["q"].data, trial.tensors["v"].data
-    columns: dict[Piece, list[torch.Tensor]] = {piece: [] for piece in pieces}
-    q.zero_()
-    for first in range(0, trial.case.kv_len, size):
-        stages.enter("recovering the dropout mask")
-        v.zero_()
-        for piece in pieces:
-            # As large as the length, so that no weight underflows.
-            piece.of("v", v)[:, :, first : first + size].diagonal(dim1=2, dim2=3).fill_(min(len(piece.keys), 1024))
+def recover(trial: Trial, pieces: list[Piece]) -> Masks:
+    """Overwrites the inputs."""
+    parts = []
+    for first in range(0, trial.case.kv_len, trial.case.head_dim):
         trial.reseed()
-        out = trial.forward().out
-        for piece in pieces:
-            columns[piece].append(piece.of("out", out) != 0)
-    return {piece: torch.cat(parts, -1)[..., : len(piece.keys)] for piece, parts in columns.items()}
+        parts.append(_columns_from(first, trial, pieces))
+    return {piece: torch.cat([part[piece] for part in parts], -1) for piece in pieces}
 
 
-def check_fairness(masks: dict[Piece, torch.Tensor], rate: float) -> None:
-    """The share dropped must be the rate, and neighbours along each axis must be dropped independently."""
-    counts = {name: [0, 0] for name in ("", *_AXES)}
-    for piece, kept in masks.items():
-        seen = _visible(piece, kept.device).expand_as(kept).flatten(0, 1)
-        dropped = seen & ~kept.flatten(0, 1)
-        pairs = {"": (dropped, seen)}
-        pairs |= {name: (_both(dropped, axis), _both(seen, axis)) for name, axis in _AXES.items()}
-        for name, (events, chances) in pairs.items():
-            counts[name][0] += int(events.sum())
-            counts[name][1] += int(chances.sum())
-    for name, (events, chances) in counts.items():
-        chance = rate**2 if name else rate
-        variance = chances * chance * (1 - chance)
-        if variance < _FEWEST_EVENTS or abs(events - chances * chance) <= _SIGMAS_ALLOWED * math.sqrt(variance):
-            continue
-        if name:
-            raise wrong(f"the dropout mask is not independent from one {name} to the next")
-        raise wrong(f"dropout drops {events / chances:.1%} of the weights, not {rate:.1%}")
+def _columns_from(first: int, trial: Trial, pieces: list[Piece]) -> Masks:
+    """With Q at zero and rows of V one-hot, an output element is one weight: zero if dropped."""
+    stages.enter("recovering the dropout mask")
+    size, v = trial.case.head_dim, trial.tensors["v"].data
+    trial.tensors["q"].data.zero_()
+    v.zero_()
+    for piece in pieces:
+        # As large as the length, so that no weight underflows.
+        piece.of("v", v)[:, :, first : first + size].diagonal(dim1=2, dim2=3).fill_(min(len(piece.keys), 1024))
+    out = trial.forward().out
+    return {piece: piece.of("out", out)[..., : len(piece.keys[first : first + size])] != 0 for piece in pieces}
+
+
+def require_fresh(trial: Trial, masks: Masks) -> None:
+    """Follows `recover`: with no new seed, the next call must draw another mask."""
+    following = _columns_from(0, trial, list(masks))
+    if all(torch.equal(kept, masks[piece][..., : kept.shape[-1]]) for piece, kept in following.items()):
+        weights = sum(int(kept.count_nonzero()) for kept in following.values())
+        if weights * trial.case.dropout >= _FEWEST_EVENTS:
+            raise wrong("the dropout mask is the same in every call: it must draw on torch's generator")
+
+
+class _Weights(NamedTuple):
+    dropped: torch.Tensor  # (heads, rows, keys)
+    seen: torch.Tensor  # (1, rows, keys): those that the attention mask leaves
+
+    def part(self, *index: slice) -> _Weights:
+        return _Weights(self.dropped[index], self.seen[(slice(None), *index[1:])])
+
+
+@dataclass
+class _Count:
+    events: int = 0
+    chances: int = 0
+
+    def add(self, dropped: torch.Tensor, seen: torch.Tensor) -> None:
+        self.events += int(dropped.count_nonzero())
+        self.chances += int(seen.count_nonzero()) * len(dropped)
+
+    def outside(self, low: float, high: float, variance_of_each: float) -> bool:
+        variance = self.chances * variance_of_each
+        margin = _SIGMAS_ALLOWED * math.sqrt(variance)
+        likely = low * self.chances - margin <= self.events <= high * self.chances + margin
+        return variance >= _FEWEST_EVENTS and not likely
+
+
+def require_fair(masks: Masks, rate: float) -> None:
+    """The share dropped must be the rate, and no part of the mask may echo another."""
+    sequences, singles = _by_sequence(masks), _Count()
+    for weights in sequences:
+        singles.add(*weights)
+    share = singles.events / max(singles.chances, 1)
+    low, high = max(rate - _RATE_STEP, rate / 2), rate + _RATE_STEP
+    if singles.outside(low, high, max(rate * (1 - rate), share * (1 - share))):
+        raise wrong(f"dropout drops {share:.1%} of the weights, not {rate:.1%}")
+
+    doubles: dict[str, _Count] = defaultdict(_Count)
+    for which, first, second in _pairs(sequences):
+        doubles[which].add(first.dropped & second.dropped, first.seen & second.seen)
+    both, slack = share**2, _CORRELATION_ALLOWED * share * (1 - share)
+    variance = both * (1 - both) + 2 * both * share * (1 - share)  # the second term, since a weight is in two pairs
+    for which, count in doubles.items():
+        if count.outside(both - slack, both + slack, variance):
+            raise wrong(f"the dropout mask is not independent {which}")
+
+
+def _by_sequence(masks: Masks) -> list[_Weights]:
+    sequences = []
+    for _, group in itertools.groupby(masks, lambda piece: piece.sequence):
+        pieces = list(group)
+        kept = torch.cat([masks[piece].flatten(0, 1) for piece in pieces])
+        seen = _visible(pieces[0], kept.device).expand(1, *kept.shape[1:])
+        sequences.append(_Weights(seen & ~kept, seen))
+    return [weights for weights in sequences if weights.dropped.numel()]
 
 
 def _visible(piece: Piece, device: torch.device) -> torch.Tensor:
@@ -62,7 +120,13 @@ def _visible(piece: Piece, device: torch.device) -> torch.Tensor:
     return visible(piece.case, query[:, None] + piece.case.shift(len(query), len(key)), key)
 
 
-def _both(flags: torch.Tensor, axis: int) -> torch.Tensor:
-    """Disjoint pairs of neighbours, so that the pairs are independent of each other."""
-    moved = flags.movedim(axis, 0)
-    return moved[: len(moved) // 2 * 2 : 2] & moved[1::2]
+def _pairs(sequences: list[_Weights]) -> Iterator[tuple[str, _Weights, _Weights]]:
+    """Parts of equal shape that must be independent, and where they lie."""
+    for first, second in itertools.pairwise(sequences):
+        shared = [slice(min(sizes)) for sizes in zip(first.dropped.shape, second.dropped.shape, strict=True)]
+        yield "from one sequence to the next", first.part(*shared), second.part(*shared)
+    for weights, (axis, name) in itertools.product(sequences, enumerate(("head", "row", "key"))):
+        whole = [slice(None)] * axis
+        for distance in (each for each in _DISTANCES if each < weights.dropped.shape[axis]):
+            which = f"from one {name} to the next" if distance == 1 else f"between {name}s that are {distance} apart"
+            yield which, weights.part(*whole, slice(-distance)), weights.part(*whole, slice(distance, None))

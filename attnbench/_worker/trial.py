@@ -23,8 +23,11 @@ TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.flo
 _GRADIENTS = {"dq": "q", "dk": "k", "dv": "v"}
 _DROPOUT_SEED = 7
 _BIAS_SEED = 11
+_OTHER_LAYER_SEED = 5
 # Strided inputs are the first part of wider rows, as in a fused QKV projection. Kernels may assume 16-byte alignment.
 _ROW_PADDING = 16
+# Each has its own strides, as when Q and K have been through a rotary embedding and V has not.
+_PADDINGS = {"q": _ROW_PADDING, "k": 2 * _ROW_PADDING, "v": 3 * _ROW_PADDING, "dout": 4 * _ROW_PADDING}
 
 
 def wrong(reason: str) -> Failed:
@@ -34,26 +37,25 @@ def wrong(reason: str) -> Failed:
 class Trial:
     def __init__(self, backend: Backend, case: Case, device: torch.device, *, fill_bias: bool = True) -> None:
         self.backend, self.case, self.device = backend, case, device
-        queries = (case.heads, sum(case.q_lens) or case.seq_len)
-        keys = (case.kv_heads, sum(case.kv_lens) or case.kv_len)
-        self.tensors: Tensors = {"q": self._empty(*queries), "k": self._empty(*keys), "v": self._empty(*keys)}
+        self.tensors: Tensors = {name: self._empty(name, strided=case.strided) for name in "qkv"}
         for tensor in self.tensors.values():
             tensor.requires_grad_(case.backward)
         self.inputs = Inputs(**self.tensors)
         if case.backward:
-            self.tensors["dout"] = self._empty(*queries, strided=False)
+            self.tensors["dout"] = self._empty("dout", strided=False)
         if case.bias:
             self.inputs.bias = self._bias(fill_bias)
         if case.varlen:
             self.inputs.cu_seqlens_q, self.inputs.cu_seqlens_k = map(self._offsets, (case.q_lens, case.kv_lens))
         self._call: Callable[[], Output] | None = None
 
-    def _empty(self, heads: int, length: int, strided: bool = True) -> torch.Tensor:
+    def _empty(self, name: str, *, strided: bool) -> torch.Tensor:
         case = self.case
-        strided = strided and case.strided
+        queries = (case.heads, sum(case.q_lens) or case.seq_len)
+        heads, length = (case.kv_heads, sum(case.kv_lens) or case.kv_len) if name in ("k", "v") else queries
         swapped = self.backend.layout == "bshd" or case.varlen or strided
         middle = (length, heads) if swapped else (heads, length)
-        shape = (1 if case.varlen else case.batch, *middle, case.head_dim + _ROW_PADDING * strided)
+        shape = (1 if case.varlen else case.batch, *middle, case.head_dim + _PADDINGS[name] * strided)
         memory = torch.empty(shape, dtype=TORCH_DTYPES[case.dtype], device=self.device)
         if strided:
             memory.fill_(math.nan)  # a kernel that reads between the rows must not get away with it
@@ -111,7 +113,7 @@ class Trial:
                 raise
             raise Unsupported(str(error) or "the kernel raised NotImplementedError") from error
 
-    def _backward(self, output: Output) -> Raw:
+    def _backward(self, output: Output, dout: torch.Tensor | None = None) -> Raw:
         if not self.case.backward:
             return output, ()
         if not isinstance(output.out, torch.Tensor) or output.out.shape != self.inputs.q.shape:
@@ -120,7 +122,7 @@ class Trial:
             raise Unsupported("no backward pass: the output has no grad_fn")
         leaves = (self.inputs.q, self.inputs.k, self.inputs.v)
         options = {"retain_graph": self.case.mode == "bwd", "allow_unused": True}
-        dout = self.tensors["dout"]
+        dout = self.tensors["dout"] if dout is None else dout
         return output, self._unless_declined(lambda: torch.autograd.grad(output.out, leaves, dout, **options))
 
     def timed_call(self) -> Callable[[], Raw]:
@@ -144,6 +146,19 @@ class Trial:
 
     def evaluate(self) -> Tensors:
         return self.results(self.timed_call()())
+
+    def evaluate_with_strided_dout(self) -> Tensors:
+        self.reseed()
+        dout = self._empty("dout", strided=True).copy_(self.tensors["dout"])
+        return self.results(self._backward(self.forward(), dout))
+
+    def evaluate_around_another_layer(self) -> Tensors:
+        other = Trial(self.backend, self.case, self.device)
+        other.fill(_OTHER_LAYER_SEED)
+        self.reseed()
+        output = self.forward()
+        other.forward()
+        return self.results(self._backward(output))
 
     def _checked(self, name: str, value: object, like: torch.Tensor) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):

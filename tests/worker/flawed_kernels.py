@@ -4,6 +4,7 @@ import math
 
 import torch
 
+SUPPORTS = {"strided"}
 BLOCK = 64
 _memory = {}
 
@@ -69,6 +70,10 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx, q, k, v, causal, scale, fault):
         scale = {"scale_hard_coded": q.shape[-1] ** -0.5, "scale_one_percent_high": scale * 1.01}.get(fault, scale)
+        if fault == "k_walked_with_the_strides_of_q":
+            k = k.as_strided(k.shape, q.stride())
+        if fault == "v_walked_with_the_strides_of_k":
+            v = v.as_strided(v.shape, k.stride())
         exact, lse = _forward(q, k, v[:1].expand_as(v) if fault == "v_of_the_first_batch" else v, causal, scale, fault)
         if fault == "output_truncated" and q.dtype == torch.bfloat16:
             exact = (exact.view(torch.int32) & -(1 << 16)).view(torch.float32)
@@ -79,12 +84,16 @@ class _Attention(torch.autograd.Function):
             out[-1, -1, -2, 5] += 0.05
         if fault == "q_scaled_in_place":
             q.data.mul_(scale)
+        if fault == "one_lse_for_all_layers":  # through .data, as a kernel writes: autograd does not notice
+            lse = _memory.setdefault(lse.shape, lse).data.copy_(lse)
         ctx.save_for_backward(q, k, v, out, lse)
         ctx.options = (causal, scale, fault)
         return out, lse[..., 0] / (math.log(2) if fault == "lse_in_base_2" else 1)
 
     @staticmethod
     def backward(ctx, dout, _):
+        if ctx.options[2] == "dout_taken_for_contiguous":
+            dout = dout.as_strided(dout.shape, dout.contiguous().stride())
         gradients = _backward(*ctx.saved_tensors, dout, *ctx.options)
         if ctx.options[2] == "gradients_stale":
             gradients = _memory.setdefault((dout.shape, dout.dtype), gradients)

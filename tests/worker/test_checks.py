@@ -37,6 +37,7 @@ FAULTS = {
     "delta_skips_a_column": "dq is wrong",
     "dk_one_percent_high": "dk is wrong",
     "dv_misses_the_last_query": "dv is wrong",
+    "one_lse_for_all_layers": "with another layer's forward pass",
     "dq_not_cleared": "in the timed call, dq is wrong",
 }
 
@@ -142,37 +143,15 @@ def test_a_loss_of_accuracy_inside_the_bound_is_found(attnbench, fault, tensor):
     assert diff.code == 1
 
 
-DROPOUT = """
-import torch
-
-SUPPORTS = {"dropout"}
-
-def _make(rate=1.0, rescale=True, shared=False, forgetful=False):
-    def kernel(q, k, v, *, causal, scale, dropout):
-        p = (q.float() @ k.float().mT * scale).softmax(-1)
-        kept = torch.rand_like(p[:, :1] if shared else p) >= dropout * rate
-        used = p * kept / (1 - dropout * rescale)
-        if forgetful:
-            used = p + (used - p).detach()
-        return (used @ v.float()).to(q.dtype)
-    return kernel
-
-right, too_few, unscaled = _make(), _make(rate=0.9), _make(rescale=False)
-shared, forgetful = _make(shared=True), _make(forgetful=True)
-"""
-
-
-def test_dropout_is_checked_by_its_mask_and_its_statistics(attnbench, write):
+def test_in_a_strided_case_no_tensor_has_the_strides_of_another(attnbench):
     reasons = {
-        "right": "",
-        "too_few": "dropout drops 22.",
-        "unscaled": "out is wrong",
-        "shared": "not independent from one head to the next",
-        "forgetful": "dq is wrong",
+        "attention": "",
+        "k_walked_with_the_strides_of_q": "not finite",
+        "v_walked_with_the_strides_of_k": "not finite",
+        "dout_taken_for_contiguous": "with a strided dout",
     }
-    file = write("dropout.py", DROPOUT)
-    kernels = [word for name in reasons for word in ("--kernel", f"{name}={file}:{name}")]
-    selection = ("--case", "2x4x200x64-fp16-bwd-dropout=0.25", "--device", "cpu")
+    kernels = [word for name in reasons for word in ("--kernel", f"{name}={FLAWED}:{name}")]
+    selection = ("--case", "2x2x100x64-fp16-bwd-strided", "--device", "cpu")
     run = attnbench("run", "--env", "pytorch", *kernels, *selection, "--format", "json")
     for name, reason in reasons.items():
         [result] = run.of(name)

@@ -35,3 +35,9 @@ def test_a_round_records_the_state_of_the_card(attnbench):
     assert taken["sm_mhz"] > 0 < taken["host_us"]
     assert result["evidence"][0]["registers"] > 0
     assert run.json["environment"]["driver"]
+
+
+def test_torchs_dropout_passes_at_a_rate_that_no_byte_holds(attnbench):
+    selection = ("--backend", "sdpa_flash,sdpa_efficient", "--case", "4x8x1024x64-fp16-bwd-dropout=0.1")
+    run = attnbench("run", *ENV, *selection)
+    assert [result["status"] for result in run.json["results"]] == ["ok", "ok"]

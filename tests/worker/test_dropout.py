@@ -1,0 +1,46 @@
+"""Dropout is checked by its mask and its statistics."""
+
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.integration
+
+KERNELS = Path(__file__).with_name("dropout_kernels.py")
+REASONS = {
+    "too_few": "dropout drops 22.",
+    "unscaled": "out is wrong",
+    "forgetful": "dq is wrong",
+    "same_in_each_sequence": "not independent from one sequence to the next",
+    "same_in_each_head": "not independent from one head to the next",
+    "same_in_each_block_of_rows": "not independent between rows that are 96 apart",
+    "same_in_each_block_of_keys": "not independent between keys that are 64 apart",
+    "same_in_each_call": "the same in every call",
+}
+
+
+def results(attnbench, case, *names):
+    kernels = [word for name in names for word in ("--kernel", f"{name}={KERNELS}:{name}")]
+    run = attnbench("run", "--env", "pytorch", *kernels, "--case", case, "--device", "cpu", "--format", "json")
+    return {result["backend"]: result for result in run.json["results"]}
+
+
+@pytest.fixture(scope="module")
+def small(attnbench_once):
+    return results(attnbench_once, "2x4x200x64-fp16-bwd-dropout=0.25", "right", *REASONS)
+
+
+def test_a_fair_mask_passes(small):
+    assert small["right"]["status"] == "ok"
+
+
+@pytest.mark.parametrize(("fault", "reason"), REASONS.items())
+def test_a_fault_is_named(small, fault, reason):
+    assert small[fault]["status"] == "wrong"
+    assert reason in small[fault]["reason"]
+
+
+def test_a_large_mask_may_have_its_rate_rounded_to_a_byte_and_is_still_compared_across_heads(attnbench):
+    large = results(attnbench, "1x2x1100x256-fp16-fwd-dropout=0.1", "by_bytes", "same_in_each_head")
+    assert large["by_bytes"]["status"] == "ok"
+    assert "from one head to the next" in large["same_in_each_head"]["reason"]
