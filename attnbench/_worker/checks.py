@@ -95,7 +95,7 @@ class Examination:
         spots = pieces if case.dropout else end_pieces(case)
         for when, results in self._calls_as_in_a_model(thorough):
             if self._differs(results):
-                _require_finite(results, f"is not finite {when},")
+                _require_finite(results, f"is not finite, {when},")
                 _require(self._measure(results, spots), f"{when}, ")
         staleness.require_inputs_heeded(
             trial, self._usual["out"], lambda results: self._measure(results, spots), one_by_one=thorough
@@ -116,7 +116,7 @@ class Examination:
             return
         stages.enter("the backward passes that a model makes")
         if trial.case.strided:
-            yield "with a strided dout", trial.evaluate_with_strided_dout()
+            yield "with a strided dout after a dense one", trial.evaluate_with_strided_dout()
         # A Backend is bound to one layer, and may keep a workspace for it. A user's function serves every layer.
         if thorough and isinstance(trial.backend, UserKernel):
             yield "with another layer's forward pass before the backward pass", trial.evaluate_around_another_layer()
@@ -141,7 +141,7 @@ class Examination:
             pieces = end_pieces(case)
             self._result.notes.append("with dropout at this size, only the first and last head were compared")
         self._masks = dropout.recover(self._trial, pieces)
-        dropout.require_fair(self._masks, case.dropout)
+        self._result.notes += dropout.require_fair(self._masks, case.dropout)
         dropout.require_fresh(self._trial, self._masks)
         self._trial.fill(SEED)
         return pieces

@@ -17,6 +17,7 @@ from attnbench._worker.pieces import Piece
 from attnbench._worker.trial import Trial, wrong
 
 Masks = dict[Piece, torch.Tensor]  # true where a weight is kept
+Step = tuple[str, int]  # an axis, and a distance along it
 
 # A fair mask strays this far once in 500 million tests.
 _SIGMAS_ALLOWED = 6
@@ -28,6 +29,9 @@ _RATE_STEP = 1 / 256
 _CORRELATION_ALLOWED = 0.01
 # A kernel that leaves its tile's place out of the random offset repeats itself after one tile.
 _DISTANCES = (1, 2, 4, 8, *range(16, 257, 16))
+# cuDNN gives four nearby rows one mask. Each row's own is still fair, so that is noted, and every margin allows for it.
+_ROWS_THAT_MAY_SHARE = 4
+_NOTED_ROW_DISTANCES = (2, 4, 8)
 
 
 def recover(trial: Trial, pieces: list[Piece]) -> Masks:
@@ -78,31 +82,44 @@ class _Count:
         self.events += int(dropped.count_nonzero())
         self.chances += int(seen.count_nonzero()) * len(dropped)
 
+    @property
+    def share(self) -> float:
+        return self.events / max(self.chances, 1)
+
     def outside(self, low: float, high: float, variance_of_each: float) -> bool:
-        variance = self.chances * variance_of_each
-        margin = _SIGMAS_ALLOWED * math.sqrt(variance)
-        likely = low * self.chances - margin <= self.events <= high * self.chances + margin
-        return variance >= _FEWEST_EVENTS and not likely
+        draws = self.chances / _ROWS_THAT_MAY_SHARE
+        if draws * variance_of_each < _FEWEST_EVENTS:
+            return False
+        margin = _SIGMAS_ALLOWED * math.sqrt(variance_of_each / draws)
+        return not low - margin <= self.share <= high + margin
 
 
-def require_fair(masks: Masks, rate: float) -> None:
-    """The share dropped must be the rate, and no part of the mask may echo another."""
+def require_fair(masks: Masks, rate: float) -> list[str]:
+    """The share dropped must be the rate, and no part of the mask may echo another. Returns notes."""
     sequences, singles = _by_sequence(masks), _Count()
     for weights in sequences:
         singles.add(*weights)
-    share = singles.events / max(singles.chances, 1)
+    share = singles.share
     low, high = max(rate - _RATE_STEP, rate / 2), rate + _RATE_STEP
     if singles.outside(low, high, max(rate * (1 - rate), share * (1 - share))):
         raise wrong(f"dropout drops {share:.1%} of the weights, not {rate:.1%}")
+    notes = []
+    for axis, distance in _echoes(sequences, share):
+        where = f"from one {axis} to the next" if distance == 1 else f"between {axis}s that are {distance} apart"
+        notes.append(f"the dropout mask is not independent {where}")
+        if axis != "row" or distance not in _NOTED_ROW_DISTANCES:
+            raise wrong(notes[-1])
+    return notes[:1]
 
-    doubles: dict[str, _Count] = defaultdict(_Count)
-    for which, first, second in _pairs(sequences):
-        doubles[which].add(first.dropped & second.dropped, first.seen & second.seen)
+
+def _echoes(sequences: list[_Weights], share: float) -> list[Step]:
+    """The steps at which two weights are dropped together more or less often than by chance."""
+    doubles: dict[Step, _Count] = defaultdict(_Count)
+    for step, first, second in _pairs(sequences):
+        doubles[step].add(first.dropped & second.dropped, first.seen & second.seen)
     both, slack = share**2, _CORRELATION_ALLOWED * share * (1 - share)
     variance = both * (1 - both) + 2 * both * share * (1 - share)  # the second term, since a weight is in two pairs
-    for which, count in doubles.items():
-        if count.outside(both - slack, both + slack, variance):
-            raise wrong(f"the dropout mask is not independent {which}")
+    return [step for step, count in doubles.items() if count.outside(both - slack, both + slack, variance)]
 
 
 def _by_sequence(masks: Masks) -> list[_Weights]:
@@ -120,13 +137,12 @@ def _visible(piece: Piece, device: torch.device) -> torch.Tensor:
     return visible(piece.case, query[:, None] + piece.case.shift(len(query), len(key)), key)
 
 
-def _pairs(sequences: list[_Weights]) -> Iterator[tuple[str, _Weights, _Weights]]:
-    """Parts of equal shape that must be independent, and where they lie."""
+def _pairs(sequences: list[_Weights]) -> Iterator[tuple[Step, _Weights, _Weights]]:
+    """Parts of equal shape that should be independent."""
     for first, second in itertools.pairwise(sequences):
         shared = [slice(min(sizes)) for sizes in zip(first.dropped.shape, second.dropped.shape, strict=True)]
-        yield "from one sequence to the next", first.part(*shared), second.part(*shared)
+        yield ("sequence", 1), first.part(*shared), second.part(*shared)
     for weights, (axis, name) in itertools.product(sequences, enumerate(("head", "row", "key"))):
         whole = [slice(None)] * axis
         for distance in (each for each in _DISTANCES if each < weights.dropped.shape[axis]):
-            which = f"from one {name} to the next" if distance == 1 else f"between {name}s that are {distance} apart"
-            yield which, weights.part(*whole, slice(-distance)), weights.part(*whole, slice(distance, None))
+            yield (name, distance), weights.part(*whole, slice(-distance)), weights.part(*whole, slice(distance, None))

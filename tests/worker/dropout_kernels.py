@@ -9,7 +9,14 @@ def _repeating(axis, period):
     return lambda p: torch.rand_like(p).index_select(axis, torch.arange(p.shape[axis]) % period)
 
 
+def _as_cudnn_draws(p):
+    rows = torch.arange(p.shape[2])
+    return torch.rand_like(p)[:, :, rows - rows % 8 + rows % 2]
+
+
 DRAWS = {
+    "shared_by_four_rows": _as_cudnn_draws,
+    "same_in_each_block_of_8_rows": _repeating(2, 8),
     "right": torch.rand_like,
     "by_bytes": lambda p: torch.randint_like(p, 256) / 256,
     "too_few": lambda p: torch.rand_like(p) / 0.9,

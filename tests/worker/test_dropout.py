@@ -14,6 +14,7 @@ REASONS = {
     "same_in_each_sequence": "not independent from one sequence to the next",
     "same_in_each_head": "not independent from one head to the next",
     "same_in_each_block_of_rows": "not independent between rows that are 96 apart",
+    "same_in_each_block_of_8_rows": "not independent between rows that are 16 apart",
     "same_in_each_block_of_keys": "not independent between keys that are 64 apart",
     "same_in_each_call": "the same in every call",
 }
@@ -27,11 +28,17 @@ def results(attnbench, case, *names):
 
 @pytest.fixture(scope="module")
 def small(attnbench_once):
-    return results(attnbench_once, "2x4x200x64-fp16-bwd-dropout=0.25", "right", *REASONS)
+    return results(attnbench_once, "2x4x200x64-fp16-bwd-dropout=0.25", "right", "shared_by_four_rows", *REASONS)
 
 
 def test_a_fair_mask_passes(small):
-    assert small["right"]["status"] == "ok"
+    assert (small["right"]["status"], small["right"].get("notes", [])) == ("ok", [])
+
+
+def test_a_mask_that_nearby_rows_share_passes_with_a_note(small):
+    result = small["shared_by_four_rows"]
+    assert result["status"] == "ok"
+    assert result["notes"] == ["the dropout mask is not independent between rows that are 2 apart"]
 
 
 @pytest.mark.parametrize(("fault", "reason"), REASONS.items())
@@ -41,6 +48,6 @@ def test_a_fault_is_named(small, fault, reason):
 
 
 def test_a_large_mask_may_have_its_rate_rounded_to_a_byte_and_is_still_compared_across_heads(attnbench):
-    large = results(attnbench, "1x2x1100x256-fp16-fwd-dropout=0.1", "by_bytes", "same_in_each_head")
+    large = results(attnbench, "1x2x1100x256-fp16-fwd-dropout=0.102", "by_bytes", "same_in_each_head")
     assert large["by_bytes"]["status"] == "ok"
     assert "from one head to the next" in large["same_in_each_head"]["reason"]
