@@ -12,10 +12,10 @@ import torch
 from attnbench._backends._user import UserKernel
 from attnbench._records.messages import Failed
 from attnbench._records.result import Accuracy, Result
-from attnbench._worker import accuracy, dropout, stages, staleness
+from attnbench._worker import accuracy, dropout, fairness, stages, staleness
 from attnbench._worker.device import Cpu
 from attnbench._worker.digest import digest, same_bits
-from attnbench._worker.pieces import Piece, all_pieces, end_pieces
+from attnbench._worker.pieces import Piece, all_pieces, corner_pieces, end_pieces
 from attnbench._worker.trial import Tensors, Trial, wrong
 
 SEED = 1
@@ -138,10 +138,12 @@ class Examination:
     def _recover_masks(self, pieces: list[Piece]) -> list[Piece]:
         case = self._trial.case
         if case.batch * case.heads * case.seq_len * case.kv_len > _MASK_BYTES:
-            pieces = end_pieces(case)
-            self._result.notes.append("with dropout at this size, only the first and last head were compared")
+            pieces = corner_pieces(case)
+            self._result.notes.append(
+                "with dropout at this size, only the first and last head of the first and last sequence were compared"
+            )
         self._masks = dropout.recover(self._trial, pieces)
-        self._result.notes += dropout.require_fair(self._masks, case.dropout)
+        self._result.notes += fairness.require_fair(self._masks, case.dropout)
         dropout.require_fresh(self._trial, self._masks)
         self._trial.fill(SEED)
         return pieces

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -56,6 +56,13 @@ def end_pieces(case: Case) -> list[Piece]:
     ends = zip(used[:1] + used[-1:], (0, case.kv_heads - 1), strict=False)
     pieces = (Piece(case, index, range(head, head + 1), queries, keys) for (index, queries, keys), head in ends)
     return list(dict.fromkeys(pieces))
+
+
+def corner_pieces(case: Case) -> list[Piece]:
+    """The first and the last head of both the first and the last sequence."""
+    heads = (range(head, head + 1) for head in (0, case.kv_heads - 1))
+    corners = itertools.product(end_pieces(case), heads)
+    return list(dict.fromkeys(replace(piece, kv_heads=head) for piece, head in corners))
 
 
 def _sequences(case: Case) -> list[tuple[range, range]]:

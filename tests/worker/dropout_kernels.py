@@ -14,7 +14,19 @@ def _as_cudnn_draws(p):
     return torch.rand_like(p)[:, :, rows - rows % 8 + rows % 2]
 
 
+def _with_offset_strides(*strides):
+    def draw(p):
+        places = torch.meshgrid(*map(torch.arange, p.shape), indexing="ij")
+        offsets = sum(place * stride for place, stride in zip(places, strides, strict=True))
+        return torch.rand(int(offsets.max()) + 1)[offsets]
+
+    return draw
+
+
 DRAWS = {
+    "batch_plus_head": _with_offset_strides(40_000, 40_000, 200, 1),
+    "row_plus_key": _with_offset_strides(160_000, 40_000, 1, 1),
+    "rows_a_head_size_apart": _with_offset_strides(160_000, 40_000, 64, 1),
     "shared_by_four_rows": _as_cudnn_draws,
     "same_in_each_block_of_8_rows": _repeating(2, 8),
     "right": torch.rand_like,

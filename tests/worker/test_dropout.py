@@ -1,8 +1,12 @@
 """Dropout is checked by its mask and its statistics."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from attnbench._envs.resolve import resolve
 
 pytestmark = pytest.mark.integration
 
@@ -16,6 +20,9 @@ REASONS = {
     "same_in_each_block_of_rows": "not independent between rows that are 96 apart",
     "same_in_each_block_of_8_rows": "not independent between rows that are 16 apart",
     "same_in_each_block_of_keys": "not independent between keys that are 64 apart",
+    "batch_plus_head": "from one sequence to the next, with the heads shifted by 1",
+    "row_plus_key": "from one row to the next, with the keys shifted by 1",
+    "rows_a_head_size_apart": "from one row to the next, with the keys shifted by 64",
     "same_in_each_call": "the same in every call",
 }
 
@@ -51,3 +58,37 @@ def test_a_large_mask_may_have_its_rate_rounded_to_a_byte_and_is_still_compared_
     large = results(attnbench, "1x2x1100x256-fp16-fwd-dropout=0.102", "by_bytes", "same_in_each_head")
     assert large["by_bytes"]["status"] == "ok"
     assert "from one head to the next" in large["same_in_each_head"]["reason"]
+
+
+def test_a_shared_mask_is_found_though_few_weights_are_dropped(attnbench):
+    few = results(attnbench, "1x2x64x64-fp16-fwd-dropout=0.05", "same_in_each_head")
+    assert "from one head to the next" in few["same_in_each_head"]["reason"]
+
+
+def test_a_mask_may_drop_every_weight(attnbench):
+    selection = ("--backend", "naive", "--case", "1x1x3x16-fp16-fwd-causal-dropout=0.999", "--device", "cpu")
+    assert attnbench("run", "--env", "pytorch", *selection).code == 0
+
+
+# A case that is too large to be checked whole would take minutes, so this takes the same corners of a small one.
+CORNERS = """
+import torch
+from attnbench._records.case import Case
+from attnbench._records.messages import Failed
+from attnbench._worker import fairness, pieces
+
+corners = pieces.corner_pieces(Case(3, 4, 100, 64))
+for seed in (lambda piece: piece.sequence, lambda piece: piece.kv_heads[0]):
+    masks = {each: torch.rand(1, 1, 100, 100, generator=torch.manual_seed(seed(each))) > 0.1 for each in corners}
+    try:
+        fairness.require_fair(masks, 0.1)
+    except Failed as error:
+        print(error.failure.reason)
+"""
+
+
+def test_the_corners_of_a_large_case_show_a_mask_shared_by_heads_or_by_sequences():
+    variables = os.environ | {"PYTHONPATH": str(KERNELS.parents[2])}
+    command = [resolve("pytorch", report=print).python, "-Bc", CORNERS]
+    reasons = subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert [line.split()[-4] for line in reasons.splitlines()] == ["head", "sequence"]
