@@ -38,6 +38,8 @@ _SUSTAINED_BURST_S = 0.05
 _FASTEST_CLOCK_HZ = 3e9
 # Queueing the eviction and the two events around each call.
 _QUEUEING_S = 60e-6
+# A sample so many times its burst's shortest, and so much more, has been waiting for the host.
+_STARVED_RATIO, _STARVED_S = 1.5, 5e-6
 _PROFILED_CALLS = 7
 _CPU_ROUND_S = 0.03
 _CPU_CALLS = range(3, 30)
@@ -113,6 +115,7 @@ class _GpuTimer:
         self._evict()
         self._patience_s = _RECOVERY_S
         self._launches: list[float] = []
+        self._shortest_spin_s, self._starved = 0.0, False
         (first_launch, first_total), *later = self._warm_up()  # the first binds and allocates
         self._host_s = statistics.median([launch for launch, _ in later] or [first_launch])
         self._call_s = min((total for _, total in later), default=first_total - first_launch)
@@ -148,7 +151,7 @@ class _GpuTimer:
             self._lead_in(idle_s * 2**taken.retaken, first=not kept)
             samples = burst(calls)
             clock, reasons = card.sm_mhz(), card.throttles()
-            if reasons and not sustained and taken.retaken < _RETAKES:
+            if (self._starved or (reasons and not sustained)) and taken.retaken < _RETAKES:
                 taken.retaken += 1
                 continue
             kept += 1
@@ -174,15 +177,24 @@ class _GpuTimer:
     def _events(self, calls: int) -> list[float]:
         """The device spins until the host has queued the whole burst, so that launching is not timed."""
         events = [[self._device.api.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
-        if not self._method.sustained or self._call_s < 2 * self._host_s:
-            self._device.spin(int(((calls + 1) * self._host_s + calls * _QUEUEING_S) * _FASTEST_CLOCK_HZ))
+        spin_s = max((calls + 1) * self._host_s + calls * _QUEUEING_S, self._shortest_spin_s)
+        spins = not self._method.sustained or self._call_s < 2 * self._host_s
+        if spins:
+            self._device.spin(int(spin_s * _FASTEST_CLOCK_HZ))
+        started = time.perf_counter()
         for start, end in events:
             self._evict()
             start.record()
             self._launch()
             end.record()
+        queued_s = time.perf_counter() - started
         self._device.synchronize()
-        return [start.elapsed_time(end) / 1e3 for start, end in events]
+        samples = [start.elapsed_time(end) / 1e3 for start, end in events]
+        # Now and then a host that has idled launches so slowly that the spin ends first.
+        self._starved = spins and queued_s > spin_s and max(samples) > _STARVED_RATIO * min(samples) + _STARVED_S
+        if self._starved:
+            self._shortest_spin_s = 2 * queued_s
+        return samples
 
     def _wall(self, calls: int) -> list[float]:
         samples = []

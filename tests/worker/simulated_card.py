@@ -18,7 +18,7 @@ CLOCK_HZ, THROTTLED_PACE = 2e9, 1.1
 class Simulated(Gpu):
     def __init__(self, throttled_until=0.0):
         self.now = self.free_at = self.busy_s = 0.0
-        self.throttled_until = throttled_until
+        self.throttled_until, self.idled = throttled_until, False
         self.card, self.api = self, SimpleNamespace(Event=self.event)
 
     def launch(self, host_s, device_s):
@@ -41,6 +41,7 @@ class Simulated(Gpu):
 
     def sleep(self, seconds):
         self.now += seconds
+        self.idled = True
 
     def perf_counter(self):
         return self.now
@@ -58,15 +59,20 @@ class Simulated(Gpu):
         return 1
 
 
-def timed(host_s, device_s, throttled_until=0.0):
+def timed(host_s, device_s, throttled_until=0.0, slower_after_idling=1):
     timers.time = card = Simulated(throttled_until)
     set_up = iter([SET_UP_S])
-    taken = timers.take_round(lambda: card.launch(host_s + next(set_up, 0), device_s), card, Method())
+
+    def call():
+        card.launch(host_s * (slower_after_idling if card.idled else 1) + next(set_up, 0), device_s)
+
+    taken = timers.take_round(call, card, Method())
     return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now}
 
 
 rounds = {
     "slow to launch": timed(500e-6, 30e-6),
+    "slower to launch after idling": timed(110e-6, 14e-6, slower_after_idling=4),
     "long": timed(50e-6, 0.024),
     "after a throttling one": timed(20e-6, 15e-6, THROTTLED_S),
     "always throttled": timed(20e-6, 15e-6, math.inf),

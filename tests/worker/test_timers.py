@@ -38,3 +38,9 @@ def test_throttling_that_an_earlier_cell_caused_is_waited_out(rounds):
 def test_throttling_that_never_ends_is_recorded(rounds):
     taken = rounds["always throttled"]
     assert (taken["retaken"], taken["sm_mhz"], taken["throttle"]) == (3, 1800, ["power cap"])
+
+
+def test_a_burst_that_the_host_queued_too_late_is_taken_again(rounds):
+    taken = rounds["slower to launch after idling"]
+    assert (max(taken["samples_us"]), taken["retaken"]) == (pytest.approx(14), 1)
+    assert rounds["slow to launch"]["retaken"] == 0
