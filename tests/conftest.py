@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from attnbench._envs.resolve import resolve
 
 ROOT = Path(__file__).parents[1]
 
@@ -45,6 +48,18 @@ def attnbench(tmp_path):
 def attnbench_once(tmp_path_factory):
     """The same, for a fixture whose run several tests look at."""
     return functools.partial(_attnbench, cwd=tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="session")
+def python_with_torch():
+    """Runs the `pytorch` environment's Python on this checkout, and returns what it printed."""
+
+    def run(*arguments):
+        variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        command = [resolve("pytorch", report=print).python, "-B", *arguments]
+        return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    return run
 
 
 @pytest.fixture

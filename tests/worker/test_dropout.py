@@ -1,12 +1,8 @@
 """Dropout is checked by its mask and its statistics."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
-
-from attnbench._envs.resolve import resolve
 
 pytestmark = pytest.mark.integration
 
@@ -87,8 +83,6 @@ for seed in (lambda piece: piece.sequence, lambda piece: piece.kv_heads[0]):
 """
 
 
-def test_the_corners_of_a_large_case_show_a_mask_shared_by_heads_or_by_sequences():
-    variables = os.environ | {"PYTHONPATH": str(KERNELS.parents[2])}
-    command = [resolve("pytorch", report=print).python, "-Bc", CORNERS]
-    reasons = subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
+def test_the_corners_of_a_large_case_show_a_mask_shared_by_heads_or_by_sequences(python_with_torch):
+    reasons = python_with_torch("-c", CORNERS)
     assert [line.split()[-4] for line in reasons.splitlines()] == ["head", "sequence"]

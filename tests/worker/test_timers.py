@@ -1,11 +1,7 @@
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
-
-from attnbench._envs.resolve import resolve
 
 pytestmark = pytest.mark.integration
 
@@ -13,10 +9,8 @@ SCRIPT = Path(__file__).with_name("simulated_card.py")
 
 
 @pytest.fixture(scope="module")
-def rounds():
-    variables = os.environ | {"PYTHONPATH": str(SCRIPT.parents[2])}
-    command = [resolve("pytorch", report=print).python, "-B", SCRIPT]
-    return json.loads(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout)
+def rounds(python_with_torch):
+    return json.loads(python_with_torch(SCRIPT))
 
 
 @pytest.mark.parametrize(("name", "device_us", "host_us"), [("slow to launch", 30, 500), ("long", 24000, 50)])
