@@ -55,7 +55,7 @@ def python_with_torch():
     """Runs the `pytorch` environment's Python on this checkout, and returns what it printed."""
 
     def run(*arguments):
-        variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        variables = os.environ | {"PYTHONPATH": str(ROOT)}
         command = [resolve("pytorch", report=print).python, "-B", *arguments]
         return subprocess.run(command, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
 
