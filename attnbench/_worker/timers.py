@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import math
 import statistics
 import time
@@ -40,6 +41,8 @@ _FASTEST_CLOCK_HZ = 3e9
 _QUEUEING_S = 60e-6
 # A sample so many times its burst's shortest, and so much more, has been waiting for the host.
 _STARVED_RATIO, _STARVED_S = 1.5, 5e-6
+# At each retake, so that one long stall of the host does not set the length of every later spin.
+_MOST_SPIN_GROWTH = 8
 _PROFILED_CALLS = 7
 _CPU_ROUND_S = 0.03
 _CPU_CALLS = range(3, 30)
@@ -115,7 +118,7 @@ class _GpuTimer:
         self._evict()
         self._patience_s = _RECOVERY_S
         self._launches: list[float] = []
-        self._shortest_spin_s, self._starved = 0.0, False
+        self._shortest_spin_s, self._starved, self._waits_for_device = 0.0, False, False
         (first_launch, first_total), *later = self._warm_up()  # the first binds and allocates
         self._host_s = statistics.median([launch for launch, _ in later] or [first_launch])
         self._call_s = min((total for _, total in later), default=first_total - first_launch)
@@ -181,20 +184,28 @@ class _GpuTimer:
         spins = not self._method.sustained or self._call_s < 2 * self._host_s
         if spins:
             self._device.spin(int(spin_s * _FASTEST_CLOCK_HZ))
-        started = time.perf_counter()
+        marks = [time.perf_counter()]
         for start, end in events:
             self._evict()
             start.record()
             self._launch()
             end.record()
-        queued_s = time.perf_counter() - started
+            marks.append(time.perf_counter())
         self._device.synchronize()
         samples = [start.elapsed_time(end) / 1e3 for start, end in events]
-        # Now and then a host that has idled launches so slowly that the spin ends first.
-        self._starved = spins and queued_s > spin_s and max(samples) > _STARVED_RATIO * min(samples) + _STARVED_S
-        if self._starved:
-            self._shortest_spin_s = 2 * queued_s
+        if spins:
+            self._review_spin(spin_s, [after - before for before, after in itertools.pairwise(marks)], samples)
         return samples
+
+    def _review_spin(self, spin_s: float, queueing: list[float], samples: list[float]) -> None:
+        """Now and then a host that has idled launches so slowly that the spin ends first."""
+        # A call that synchronises, or finds the launch queue full, sits out any spin: a longer one cannot help.
+        if self._shortest_spin_s and max(queueing) > spin_s / 2:  # half, since the queue takes a while to fill
+            self._shortest_spin_s, self._waits_for_device = 0.0, True
+        waited = max(samples) > _STARVED_RATIO * min(samples) + _STARVED_S
+        self._starved = waited and sum(queueing) > spin_s and not self._waits_for_device
+        if self._starved:
+            self._shortest_spin_s = min(2 * sum(queueing), _MOST_SPIN_GROWTH * spin_s)
 
     def _wall(self, calls: int) -> list[float]:
         samples = []

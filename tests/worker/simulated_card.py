@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from dataclasses import asdict
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ CLOCK_HZ, THROTTLED_PACE = 2e9, 1.1
 class Simulated(Gpu):
     def __init__(self, throttled_until=0.0):
         self.now = self.free_at = self.busy_s = 0.0
-        self.throttled_until, self.idled = throttled_until, False
+        self.throttled_until, self.idled, self.spins_s = throttled_until, False, []
         self.card, self.api = self, SimpleNamespace(Event=self.event)
 
     def launch(self, host_s, device_s):
@@ -34,6 +35,7 @@ class Simulated(Gpu):
         return event
 
     def spin(self, cycles):
+        self.spins_s.append(cycles / CLOCK_HZ)
         self.free_at, self.busy_s = max(self.free_at, self.now) + cycles / CLOCK_HZ, 0
 
     def synchronize(self):
@@ -59,20 +61,30 @@ class Simulated(Gpu):
         return 1
 
 
-def timed(host_s, device_s, throttled_until=0.0, slower_after_idling=1):
+def timed(host_s, device_s, throttled_until=0.0, slower_after_idling=1, waits=(), stalls=None):
+    """`waits` holds the places in a burst of the calls that wait for the device; `stalls`, seconds by burst."""
     timers.time = card = Simulated(throttled_until)
-    set_up = iter([SET_UP_S])
+    set_up, made, stalls = iter([SET_UP_S]), Counter(), dict(stalls or {})
 
     def call():
-        card.launch(host_s * (slower_after_idling if card.idled else 1) + next(set_up, 0), device_s)
+        burst = len(card.spins_s) - 1  # the first spin is for sizing the bursts
+        if made[burst] in waits:
+            card.synchronize()
+        made[burst] += 1
+        late_s = next(set_up, 0) + stalls.pop(burst, 0)
+        card.launch(host_s * (slower_after_idling if card.idled else 1) + late_s, device_s)
 
     taken = timers.take_round(call, card, Method())
-    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now}
+    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now, "spins_s": card.spins_s[1:]}
 
 
 rounds = {
     "slow to launch": timed(500e-6, 30e-6),
     "slower to launch after idling": timed(110e-6, 14e-6, slower_after_idling=4),
+    "synchronises": timed(70e-6, 15e-6, waits=range(16), stalls=dict.fromkeys(range(9), 200e-6)),
+    "fills the launch queue": timed(500e-6, 200e-6, waits=[10]),
+    "stopped for a second": timed(110e-6, 14e-6, stalls={1: 1.0}),
+    "far slower after idling": timed(110e-6, 14e-6, slower_after_idling=40),
     "long": timed(50e-6, 0.024),
     "after a throttling one": timed(20e-6, 15e-6, THROTTLED_S),
     "always throttled": timed(20e-6, 15e-6, math.inf),

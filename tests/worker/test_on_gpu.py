@@ -28,6 +28,11 @@ def test_a_backend_that_cannot_be_captured_is_checked_and_not_timed(attnbench):
     assert captured["checks"] == ["executed", "timed"]
 
 
+def test_a_backend_that_synchronises_does_not_use_up_the_retakes(attnbench):
+    run = attnbench("run", *ENV, "--kernel", f"k={KERNELS}:synchronises", "--case", PLAIN, "--case", CAUSAL)
+    assert [taken["retaken"] < 3 for result in run.of("k") for taken in result["rounds"]] == [True, True]
+
+
 def test_a_round_records_the_state_of_the_card(attnbench):
     run = attnbench("run", *ENV, "--backend", "triton", "--case", PLAIN, "--sustained", "--warm-l2")
     [result] = run.json["results"]
