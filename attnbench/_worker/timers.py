@@ -125,7 +125,8 @@ class _GpuTimer:
         # A host that has idled launches several times as slowly, so the bursts' launches count only for want of these.
         self._warm_launches = bool(later)
         if method.timer == "events" and self._call_s < _BURST_S:
-            self._call_s = self._events(1)[0] or self._call_s  # the device's share, which is what draws power
+            # The device's share, which is what draws power. If it reads as more than the whole, the host stalled.
+            self._call_s = min(self._events(1)[0] or self._call_s, self._call_s)
 
     def _warm_up(self) -> list[tuple[float, float]]:
         """A long call is made only once, since several on end would throttle the card."""
@@ -201,7 +202,7 @@ class _GpuTimer:
         """Now and then a host that has idled launches so slowly that the spin ends first."""
         # A call that synchronises, or finds the launch queue full, sits out any spin: a longer one cannot help.
         if self._shortest_spin_s and max(queueing) > spin_s / 2:  # half, since the queue takes a while to fill
-            self._shortest_spin_s, self._waits_for_device = 0.0, True
+            self._waits_for_device = True
         waited = max(samples) > _STARVED_RATIO * min(samples) + _STARVED_S
         self._starved = waited and sum(queueing) > spin_s and not self._waits_for_device
         if self._starved:

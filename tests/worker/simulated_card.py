@@ -85,6 +85,8 @@ rounds = {
     "fills the launch queue": timed(500e-6, 200e-6, waits=[10]),
     "stopped for a second": timed(110e-6, 14e-6, stalls={1: 1.0}),
     "far slower after idling": timed(110e-6, 14e-6, slower_after_idling=40),
+    "stalls in every burst": timed(40e-6, 14e-6, stalls={1: 0.003, 2: 0.005, 3: 0.004, 4: 0.004}),
+    "stalls while sizing the bursts": timed(110e-6, 14e-6, slower_after_idling=4, stalls={0: 0.005}),
     "long": timed(50e-6, 0.024),
     "after a throttling one": timed(20e-6, 15e-6, THROTTLED_S),
     "always throttled": timed(20e-6, 15e-6, math.inf),

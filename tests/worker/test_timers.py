@@ -41,9 +41,9 @@ def test_a_burst_that_the_host_queued_too_late_is_taken_again(rounds):
 
 
 @pytest.mark.parametrize("name", ["synchronises", "fills the launch queue"])
-def test_a_call_that_waits_for_the_device_gets_a_longer_spin_only_once(rounds, name):
+def test_a_call_that_waits_for_the_device_has_its_spin_lengthened_only_once(rounds, name):
     usual, longer, *later = rounds[name]["spins_s"]
-    assert (rounds[name]["retaken"], later) == (1, [usual, usual])
+    assert (rounds[name]["retaken"], later) == (1, [longer, longer])
     assert longer > usual
 
 
@@ -51,6 +51,11 @@ def test_one_long_stall_of_the_host_does_not_become_the_length_of_every_spin(rou
     taken = rounds["stopped for a second"]
     assert (max(taken["samples_us"]), taken["retaken"]) == (pytest.approx(14), 1)
     assert max(taken["spins_s"]) < 0.05
+
+
+@pytest.mark.parametrize("name", ["stalls in every burst", "stalls while sizing the bursts"])
+def test_stalls_of_the_host_stay_out_of_the_time(rounds, name):
+    assert rounds[name]["typical_us"] == pytest.approx(14)
 
 
 def test_the_spin_grows_again_for_a_host_that_is_only_slow(rounds):
