@@ -54,13 +54,14 @@ def execute(args: argparse.Namespace) -> int:
 def _bisect(args: argparse.Namespace) -> int:
     from attnbench._bisect import inquiry, views
     from attnbench._cli import stages
+    from attnbench._cli.rules import rules_from
     from attnbench._runner import progress
 
     if not (args.good and args.bad):
         raise InputError("bisect needs both ends: --good ENV --bad ENV.")
     if args.env:
         raise InputError("--env belongs to --predicate. Leave it out: --good and --bad name the environments.")
-    selection, rules = stages.selection_from(args, sides=2), stages.rules_from(args)
+    selection, rules = stages.selection_from(args, sides=2), rules_from(args)
     stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
         bisection = inquiry.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
@@ -94,13 +95,14 @@ def _predicate_environments(args: argparse.Namespace) -> list[str]:
 def _judge_checkout(args: argparse.Namespace, names: list[str]) -> Judgement:
     from attnbench._bisect.predicate import Predicate
     from attnbench._cli import stages
+    from attnbench._cli.rules import rules_from
     from attnbench._runner import progress
 
     # A kernel that is under test may be missing or unreadable in this commit, so it is read later.
     of_kernel = args.predicate == "kernel"
     selection = stages.selection_from(argparse.Namespace(**vars(args) | ({"kernel": []} if of_kernel else {})), sides=1)
     with progress.shown() as shown:
-        predicate = Predicate(selection, stages.rules_from(args), shown, args.fresh)
+        predicate = Predicate(selection, rules_from(args), shown, args.fresh)
         if of_kernel:
             return predicate.of_kernel(names[0], args.kernel)
         return (

@@ -21,13 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
+    from attnbench._cli.rules import rules_from
     from attnbench._diff.comparison import diff_runs
     from attnbench._views.formats import chosen, render_diff
 
     names = args.environments
     if len(names) < 2:
         raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
-    selection, rules = stages.selection_from(args, len(names)), stages.rules_from(args)
+    selection, rules = stages.selection_from(args, len(names)), rules_from(args)
     files = stages.run_paths(names, args.runs) if args.runs else []
     stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     if args.out and args.out.resolve() in (file.resolve() for file in files):

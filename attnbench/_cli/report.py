@@ -44,14 +44,14 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> Report:
-    from attnbench._cli import stages
+    from attnbench._cli.rules import rules_from
     from attnbench._diff import trend
     from attnbench._diff.comparison import diff_runs
     from attnbench._foreign.files import load
     from attnbench._records.run import Run
     from attnbench._views import reports
 
-    rules = stages.rules_from(args)
+    rules = rules_from(args)
     sources = [load(path) for path in args.runs]
     runs = [source for source in sources if isinstance(source, Run)]
     if len(runs) < len(sources):

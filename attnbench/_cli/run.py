@@ -20,11 +20,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
+    from attnbench._cli.rules import known_from
     from attnbench._diff import verdicts
     from attnbench._diff.speed import DEFAULT_THRESHOLD
     from attnbench._views.formats import chosen, render_run
 
-    selection, known = stages.selection_from(args, sides=1), stages.known_from(args)
+    selection, known = stages.selection_from(args, sides=1), known_from(args)
     if args.list:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
         stages.emit(lambda _: "".join(f"{case}\n" for case in cases), None)

@@ -11,11 +11,9 @@ from pathlib import Path
 
 from attnbench._cli import run_files
 from attnbench._cli.run_files import run_paths as run_paths
-from attnbench._diff import expectations, speed
-from attnbench._diff.comparison import Rules
-from attnbench._diff.findings import REGRESSIONS, Kind
+from attnbench._diff import speed
 from attnbench._envs import resolve
-from attnbench._errors import AttnbenchError, InputError, suggestion
+from attnbench._errors import AttnbenchError, InputError
 from attnbench._plan.kernel_files import read_kernel
 from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
 from attnbench._plan.values import read_value
@@ -44,20 +42,6 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
     ).with_suite(args.suite)
     selection.validate(sides)
     return selection
-
-
-def known_from(args: argparse.Namespace) -> list[expectations.Expectation]:
-    return expectations.read_expectations(args.known) if args.known else []
-
-
-def rules_from(args: argparse.Namespace) -> Rules:
-    kinds = {kind.value: kind for kind in Kind}
-    for word in set(args.fail_on) - {*kinds, "none"}:
-        raise InputError(f"--fail-on: unknown kind {word!r}. {suggestion(word, [*kinds, 'none'])}")
-    fail_on = frozenset(kinds[word] for word in args.fail_on if word != "none") if args.fail_on else REGRESSIONS
-    return Rules(
-        args.threshold or speed.DEFAULT_THRESHOLD, fail_on, args.across_devices, args.baseline, known_from(args)
-    )
 
 
 def require_writable(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
@@ -89,7 +73,7 @@ def measure(
     order = resolve.build_order(names)
     earlier = resumption.load(paths()) if resume else []
     with progress.shown() as shown:
-        ready = {name: resolve.resolve(name, report=shown.say) for name in order}
+        ready = {name: resolve.resolve(name, report=shown.say, needs=selection.needs) for name in order}
         environments = [ready[name] for name in names]
         files, unfinished = paths(), True
         _announce(files, earlier, shown, resume=resume)

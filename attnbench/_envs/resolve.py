@@ -53,7 +53,13 @@ def check(text: str) -> None:
 
 
 def resolve(
-    text: str, *, report: Callable[[str], None], target: str = "", host_toolchain: bool = False, retry: bool = False
+    text: str,
+    *,
+    report: Callable[[str], None],
+    target: str = "",
+    host_toolchain: bool = False,
+    retry: bool = False,
+    needs: frozenset[str] | None = None,
 ) -> Environment:
     """Build whatever is missing.
 
@@ -62,7 +68,7 @@ def resolve(
     gpu.check_target(target)
     if image := _image(text):
         return Environment(text, "python3", image=image)
-    environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry))
+    environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry, needs))
     return dataclasses.replace(environment, name=redact(text))
 
 

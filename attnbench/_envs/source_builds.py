@@ -26,6 +26,7 @@ class Settings:
     target: str = ""  # by default, this machine's GPU
     host_toolchain: bool = False
     retry: bool = False  # pay no heed to how a build ended before
+    needs: frozenset[str] | None = None  # the backends that the run selects; None for all
 
 
 def check(spec: Spec) -> None:
@@ -59,6 +60,8 @@ def add_kernels(environment: Environment, spec: Spec, settings: Settings, *, tor
     if target.startswith("sm"):
         environment = dataclasses.replace(environment, backends=(*environment.backends, *spec.backends))
     requests = [request for request in map(_request, choices) if RECIPES[request.recipe].runs_on(target)]
+    if settings.needs is not None:
+        requests = [request for request in requests if settings.needs.intersection(RECIPES[request.recipe].backends)]
     if requests and (torch_is_swapped or any("torch" in sites.modules_in(site) for site in environment.overlays)):
         settings.report(
             f"Leaving out {', '.join(request.recipe for request in requests)}: recipes cannot build against a torch "

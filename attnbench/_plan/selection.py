@@ -85,6 +85,11 @@ class Selection:
         return [name for name in self.backends if name not in ours]
 
     @property
+    def needs(self) -> frozenset[str] | None:
+        """The backends whose recipes must be built, or None for all."""
+        return frozenset(self.backends) if self.backends and not (self.kernels or self.plugin_names) else None
+
+    @property
     def kernel_paths(self) -> list[Path]:
         return [file.path for kernel in self.kernels for file in kernel.files]
 

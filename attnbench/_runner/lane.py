@@ -6,6 +6,7 @@ import contextlib
 import queue
 from typing import Any
 
+from attnbench._errors import ExecutionError
 from attnbench._records.messages import Assignment, Failed, Failure, Loaded
 from attnbench._records.result import Result, Status
 from attnbench._records.storage import structure
@@ -81,6 +82,8 @@ class Lane:
         self._worker.raise_if_closed()
         if "value" in message:
             return message["value"]
+        if "fatal" in message:
+            raise ExecutionError(message["fatal"])
         if "died" in message:
             self._process = self._loaded = None
             raise Failed(_death(message["died"], message["log"]))

@@ -11,6 +11,7 @@ from typing import IO, Any
 import torch
 
 from attnbench._backends._base import Unavailable, Unsupported
+from attnbench._errors import ExecutionError
 from attnbench._records.messages import Assignment, Failed, Failure, decode, encode
 from attnbench._records.result import Status
 from attnbench._worker import causes, process, stages
@@ -34,6 +35,8 @@ def serve(lane: int, assignment: Assignment, link: socket.socket, log: IO[bytes]
         log.truncate(0)
         try:
             answer = {"value": getattr(operations, request["op"])(**request["arguments"])}
+        except ExecutionError as error:  # no fault of the kernel's, so it ends the run
+            answer = {"fatal": str(error)}
         except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever a kernel raises costs one cell)
             failure = _failure(error, process.read_log(log))
             if operations.device_fault():
