@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import operator
 from typing import Any
 
@@ -94,9 +95,10 @@ class StandInUtils:
             "warpSize": self._target.warp_size,
         }
 
-    def load_binary(self, name: str, *args: Any) -> tuple[Any, ...]:
+    def load_binary(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         handles = (name, name, NOMINAL_REGISTERS, 0)
-        wants_thread_limit = "n_max_threads" in triton.compiler.CompiledKernel._init_handles.__code__.co_names
+        methods = filter(inspect.isfunction, vars(triton.compiler.CompiledKernel).values())
+        wants_thread_limit = any("n_max_threads" in method.__code__.co_names for method in methods)
         return (*handles, MAX_THREADS) if wants_thread_limit else handles
 
     def unload_module(self, module: Any) -> None:

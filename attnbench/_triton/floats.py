@@ -30,7 +30,7 @@ def install() -> None:
     for name in ELEMENTWISE:
         wrap(builder, name, _elementwise)
     wrap(builder, "cast_impl", _cast)
-    wrap(builder, "create_fp_to_fp", _cast_with_rounding)
+    wrap(builder, "create_fp_to_fp", _cast)
     wrap(builder, "create_dot", _dot)
     wrap(builder, "create_atomic_rmw", _atomic)
     builder.get_bf16 = lambda self, value: _narrow(np.array([value]), tl.bfloat16)
@@ -61,34 +61,36 @@ def _narrow(data: Any, dtype: Any) -> Any:
     return interpreter.TensorHandle(values.to(torch_type).view(torch_bits).numpy().view(numpy_bits), dtype)
 
 
-def _elementwise(original: Any, builder: Any, first: Any, *rest: Any) -> Any:
+def _elementwise(original: Any, builder: Any, first: Any, *rest: Any, **more: Any) -> Any:
     if not _is_narrow(first):
-        return original(builder, first, *rest)
-    result = original(builder, _widen(first), *map(_widen, rest))
+        return original(builder, first, *rest, **more)
+    result = original(builder, _widen(first), *map(_widen, rest), **more)
     if result.data.dtype == np.bool_:
         return interpreter.TensorHandle(result.data, tl.int1)
     return _narrow(result.data, first.dtype.scalar)
 
 
-def _cast(original: Any, builder: Any, source: Any, dtype: Any) -> Any:
+def _cast(original: Any, builder: Any, source: Any, dtype: Any, *rest: Any, **more: Any) -> Any:
+    """Further arguments may name a rounding mode."""
+    truncates = any("RTZ" in str(each) for each in (*rest, *more.values()))
+    if truncates or "fp8e4b15" in (source.dtype.scalar.name, dtype.scalar.name):
+        return original(builder, source, dtype, *rest, **more)
     source = _widen(source)
-    return _narrow(source.data, dtype.scalar) if dtype.scalar.name in NARROW else original(builder, source, dtype)
+    if dtype.scalar.name in NARROW:
+        return _narrow(source.data, dtype.scalar)
+    if source.dtype.scalar.is_floating() and dtype.scalar.is_floating():
+        return interpreter.TensorHandle(source.data.astype(interpreter._get_np_dtype(dtype.scalar)), dtype.scalar)
+    return original(builder, source, dtype, *rest, **more)
 
 
-def _cast_with_rounding(original: Any, builder: Any, source: Any, dtype: Any, rounding: Any) -> Any:
-    if "RTZ" in str(rounding) or "fp8e4b15" in (source.dtype.scalar.name, dtype.scalar.name):
-        return original(builder, source, dtype, rounding)
-    return builder.cast_impl(source, dtype)
+def _dot(original: Any, builder: Any, a: Any, b: Any, *rest: Any, **more: Any) -> Any:
+    return original(builder, _widen(a), _widen(b), *rest, **more)
 
 
-def _dot(original: Any, builder: Any, a: Any, b: Any, *rest: Any) -> Any:
-    return original(builder, _widen(a), _widen(b), *rest)
-
-
-def _atomic(original: Any, builder: Any, operation: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+def _atomic(original: Any, builder: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
     """An atomic add, as in a backward pass that sums dQ. Programs run in turn, so a load and a store will do."""
-    if not _is_narrow(value) or "FADD" not in str(operation):
-        return original(builder, operation, pointers, value, mask, *rest)
+    if not _is_narrow(value) or "FADD" not in str(op):
+        return original(builder, op, pointers, value, mask, *rest, **more)
     live = np.broadcast_to(mask.data, pointers.data.shape)
     if len(np.unique(pointers.data[live])) != live.sum():
         raise NotImplementedError(f"an atomic add of {value.dtype.scalar} to one address from several lanes")
@@ -98,11 +100,11 @@ def _atomic(original: Any, builder: Any, operation: Any, pointers: Any, value: A
     return old
 
 
-def _reduce(original: Any, operation: Any, inputs: Any) -> Any:
+def _reduce(original: Any, operation: Any, inputs: Any, *rest: Any, **more: Any) -> Any:
     dtype = inputs[0].dtype
     if len(inputs) != 1 or dtype.name not in NARROW:
-        return original(operation, inputs)
-    result = original(operation, (operation.to_tensor(_widen(inputs[0].handle).data, tl.float32),))
+        return original(operation, inputs, *rest, **more)
+    result = original(operation, (operation.to_tensor(_widen(inputs[0].handle).data, tl.float32),), *rest, **more)
     wide = result[0] if isinstance(result, list | tuple) else result
     shape = list(wide.shape)
     narrow = tl.tensor(_narrow(wide.handle.data, dtype), tl.block_type(dtype, shape) if shape else dtype)

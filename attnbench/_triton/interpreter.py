@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from attnbench._triton.targets import Target
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
 _redirected: set[str] = set()
+# In place of a helper's own redirections, which main would undo as the helper returns.
+_LASTING = SimpleNamespace(restore=lambda: None)
+_IGNORING_NAN = {np.max: np.fmax.reduce, np.nanmax: np.fmax.reduce, np.min: np.fmin.reduce, np.nanmin: np.fmin.reduce}
 
 
 def install(target: Target) -> None:
@@ -35,9 +39,6 @@ def install(target: Target) -> None:
     wrap(interpreter, "_patch_lang", _redirect_once)
     wrap(interpreter, "_patch_lang_tensor", _mend_tensor)
     interpreter._get_np_dtype = _cached_by_name(interpreter._get_np_dtype)
-    builder = interpreter.interpreter_builder
-    if hasattr(builder.options, "sanitize_overflow"):  # it repeats integer arithmetic for checks that are switched off
-        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +53,7 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
         executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
     executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
+    _skip_overflow_checks()
     bounds.begin_launch()
     races.begin_launch()
     original(executor, *args, **kwargs)
@@ -59,30 +61,40 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     return handle
 
 
+def _skip_overflow_checks() -> None:
+    """They repeat all integer arithmetic, for assertions that are off unless debugging. Main renews the options."""
+    builder = interpreter.interpreter_builder
+    if getattr(builder.options, "sanitize_overflow", False) and not builder.options.debug:
+        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
     """Gluon ignores the interpreter. Its kernel would be compiled and not run, and its output then taken for wrong."""
     raise limits.StandInLimit("Triton's interpreter cannot run Gluon kernels")
 
 
-def _convert_argument(original: Any, value: Any) -> Any:
+def _convert_argument(original: Any, value: Any, *rest: Any, **more: Any) -> Any:
     """A float argument is a float32 scalar on a GPU: it has `.to`, and it promotes fp16."""
-    if isinstance(value, float):
-        return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
     if isinstance(value, bool):
         return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
     bounds.admit(value)
-    return original(value)
+    converted = original(value, *rest, **more)
+    if isinstance(converted, float):
+        return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+    return converted
 
 
-def _redirect_once(original: Any, function: Any) -> Any:
+def _redirect_once(original: Any, function: Any, *rest: Any, **more: Any) -> Any:
     """The interpreter redoes this on every call of a helper, `tl.max` included, which takes most of its time."""
     module = function.__globals__.get("__name__", "")
     if module in _redirected:
-        return None
+        return _LASTING
+    outermost = not _redirected
     _redirected.add(module)
     if not module.startswith("triton."):
         _expose_builtins(function.__globals__)
-    return original(function)
+    scope = original(function, *rest, **more)
+    return scope if outermost else _LASTING
 
 
 def _expose_builtins(names: dict[str, Any]) -> None:
@@ -100,8 +112,8 @@ def _call_builtin(module: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(module, name)(*args, **kwargs)
 
 
-def _mend_tensor(original: Any, tensor: Any, *scope: Any) -> None:
-    original(tensor, *scope)
+def _mend_tensor(original: Any, tensor: Any, *rest: Any, **more: Any) -> None:
+    original(tensor, *rest, **more)
     tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
     tensor.__bool__ = logic.truth
     tensor.T = property(lambda self: tl.trans(self))  # up to 3.2, its own gives the result a scalar's type
@@ -115,9 +127,11 @@ def _ignore_nans_in_extremes() -> None:
     wrap(interpreter.ReduceOps, "min_max", _reduce_to_extreme)
 
 
-def _reduce_to_extreme(original: Any, operation: Any, values: Any, val_reduce_op: Any, **more: Any) -> Any:
-    ignoring = {np.max: np.fmax.reduce, np.min: np.fmin.reduce}
-    return original(operation, values, ignoring.get(val_reduce_op, val_reduce_op), **more)
+def _reduce_to_extreme(original: Any, operation: Any, values: Any, *rest: Any, **more: Any) -> Any:
+    if "propagate_nan" in operation.combine_fn.fn.__name__:  # the kernel asked for that
+        return original(operation, values, *rest, **more)
+    more = {name: _IGNORING_NAN.get(each, each) for name, each in more.items()}
+    return original(operation, values, *(_IGNORING_NAN.get(each, each) for each in rest), **more)
 
 
 def _cached_by_name(numpy_type: Any) -> Any:
