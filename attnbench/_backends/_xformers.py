@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
+import sys
 from collections.abc import Collection
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported
@@ -29,6 +32,7 @@ class Xformers(Backend):
         if not getattr(xformers, "_has_cpp_library", True):
             error = xformers._cpp_lib._cpp_library_load_exception
             raise ImportError(f"xformers' native library does not load: {error.__cause__ or error}")
+        _hide_flash_attn_4()
         self._fmha = importlib.import_module("xformers.ops.fmha")
         module = importlib.import_module(f"xformers.ops.fmha.{self.operators}")
         self._forward = module.FwOp
@@ -97,6 +101,13 @@ class Xformers(Backend):
         """A name that ends in -pt is torch's own kernel."""
         operators = {"fwd": self._forward, "bwd": self._backward}
         return " + ".join(operators[name].NAME for name in case.mode.split("_"))
+
+
+def _hide_flash_attn_4() -> None:
+    """It installs into flash_attn, which xformers takes for FlashAttention-2. The process serves no other backend."""
+    spec = importlib.util.find_spec("flash_attn")
+    if spec and not PathFinder.find_spec("flash_attn.flash_attn_interface", spec.submodule_search_locations):
+        sys.modules["flash_attn"] = None  # type: ignore[assignment]
 
 
 def _views(case: Case, inputs: Inputs) -> tuple[Tensor, ...]:

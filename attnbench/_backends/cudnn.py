@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import os
 from typing import TYPE_CHECKING, Any
 
-from attnbench._backends._base import Backend, Call, Inputs
+from attnbench._backends._base import Backend, Call, Inputs, Unavailable
 from attnbench._records.case import FEATURES, Case
 from attnbench._records.toolchain import Platform
 
@@ -13,6 +15,10 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from attnbench._backends._cudnn_attention import Attention
+
+# The frontend opens each of these. From this release on it can be told which, and before, it fails if two load.
+_RUNTIMES = ("libcudart.so.12", "libcudart.so.13")
+_TAKES_RUNTIME_NAME = (1, 25)
 
 
 class Cudnn(Backend):
@@ -27,19 +33,19 @@ class Cudnn(Backend):
         import torch
 
         torch.backends.cudnn.version()  # loads torch's cuDNN, so that the frontend finds that one
+        runtime = f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}"
+        os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", runtime)
         import cudnn
 
+        release = tuple(map(int, cudnn.__version__.split(".")[:2]))
+        if release < _TAKES_RUNTIME_NAME and all(map(_is_loadable, _RUNTIMES)):
+            raise Unavailable(
+                f"cuDNN's frontend {cudnn.__version__} refuses a machine with both {' and '.join(_RUNTIMES)}. "
+                "Lay a newer one over it: ENV+nvidia-cudnn-frontend==1.26.0"
+            )
         self._handle = cudnn.create_handle()
         self._built: dict[Case, Attention] = {}
         return f"{cudnn.__version__} on cuDNN {cudnn.backend_version_string()}"
-
-    def refusal(self, case: Case, platform: Platform) -> str:
-        # cuDNN 9.19 accepts both of these, and gives wrong results.
-        if any(queries and not keys for queries, keys in zip(case.q_lens, case.kv_lens, strict=True)):
-            return "it writes no output for a packed sequence without keys"
-        if case.varlen and case.strided and case.backward:
-            return "no backward pass for packed sequences with gaps between their rows"
-        return super().refusal(case, platform)
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         from attnbench._backends._cudnn_attention import Attention
@@ -53,6 +59,14 @@ class Cudnn(Backend):
 
     def kernel_name(self, case: Case) -> str:
         return " + ".join(f"{name} {self._built[case].graphs[name].engine}" for name in case.mode.split("_"))
+
+
+def _is_loadable(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
 
 
 BACKEND = Cudnn

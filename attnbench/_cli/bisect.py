@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--predicate", metavar="triton|kernel|ENV", help=f"test this: exit 0 good, 1 bad, 125 skip, {ABORT} abort")
     add("--env", metavar="ENV", help="without --good and --bad: where git's commits are tested (default: current)")
     options.add_selection(parser)
-    parser.set_defaults(format=None, baseline="", across_devices=False)
+    parser.set_defaults(format=None, baseline="", across_devices=False, require=[])
     _abort_on_bad_flags(parser)
 
 
@@ -113,7 +113,12 @@ def _judge_checkout(args: argparse.Namespace, names: list[str]) -> Judgement:
 
 
 def _kinds(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",")]
+    words = [word.strip() for word in text.split(",")]
+    if "failing" in words:
+        raise argparse.ArgumentTypeError(
+            "a cell that fails at both ends has no culprit between them. Leave out failing"
+        )
+    return words
 
 
 def _abort_on_bad_flags(parser: argparse.ArgumentParser) -> None:

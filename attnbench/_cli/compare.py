@@ -20,10 +20,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from attnbench._cli import stages
+    from attnbench._cli import output, stages
     from attnbench._cli.rules import rules_from
     from attnbench._diff.comparison import diff_runs
-    from attnbench._views.formats import chosen, render_diff
+    from attnbench._views import reports
 
     names = args.environments
     if len(names) < 2:
@@ -34,6 +34,4 @@ def execute(args: argparse.Namespace) -> int:
     if args.out and args.out.resolve() in (file.resolve() for file in files):
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
     runs = stages.measure_as_asked(args, names, selection, files, rules.threshold)
-    diff = diff_runs(runs, rules)
-    stages.emit(lambda colour: render_diff(diff, chosen(args.format, args.out), colour=colour), args.out)
-    return diff.verdict.exit_code
+    return output.show(reports.of_diff(diff_runs(runs, rules), rules.known), args.format, args.out)

@@ -17,14 +17,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @collector.paused()
 def execute(args: argparse.Namespace) -> int:
-    from attnbench._cli import stages
+    from attnbench._cli import output, stages
     from attnbench._cli.rules import rules_from
     from attnbench._diff.comparison import diff_runs
     from attnbench._foreign.files import load_own
-    from attnbench._views.formats import chosen, render_diff
+    from attnbench._views import reports
 
     rules = rules_from(args)
     stages.require_writable(args.out, [*args.runs, args.known])
     diff = diff_runs([load_own(path) for path in args.runs], rules)
-    stages.emit(lambda colour: render_diff(diff, chosen(args.format, args.out), colour=colour), args.out)
-    return diff.verdict.exit_code
+    return output.show(reports.of_diff(diff, rules.known), args.format, args.out)

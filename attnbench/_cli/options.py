@@ -66,12 +66,21 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=_percentage, metavar="PERCENT", help=help_text)
 
 
+def add_require(parser: argparse.ArgumentParser) -> None:
+    help_text = "exit 3 if a cell falls short: numerics at its true shape, its time, or the cell itself"
+    parser.add_argument("--require", **_LIST, metavar="numerics,timing,all-cells", help=help_text)
+
+
 def add_rules(parser: argparse.ArgumentParser) -> None:
     add_threshold(parser)
     add_known(parser)
+    add_require(parser)
     add = parser.add_argument
     add(
-        "--fail-on", **_LIST, metavar="KINDS", help="the findings that give exit 1, or none (default: every regression)"
+        "--fail-on",
+        **_LIST,
+        metavar="KINDS",
+        help="the findings that give exit 1, or none (default: every regression); failing adds cells that never worked",
     )
     add("--baseline", default="", metavar="BACKEND", help="also give each backend's shift relative to this one")
     add("--across-devices", action="store_true", help="judge times although the hosts or cards differ")

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_threshold(parser)
     options.add_known(parser)
     add("--across-devices", action="store_true", help="judge times although the hosts or cards differ")
-    parser.set_defaults(fail_on=[], baseline="")
+    parser.set_defaults(fail_on=[], baseline="", require=[])
     parser.epilog = "The exit code is 0 once the report is written, whatever it says. `attnbench diff` is the gate."
 
 

@@ -14,25 +14,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--list", action="store_true", help="print the ids of the cases, and run nothing")
     options.add_format(parser)
     options.add_known(parser)
+    options.add_require(parser)
     options.add_selection(parser)
     options.add_placement(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    from attnbench._cli import stages
-    from attnbench._cli.rules import known_from
-    from attnbench._diff import verdicts
+    from attnbench._cli import output, stages
+    from attnbench._cli.rules import known_from, required_from
     from attnbench._diff.speed import DEFAULT_THRESHOLD
-    from attnbench._views.formats import chosen, render_run
+    from attnbench._views import reports
 
-    selection, known = stages.selection_from(args, sides=1), known_from(args)
+    selection, known, required = stages.selection_from(args, sides=1), known_from(args), required_from(args)
     if args.list:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
         stages.emit(lambda _: "".join(f"{case}\n" for case in cases), None)
         return 0
     [run] = stages.measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], DEFAULT_THRESHOLD)
-    stages.emit(lambda colour: render_run(run, chosen(args.format, None), known, colour=colour), None)
-    return verdicts.of_run(run, known).exit_code
+    return output.show(reports.of_run(run, known, required), args.format, None)
 
 
 def _expects_gpu(args: argparse.Namespace, device: str) -> bool:

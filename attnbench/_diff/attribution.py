@@ -7,16 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from attnbench._diff import codegen
 from attnbench._diff.findings import Difference, Finding, Kind
+from attnbench._diff.matching import Pair
 from attnbench._diff.toolchains import MODULE, OVERLAY
-from attnbench._records.result import Check, Result
+from attnbench._records.result import Check, Result, Status
 
 _TRITON_PARTS = ("triton", "build of triton", "ptxas")
 _TRITON_VARIABLES = ("$TRITON", "$MLIR", "$LLVM", "$DISABLE_", "$PTXAS", "$AMDGCN")
 # They change no GPU kernel by themselves, so they are named only when nothing else differs.
 _BYSTANDERS = ("python", "numpy", "image")
 _BORROWED_KERNELS = ("build of fa3", "xformers_flash3")
-
-Pair = tuple[Result, Result]
 
 
 class Attribution:
@@ -42,6 +41,9 @@ class Attribution:
 
     def suspect(self, finding: Finding, before: Result, after: Result) -> str:
         parts = [part for part in self._parts if self._bears_on(part, finding)]
+        if before.status is not Status.OK:
+            changed = f", or {_either(parts)}" if parts else ""
+            return f"the kernel{changed} (unsure: it gave no result before, so it may never have been right)"
         if after.status.failed and Check.COMPILED in after.checks:  # so it was the interpreter that found the fault
             if before.unchecked:
                 return f"the kernel (unsure: it may have been wrong before, but went unchecked: {before.unchecked})"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from attnbench._diff import codegen
 from attnbench._diff.findings import Change, Finding, Kind
+from attnbench._diff.gaps import has_numerics as has_numerics
 from attnbench._diff.speed import Judge
 from attnbench._records.result import Accuracy, Check, Result, Status
 from attnbench._views.text import microseconds, size
@@ -33,16 +34,19 @@ def findings(before: Result, after: Result, judge: Judge | None, *, same_platfor
             explained = finding(kind, cause, change)
             explained.evidence = _evidence(before, after) if kind is not Kind.INCONCLUSIVE else []
             yield explained
-    elif before.status is Status.OK:
-        broke = finding(Kind.BROKE, f"{after.status.value}: {after.cause}")
-        broke.detail = after.detail
-        yield broke
+    elif broke(before, after):
+        broken = finding(Kind.BROKE, after.outcome)
+        broken.detail = after.detail
+        broken.evidence = [] if before.status is Status.OK else [f"it was {before.outcome}"]
+        yield broken
     elif after.status is Status.OK and _shows_mend(before, after):
-        yield finding(Kind.FIXED, f"was {before.status.value}: {before.cause}")
+        yield finding(Kind.FIXED, f"was {before.outcome}")
 
 
-def has_numerics(result: Result) -> bool:
-    return Check.EXECUTED in result.checks or Check.INTERPRETED in result.checks
+def broke(before: Result, after: Result) -> bool:
+    """A silent wrong answer is worse than a refusal or an error."""
+    worse = before.status is Status.OK or after.status is Status.WRONG
+    return worse and after.status is not before.status
 
 
 def _shows_mend(before: Result, after: Result) -> bool:

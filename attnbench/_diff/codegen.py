@@ -48,6 +48,13 @@ def changes(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[s
     return list(dict.fromkeys(found))
 
 
+def by_kernel(before: list[KernelEvidence], after: list[KernelEvidence]) -> Iterator[tuple[str, list[str], str]]:
+    """For each kernel that both sides launch: its name, its differences, and the first stage that differs."""
+    for old, new in _pairs(before, after):
+        differences = [*_losses(old, new), *_differences(old, new, notable_registers=1)]
+        yield new.name, differences, first_differing_stage([old], [new])
+
+
 def first_differing_stage(before: list[KernelEvidence], after: list[KernelEvidence]) -> str:
     """The earliest over all kernels: an IR's name, "machine code" where only the assembler differs, or nothing."""
     differing = []
@@ -134,11 +141,13 @@ def _spills_grew(was: int | None, now: int | None) -> bool:
     return now - was > MIN_SPILL_GROWTH_BYTES and now >= was * MIN_SPILL_GROWTH_RATIO
 
 
-def _differences(old: KernelEvidence, new: KernelEvidence) -> Iterator[str]:
+def _differences(
+    old: KernelEvidence, new: KernelEvidence, notable_registers: int = MIN_NOTABLE_REGISTERS
+) -> Iterator[str]:
     settings = [name for name in new.config if old.config.get(name, new.config[name]) != new.config[name]]
     if settings:
         yield "config " + ", ".join(f"{name} {old.config[name]} -> {new.config[name]}" for name in settings)
-    yield from _moved("registers", old.registers, new.registers, MIN_NOTABLE_REGISTERS)
+    yield from _moved("registers", old.registers, new.registers, notable_registers)
     if not _spills_grew(old.spill_bytes, new.spill_bytes):
         yield from _moved("spilled bytes", old.spill_bytes, new.spill_bytes, 1)
     yield from _moved("bytes of shared memory", old.shared_bytes, new.shared_bytes, MIN_NOTABLE_SHARED_BYTES)

@@ -5,26 +5,42 @@ from __future__ import annotations
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from attnbench._diff import cells, clocks, expectations, reproduction, speed, toolchains, verdicts
-from attnbench._diff.attribution import Attribution, Pair
-from attnbench._diff.findings import REGRESSIONS, Comparison, Coverage, Diff, Finding, Kind, Mean
+from attnbench._diff import (
+    cells,
+    clocks,
+    codegen,
+    expectations,
+    gaps,
+    reproduction,
+    speed,
+    toolchains,
+    upstream_faults,
+    verdicts,
+)
+from attnbench._diff.attribution import Attribution
+from attnbench._diff.findings import (
+    REGRESSIONS,
+    Checked,
+    CodeChange,
+    Comparison,
+    Coverage,
+    Diff,
+    Failing,
+    Finding,
+    Kind,
+    Mean,
+)
+from attnbench._diff.gaps import Gap, Why
+from attnbench._diff.matching import Match, Pair, match
+from attnbench._diff.rules import Rules as Rules
 from attnbench._errors import InputError, suggestion
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Method, Run
 
 _RANK = {kind: rank for rank, kind in enumerate(Kind)}
-
-
-@dataclass(frozen=True)
-class Rules:
-    threshold: float = speed.DEFAULT_THRESHOLD
-    fail_on: frozenset[Kind] = REGRESSIONS
-    across_devices: bool = False  # judge times from different hosts or cards
-    baseline_backend: str = ""
-    known: Sequence[expectations.Expectation] = ()
 
 
 def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> Diff:
@@ -35,34 +51,18 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
         name = rules.baseline_backend
         raise InputError(f"--baseline {name!r} is no backend of the first run. {suggestion(name, backends)}")
     names = list(names) or labels(runs)
-    matches = [_match(runs[0], run) for run in runs[1:]]
-    timed = sum(bool(before.time_us and after.time_us) for pairs, _ in matches for before, after in pairs)
+    matches = [match(runs[0], run) for run in runs[1:]]
+    timed = sum(bool(before.time_us and after.time_us) for each in matches for before, after in each.pairs)
     comparisons = [
-        _Pairing(runs[0], run, names[0], name, rules).compare(pairs, unmatched, timed)
-        for run, name, (pairs, unmatched) in zip(runs[1:], names[1:], matches, strict=True)
+        _Pairing(runs[0], run, names[0], name, rules).compare(matched, timed)
+        for run, name, matched in zip(runs[1:], names[1:], matches, strict=True)
     ]
-    return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules.fail_on))
+    return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules))
 
 
 def labels(runs: Sequence[Run]) -> list[str]:
     counts = Counter(run.name for run in runs)
     return [run.name if counts[run.name] == 1 else f"{run.name} #{number}" for number, run in enumerate(runs, 1)]
-
-
-def _match(old: Run, new: Run) -> tuple[list[Pair], int]:
-    """The pairs, and how many results have no partner. Targets must agree only where a side has several."""
-    sides: dict[tuple[str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
-    for index, run in enumerate((old, new)):
-        for result in run.results:
-            sides[result.backend, result.case.id][index].append(result)
-    pairs = [pair for befores, afters in sides.values() for pair in _partners(befores, afters)]
-    return pairs, len(old.results) + len(new.results) - sum(len({id(pair[side]) for pair in pairs}) for side in (0, 1))
-
-
-def _partners(befores: list[Result], afters: list[Result]) -> list[Pair]:
-    every = [(before, after) for before in befores for after in afters]
-    same_target = [(before, after) for before, after in every if before.target == after.target]
-    return same_target or [pair for pair in every if len(every) == 1 or not (pair[0].target and pair[1].target)]
 
 
 class _Pairing:
@@ -71,14 +71,13 @@ class _Pairing:
         self._differences = toolchains.differences(old.environment, new.environment)
         self._same_device = toolchains.same_device(old.environment, new.environment)
         self._same_platform = old.environment.platform == new.environment.platform
+        self._incomparable = _why_incomparable(old, new, rules)
 
-    def compare(self, pairs: list[Pair], unmatched: int, timed_cells: int) -> Comparison:
-        judge, imports = (
-            self._judge(timed_cells),
-            toolchains.imported_packages(self._old.environment, self._new.environment),
-        )
+    def compare(self, matched: Match, timed_cells: int) -> Comparison:
+        pairs, judge = matched.pairs, self._judge(timed_cells)
+        imports = toolchains.imported_packages(self._old.environment, self._new.environment)
         attribution = Attribution(self._differences, pairs, self._rules.threshold, imports)
-        declared = [pair for pair in pairs if self._declared_on_both(*pair)]
+        declared = [pair for pair in pairs if self._is_comparable(*pair)]
         findings = [
             self._explained(finding, attribution, before, after)
             for before, after in declared
@@ -88,33 +87,90 @@ class _Pairing:
             key=lambda each: (bool(each.expected), _RANK[each.kind], -abs(each.change.ratio - 1) if each.change else 0)
         )
         coverage = Coverage(**Counter(_depth(*pair, judged=judge is not None) for pair in declared))
-        coverage.in_one_run_only = unmatched + len(pairs) - len(declared)
-        equal = sum(bool(before.outputs_hash) and _hashes(before) == _hashes(after) for before, after in pairs)
-        means = _means(pairs, self._rules.baseline_backend)
-        return Comparison(*self._labels, self._differences, self._notes(pairs), findings, coverage, means, equal)
+        coverage.in_one_run_only = len(matched.only_old) + len(matched.only_new) + len(pairs) - len(declared)
+        working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
+        outdated = toolchains.outdated_main(self._old.environment, self._new.environment)
+        return Comparison(
+            *self._labels,
+            self._differences,
+            self._notes(pairs),
+            findings,
+            coverage,
+            _means(pairs, self._rules.baseline_backend),
+            bitwise_equal=sum(_bitwise_equal(*pair) for pair in working),
+            failing=sorted(self._failing(matched), key=lambda each: bool(each.expected)),
+            unchecked=list(self._gaps(matched)),
+            checked=_checked(declared, findings, judged=judge is not None),
+            code=_code_changes(working),
+            outdated=outdated,
+        )
 
     def _judge(self, timed_cells: int) -> speed.Judge | None:
         old, new = self._old, self._new
-        if _timing(old.method) != _timing(new.method) or not (self._same_device or self._rules.across_devices):
+        if self._incomparable:
             return None
         interleaved = bool(old.comparison) and old.comparison == new.comparison
         gpu, clock_scatter = old.environment.platform != "cpu", math.hypot(clocks.scatter(old), clocks.scatter(new))
         return speed.Judge(self._rules.threshold, timed_cells, gpu, interleaved, clock_scatter)
 
-    def _declared_on_both(self, before: Result, after: Result) -> bool:
-        return not any(
-            result.status.skipped and result.backend not in run.environment.declared
-            for result, run in ((before, self._old), (after, self._new))
-        )
+    def _is_comparable(self, before: Result, after: Result) -> bool:
+        return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))
 
     def _explained(self, finding: Finding, attribution: Attribution, before: Result, after: Result) -> Finding:
         finding.environment = self._labels[1]
-        finding.command = reproduction.command(finding, self._old, self._new)
+        finding.command = reproduction.command(finding, self._old, self._new, self._rules)
         if finding.kind in REGRESSIONS:
             finding.suspect = attribution.suspect(finding, before, after)
             seen = self._new.environment
             finding.expected = expectations.excuse(self._rules.known, finding.kind, finding.cause, after, seen)
+            if before.status is not Status.OK:  # a shipped entry must not excuse the return of a fault that was fixed
+                finding.expected = finding.expected or upstream_faults.excuse(after)
         return finding
+
+    def _failing(self, matched: Match) -> Iterator[Failing]:
+        for before, after in matched.pairs:
+            if Status.OK in (before.status, after.status) or cells.broke(before, after):
+                continue
+            if after.status.failed or (before.status.failed and not _undeclared(after, self._new)):
+                yield self._failing_cell(before, after)
+        yield from (self._failing_cell(None, after) for after in matched.only_new if after.status.failed)
+
+    def _failing_cell(self, before: Result | None, after: Result) -> Failing:
+        result, run = (before, self._old) if before and not after.status.failed else (after, self._new)
+        cell = Failing(
+            result.backend,
+            result.case,
+            result.outcome,
+            after.target or result.target,
+            self._labels[1],
+            before=before.status if before else None,
+            after=after.status,
+            cause_before=before.outcome if before else "",
+            evidence=list(result.notes),
+            command="",
+            expected=verdicts.known_reason(result, run, self._rules.known),
+            detail=result.detail,
+        )
+        cell.command = reproduction.command(cell, self._old, self._new, self._rules)
+        return cell
+
+    def _gaps(self, matched: Match) -> Iterator[Gap]:
+        old, new = self._labels
+        for results, run, label in ((matched.only_old, self._new, new), (matched.only_new, self._old, old)):
+            reason = "that run did not select it" if run.complete else "that run is incomplete"
+            yield from (gaps.missing(each, label, _with_failure(reason, each)) for each in results)
+        for before, after in matched.pairs:
+            sides = {old: before, new: after}
+            if before.status.skipped and after.status.skipped:
+                yield gaps.skipped(sides)
+            elif not self._is_comparable(before, after):
+                label, other = (old, after) if before.status.skipped else (new, before)
+                yield gaps.missing(other, label, _with_failure(sides[label].cause, other))
+            elif before.status is after.status is Status.OK:
+                yield from gaps.in_numerics(sides)
+                yield from gaps.in_timing(sides, self._incomparable)
+            elif after.status is Status.OK:
+                yield from gaps.in_numerics({new: after})
 
     def _notes(self, pairs: list[Pair]) -> list[str]:
         old, new = self._old, self._new
@@ -151,8 +207,48 @@ def _timing(method: Method) -> Method:
     return replace(method, autotune=False)
 
 
-def _hashes(result: Result) -> tuple[str, str]:
-    return result.inputs_hash, result.outputs_hash
+def _why_incomparable(old: Run, new: Run, rules: Rules) -> Why | None:
+    if not (rules.across_devices or toolchains.same_device(old.environment, new.environment)):
+        return Why.OTHER_DEVICE
+    return Why.OTHER_TIMER if _timing(old.method) != _timing(new.method) else None
+
+
+def _undeclared(result: Result, run: Run) -> bool:
+    return result.status.skipped and result.backend not in run.environment.declared
+
+
+def _with_failure(reason: str, other: Result) -> str:
+    return f"{reason}; in the other it is {other.outcome}" if other.status.failed else reason
+
+
+def _bitwise_equal(before: Result, after: Result) -> bool:
+    """The interpreter's bits say nothing of the compiled kernel's."""
+    executed = Check.EXECUTED in before.checks and Check.EXECUTED in after.checks
+    same = (before.inputs_hash, before.outputs_hash) == (after.inputs_hash, after.outputs_hash)
+    return executed and same and bool(before.outputs_hash)
+
+
+def _checked(pairs: list[Pair], findings: list[Finding], *, judged: bool) -> list[Checked]:
+    unsettled = {(each.backend, each.case) for each in findings if each.kind is Kind.INCONCLUSIVE and each.change}
+    by_backend: dict[str, Checked] = {}
+    for before, after in pairs:
+        if after.status is Status.OK:
+            timed = judged and bool(before.time_us and after.time_us) and (after.backend, after.case) not in unsettled
+            sides = [before, after] if before.status is Status.OK else [after]
+            by_backend.setdefault(after.backend, Checked(after.backend)).add(sides, timed=timed)
+    return list(by_backend.values())
+
+
+def _code_changes(working: list[Pair]) -> list[CodeChange]:
+    found: dict[tuple[str, ...], CodeChange] = {}
+    for before, after in working:
+        if after.target and before.target == after.target:
+            for kernel, changes, stage in codegen.by_kernel(before.evidence, after.evidence):
+                change = CodeChange(after.backend, kernel, after.target, [], changes, stage)
+                cases = found.setdefault((after.backend, kernel, after.target, stage, *changes), change).cases
+                if after.case not in cases[-1:]:
+                    cases.append(after.case)
+    return list(found.values())
 
 
 def _depth(before: Result, after: Result, *, judged: bool) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from attnbench._diff.gaps import Gap, Requirement, has_numerics
 from attnbench._records.case import Case
-from attnbench._records.result import Status
+from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Run
 
 
@@ -25,6 +27,8 @@ class Kind(str, enum.Enum):
 
 
 REGRESSIONS = frozenset({Kind.BROKE, Kind.LESS_ACCURATE, Kind.SLOWER, Kind.MORE_MEMORY, Kind.CODEGEN})
+# What a cell that works on neither side is called. It is no finding, since nothing changed for the worse.
+FAILING = "failing"
 TIMING_KINDS = frozenset({Kind.SLOWER, Kind.FASTER, Kind.INCONCLUSIVE})
 # The figures of a wrong result, and the place where it is worst, differ from cell to cell.
 _FIGURES = re.compile(r": error \S+, bound .*| in \d+ rows, .*")
@@ -73,6 +77,57 @@ class Finding:
             return shared_cause(self.cause)
         untimed = self.kind is Kind.CODEGEN or (self.kind is Kind.INCONCLUSIVE and not self.change)
         return re.sub(r"\d+", "N", self.cause) if untimed else ""
+
+
+@dataclass
+class Failing:
+    """A cell that fails and is no regression, since it did not work in the baseline either."""
+
+    backend: str
+    case: Case
+    cause: str  # of the later side that fails
+    target: str
+    environment: str
+    before: Status | None  # None where the baseline does not hold the cell
+    after: Status
+    cause_before: str
+    evidence: list[str]
+    command: str
+    expected: str  # the reason, if it is a known failure
+    detail: str
+
+
+@dataclass
+class CodeChange:
+    """What became of one Triton kernel's compiled code, in the cells that share it."""
+
+    backend: str
+    kernel: str
+    target: str
+    cases: list[Case]
+    changes: list[str]
+    first_differing_stage: str  # empty where the code is the same
+
+
+@dataclass
+class Checked:
+    """In how many of a backend's working cells each thing was checked, on every side."""
+
+    backend: str
+    cells: int = 0
+    numerics: int = 0  # at the true shape
+    smaller_shape: int = 0
+    compiled: int = 0  # for a target, with no GPU
+    timed: int = 0  # with a verdict on the time
+
+    def add(self, sides: Sequence[Result], *, timed: bool) -> None:
+        self.cells += 1
+        self.timed += timed
+        self.compiled += all(Check.COMPILED in each.checks for each in sides)
+        if all(map(has_numerics, sides)):
+            smaller = any(each.checked_case for each in sides)
+            self.smaller_shape += smaller
+            self.numerics += not smaller
 
 
 @dataclass(frozen=True)
@@ -126,7 +181,12 @@ class Comparison:
     findings: list[Finding]
     coverage: Coverage
     means: list[Mean]
-    bitwise_equal: int  # cells
+    bitwise_equal: int  # cells that ran on the device
+    failing: list[Failing]
+    unchecked: list[Gap]
+    checked: list[Checked]
+    code: list[CodeChange]  # of the cells that were only compiled
+    outdated: str  # says so if a side that stands for Triton's main is older than the other
 
     @property
     def groups(self) -> list[list[Finding]]:
@@ -143,6 +203,12 @@ class Verdict:
     exit_code: int
     text: str
     failing: tuple[Kind, ...] = ()  # the kinds of finding that made it 1
+    required: tuple[Requirement, ...] = ()
+    opening: str = ""  # the first sentence, where the text has more
+
+    @property
+    def headline(self) -> str:
+        return self.opening or self.text
 
 
 @dataclass

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from attnbench._diff.findings import REGRESSIONS, Diff, Kind
+from attnbench._diff.gaps import has_numerics
 from attnbench._records.result import Result, Status
 
 
@@ -41,8 +42,8 @@ def _summary(results: Sequence[Result], regressions: Counter[Kind]) -> str:
     ]
     troubles += [(kind.value, regressions[kind]) for kind in Kind if regressions[kind]]
     if not troubles:
-        unchecked = sum(bool(each.unchecked) for each in ran)
-        share = f"{unchecked}/{len(ran)} " * (unchecked < len(ran))
-        return Status.OK.value + f" ({share}only compiled)" * bool(unchecked)
+        unchecked = sum(not has_numerics(each) for each in ran)
+        share = f"{unchecked}/{len(ran)} " if unchecked < len(ran) else ""
+        return f"{Status.OK.value} ({share}only compiled)" if unchecked else Status.OK.value
     word, count = troubles[0]
     return word if count == len(ran) else f"{word} {count}/{len(ran)}"

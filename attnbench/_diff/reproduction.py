@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 
-from attnbench._diff.findings import Finding
+from attnbench._diff.findings import FAILING, REGRESSIONS, TIMING_KINDS, Failing, Finding
+from attnbench._diff.rules import Rules
 from attnbench._records.run import Method, Run
 from attnbench._records.toolchain import Fingerprint
 
@@ -15,17 +16,35 @@ _FROM_SOURCE = re.compile(r"triton-main(?:@[^+]+)?(?=\+|$)")
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 
-def command(finding: Finding, old: Run, new: Run) -> str:
+def command(finding: Finding | Failing, old: Run, new: Run, rules: Rules) -> str:
     words = ["attnbench", "compare", _argument(old.environment, new.environment)]
     words += [_argument(new.environment, old.environment), *_backend(finding.backend, old, new)]
     words += ["--case", finding.case.id, *(["--target", finding.target] if finding.target else [])]
-    method = new.method
-    if new.environment.platform == "cpu":
+    return shlex.join([*words, *_how_it_ran(finding, new), *_how_it_was_judged(finding, rules)])
+
+
+def _how_it_ran(finding: Finding | Failing, run: Run) -> list[str]:
+    method, flags, words = run.method, run.flags, []
+    if run.environment.platform == "cpu":
         words += [] if finding.target else ["--device", "cpu"]
-    elif method.timer != Method.timer:
-        words += ["--timer", method.timer]
+    else:
+        words += ["--device", flags.device] if flags.device else []
+        words += ["--timer", method.timer] if method.timer != Method.timer else []
+    words += ["--timeout", f"{flags.timeout_s:g}"] if flags.timeout_s else []
+    words += ["--rounds", str(flags.rounds)] if flags.rounds else []
     switches = {"--sustained": method.sustained, "--warm-l2": method.warm_l2, "--autotune": method.autotune}
-    return shlex.join([*words, *(flag for flag, used in switches.items() if used)])
+    return [*words, *(flag for flag, used in switches.items() if used)]
+
+
+def _how_it_was_judged(finding: Finding | Failing, rules: Rules) -> list[str]:
+    if isinstance(finding, Failing):
+        return ["--fail-on", FAILING] if rules.fail_on_failing else []
+    words = []
+    if finding.kind in TIMING_KINDS and rules.threshold != Rules.threshold:
+        words += ["--threshold", f"{rules.threshold * 100:.10g}"]
+    if finding.kind in rules.fail_on - REGRESSIONS:
+        words += ["--fail-on", finding.kind.value]
+    return words
 
 
 def _backend(name: str, old: Run, new: Run) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from attnbench._diff import clocks
 from attnbench._diff.findings import Difference
@@ -12,6 +14,11 @@ from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
 
 _PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy", "image")
+# Their version is Triton's, which has a row of its own.
+_OWN_KERNELS = ("triton", "triton_tma", "gluon")
+# The shipped environments that put another Triton under torch, which is their purpose.
+_TRITON_PRESET = re.compile(r"triton-(?:main\b|(\d+\.\d+))")
+_PINNED_MAIN = re.compile(r"triton-main(?:\+|$)")
 MODULE, OVERLAY = "module ", "overlay "
 
 
@@ -48,8 +55,7 @@ def _build(part: str, old: tuple[str, ...], new: tuple[str, ...]) -> Difference:
 
 
 def _shared(prefix: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
-    # The version of the backend called triton is Triton's, which has a row of its own.
-    names = (name for name in old if name in new and (prefix or not name.startswith(("triton", "gluon"))))
+    names = (name for name in old if name in new and (prefix or name not in _OWN_KERNELS))
     return (Difference(prefix + name, old[name], new[name]) for name in names)
 
 
@@ -80,11 +86,37 @@ def remarks(run: Run, label: str) -> list[str]:
     """On one run alone."""
     notes = [f"{label}: {note}" for note in (*run.notes, *clocks.warnings(run))]
     seen = run.environment
-    if seen.triton and not _satisfies(seen.triton, seen.triton_required):
+    if seen.triton and not _has_presets_triton(seen) and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")
     if not run.complete:
         notes.append(f"{label}: the run is incomplete. `--resume` continues it.")
     return notes
+
+
+def outdated_main(*sides: Fingerprint) -> str:
+    """A shipped pin ages, and then a comparison with it is back to front."""
+    for main, other in (sides, sides[::-1]):
+        pinned = _PINNED_MAIN.match(main.name) and "triton" in main.builds
+        if pinned and "triton" not in other.builds and _is_older(main.triton, other.triton):
+            return (
+                f"{main.name} is pinned at Triton {main.triton}, older than {other.name}'s {other.triton}. "
+                "`attnbench env lock --upgrade triton-main` moves it to upstream's head."
+            )
+    return ""
+
+
+def _is_older(version: str, other: str) -> bool:
+    try:
+        return Version(version).release < Version(other).release
+    except InvalidVersion:
+        return False
+
+
+def _has_presets_triton(seen: Fingerprint) -> bool:
+    preset = _TRITON_PRESET.match(seen.name)
+    if not preset or not seen.lock_hash:
+        return False
+    return f"{seen.triton}.".startswith(f"{preset[1]}.") if preset[1] else "triton" in seen.builds
 
 
 def _satisfies(version: str, requirement: str) -> bool:

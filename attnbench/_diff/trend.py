@@ -7,7 +7,7 @@ import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from attnbench._diff.comparison import Rules, diff_runs
 from attnbench._diff.findings import Comparison, Verdict
@@ -66,8 +66,9 @@ def trends(runs: Sequence[Run], rules: Rules) -> list[Trend]:
 def verdict(found: Sequence[Trend]) -> Verdict:
     """On the newest run against the oldest, so a regression that was mended since is history."""
     worst = max(found, key=lambda each: _SEVERITY.index(each.overall.verdict.exit_code))
-    ends = f"the latest run{f' of {worst.runs[-1].name}' * (len(found) > 1)} against the first"
-    return Verdict(worst.overall.verdict.exit_code, f"{worst.overall.verdict.text.removesuffix('.')} ({ends}).")
+    which = f" of {worst.runs[-1].name}" if len(found) > 1 else ""
+    text = f"{worst.overall.verdict.text.removesuffix('.')} (the latest run{which} against the first)."
+    return replace(worst.overall.verdict, text=text)
 
 
 def _moment(run: Run) -> datetime.datetime | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -208,19 +209,36 @@ def _ramp(stop: int, ceiling: int) -> int:
     return rising * (rising - 1) // 2 + max(stop - ceiling, 0) * ceiling
 
 
+def _lengths(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split("+")))
+
+
+_SWITCHES = ("causal", "bias", "strided")
+# How each other field of an id is read, and an example of its value.
+_VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
+    "kv": (int, "512"),
+    "kv_heads": (int, "2"),
+    "window": (int, "128"),
+    "dropout": (float, "0.1"),
+    "scale": (float, "0.2"),
+    "q_lens": (_lengths, "130+67"),
+    "kv_lens": (_lengths, "300+90"),
+}
+
+
 def _parse_option(word: str) -> tuple[str, Any]:
-    name, _, value = word.partition("=")
-    if word in ("causal", "bias", "strided"):
-        return word, True
-    if word in ALIGNMENTS:
-        return "align", word
-    if name in ("kv", "kv_heads", "window"):
-        return "kv_len" if name == "kv" else name, int(value)
-    if name in ("dropout", "scale"):
-        return name, float(value)
-    if name in ("q_lens", "kv_lens"):
-        return name, tuple(map(int, value.split("+")))
-    raise ValueError(word)
+    name, equals, value = word.partition("=")
+    if name not in (*_SWITCHES, *ALIGNMENTS, *_VALUES):
+        raise InputError(f"unknown field {name[:40]!r}. {suggestion(name, [*_SWITCHES, *ALIGNMENTS, *_VALUES])}")
+    if name not in _VALUES:
+        if equals:
+            raise InputError(f"{name} takes no value. Write it alone, or leave it out.")
+        return ("align", name) if name in ALIGNMENTS else (name, True)
+    read, example = _VALUES[name]
+    try:
+        return "kv_len" if name == "kv" else name, read(value)
+    except ValueError:
+        raise InputError(f"cannot read {word[:40]!r}. It looks like {name}={example}.") from None
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -230,6 +248,8 @@ def parse_case(text: str) -> Case:
         shape, dtype, mode, *words = re.split(r"-(?!\d)", text)
         batch, heads, seq_len, head_dim = map(int, shape.split("x"))
         options = dict(map(_parse_option, words))
+    except InputError as error:
+        raise InputError(f"{text[:200]!r} is not a case id: {error}") from None
     except ValueError:
         raise InputError(f"{text[:200]!r} is not a case id. One looks like 2x16x4096x64-fp16-fwd-causal.") from None
     return Case(batch, heads, seq_len, head_dim, dtype, mode, **options)

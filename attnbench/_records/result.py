@@ -108,3 +108,7 @@ class Result:
     @property
     def cause(self) -> str:
         return f"{self.reason} ({self.location})" if self.location else self.reason
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.status.value}: {self.cause}"

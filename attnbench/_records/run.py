@@ -24,6 +24,15 @@ class Method:
         return ", ".join([f"{self.timer} timer", *(name for name, used in options.items() if used)])
 
 
+@dataclass(frozen=True)
+class Flags:
+    """Those beyond the method that can decide a result, so that a finding's command has them. Empty: the default."""
+
+    device: str = ""
+    timeout_s: float = 0.0
+    rounds: int = 0
+
+
 @dataclass
 class Card:
     """One of the devices over which a run was spread."""
@@ -46,6 +55,7 @@ class Run:
     kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
     notes: list[str] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)  # only in a run that was spread
+    flags: Flags = field(default_factory=Flags)
 
     @property
     def name(self) -> str:

@@ -44,6 +44,12 @@ class Table:
     def by_case(self) -> bool:
         return any(row.case for row in self.rows)
 
+    def without_empty_columns(self) -> Table:
+        columns = range(len(self.headers))
+        kept = [each for each in columns if not each or any(str(row.entries[each]).strip("-") for row in self.rows)]
+        rows = [Row([row.entries[each] for each in kept], row.backend, row.case) for row in self.rows]
+        return Table([self.headers[each] for each in kept], rows, sum(each < self.left for each in kept), self.caption)
+
 
 @dataclass
 class Notes:

@@ -7,10 +7,10 @@ import io
 import re
 from collections.abc import Iterator
 
-from attnbench._diff.findings import Finding
+from attnbench._diff.findings import FAILING, Failing, Finding
 from attnbench._records.case import Case
-from attnbench._views import phrases
-from attnbench._views.judged import with_findings
+from attnbench._views import extent, phrases
+from attnbench._views.judged import judged_cells
 from attnbench._views.reports import Report
 from attnbench._views.sheets import UNKNOWN, Reading
 from attnbench._views.text import one_line
@@ -22,7 +22,7 @@ COLUMNS = (
     *("environment", "created", "backend", "case", *_SIZES, "dtype", "mode", "causal", "target", "status", "checked"),
     *("time_us", "time_low_us", "time_high_us", "tflops", "peak_memory_bytes", "error", "error_of_bound"),
     *("baseline", "kind", "cause", "group", "known", "ratio", "ratio_low", "ratio_high", "suspect", "command"),
-    *("verdict", "coverage", "notes"),
+    *("verdict", "coverage", "notes", "unchecked"),
 )
 # Where a spreadsheet would see a formula begin. In much of Europe it starts a new field at each semicolon.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
@@ -59,9 +59,13 @@ def _by_run(report: Report) -> Iterator[tuple[Record, list[Record]]]:
             "notes": " ".join(comparison.notes if comparison else sheet.notes),
         }
         rows: list[Record] = []
-        for reading, findings in with_findings(sheet, comparison):
-            cell = cell_record(reading)
-            rows += [cell | _finding(each, numbers[id(each)]) for each in findings] or [cell]
+        for each in judged_cells(sheet, comparison):
+            cell = cell_record(each.reading) | {"unchecked": "; ".join(map(extent.gap_text, each.gaps))}
+            found = [
+                *(_finding(finding, numbers[id(finding)]) for finding in each.findings),
+                *map(_failing, each.failing),
+            ]
+            rows += [cell | record for record in found] or [cell]
         yield fixed, rows
 
 
@@ -87,6 +91,10 @@ def cell_record(reading: Reading) -> Record:
         "cause": reading.cause,
         "known": reading.known,
     }
+
+
+def _failing(cell: Failing) -> Record:
+    return {"kind": FAILING, "cause": cell.cause, "known": cell.expected, "command": cell.command}
 
 
 def _finding(finding: Finding, group: int) -> Record:

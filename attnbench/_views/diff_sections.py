@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from attnbench._diff.findings import REGRESSIONS, Comparison, Finding, Kind, Mean
+from attnbench._diff.findings import (
+    FAILING,
+    REGRESSIONS,
+    Comparison,
+    Failing,
+    Finding,
+    Kind,
+    Mean,
+    Verdict,
+    shared_cause,
+)
 from attnbench._records.result import Status
-from attnbench._views import phrases
+from attnbench._records.run import Run
+from attnbench._views import extent, phrases
 from attnbench._views.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table, Tone
 from attnbench._views.text import figure
 
@@ -19,30 +31,79 @@ _TONES: dict[str, Tone] = {
 }
 
 
-def section(comparison: Comparison, setting: str) -> Section:
-    names = [comparison.baseline, comparison.environment]
+def section(comparison: Comparison, run: Run, verdict: Verdict) -> Section:
+    """`run` is the one that is compared with the baseline."""
+    names, gpu = [comparison.baseline, comparison.environment], run.environment.platform != "cpu"
     differences = [Row([each.part, each.before or "-", each.after or "-"]) for each in comparison.differences]
     blocks: list[Table | Notes | Groups] = [
         Table([DIFFERS, *names], differences, left=3),
         Notes(comparison.notes),
-        Groups([group(findings) for findings in comparison.groups]),
-        _means(comparison.means),
+        Groups(groups(comparison, verdict, gpu=gpu)),
+        extent.code_table(comparison.code),
+        extent.checked_table([] if gpu else comparison.checked),
+        _means(comparison.means if gpu or _has_cpu_times_to_show(comparison) else []),
     ]
-    return Section(" -> ".join(names), setting, blocks, phrases.coverage(comparison), comparison.environment)
+    return Section(" -> ".join(names), phrases.setting(run), blocks, phrases.coverage(comparison), names[1])
 
 
-def group(findings: Sequence[Finding]) -> Group:
+def _has_cpu_times_to_show(comparison: Comparison) -> bool:
+    """The means of times that are not settled are noise."""
+    moved = any(finding.kind in (Kind.SLOWER, Kind.FASTER) for finding in comparison.findings)
+    return moved or any(mean.relative for mean in comparison.means)
+
+
+def groups(comparison: Comparison, verdict: Verdict, *, gpu: bool) -> list[Group]:
+    """Regressions, cells that fail anyway, the other findings, and what was not checked."""
+    found = [group(findings, gpu=gpu) for findings in comparison.groups]
+    failing = defaultdict(list)
+    for cell in comparison.failing:
+        failing[shared_cause(cell.cause), cell.before, cell.after, cell.expected].append(cell)
+    return [
+        *(each for each in found if each.tone == "bad"),
+        *map(_failing_group, failing.values()),
+        *(each for each in found if each.tone != "bad"),
+        *extent.gap_groups(comparison.unchecked, verdict.required),
+    ]
+
+
+def group(findings: Sequence[Finding], *, gpu: bool = True) -> Group:
     first = findings[0]
+    unsettled = [each.change for each in findings if each.change and each.kind is Kind.INCONCLUSIVE]
     return Group(
         first.kind.value,
         "warn" if first.expected else _TONES[first.kind.value],
-        phrases.headline(findings),
+        phrases.unsettled(findings, unsettled, gpu=gpu) if unsettled else phrases.headline(findings),
         [_member(finding) for finding in findings],
         cause=first.cause if first.kind in (Kind.BROKE, Kind.FIXED) else "",
         known=first.expected,
         detail=first.detail,
-        listed=first.kind is not Kind.INCONCLUSIVE or not first.change,
+        listed=not unsettled,
     )
+
+
+def _failing_group(cells: Sequence[Failing]) -> Group:
+    first = cells[0]
+    members = [
+        Member(each.backend, phrases.cell(each), each.cause, failing_evidence(each), command=each.command)
+        for each in cells
+    ]
+    headline = f"{phrases.headline(cells)}, {history(first)}"
+    return Group(
+        FAILING, "warn" if first.expected else "bad", headline, members, first.cause, first.expected, first.detail
+    )
+
+
+def history(cell: Failing) -> str:
+    if cell.before is None:
+        return "not in the baseline"
+    if cell.before.failed and cell.after.failed:
+        return "on both sides"
+    return f"{cell.before.value} before and {cell.after.value} now"
+
+
+def failing_evidence(cell: Failing) -> list[str]:
+    otherwise = cell.before and cell.before.failed and shared_cause(cell.cause_before) != shared_cause(cell.cause)
+    return [f"it was {cell.cause_before}", *cell.evidence] if otherwise else cell.evidence
 
 
 def _member(finding: Finding) -> Member:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from attnbench._diff.findings import Diff
+from attnbench._diff import gaps
+from attnbench._diff.findings import Comparison, Diff, Verdict
 from attnbench._diff.matrix import matrix
 from attnbench._records import storage
 from attnbench._records.messages import plain
@@ -13,23 +15,49 @@ from attnbench._records.run import Run
 from attnbench._views.csv_view import cell_record
 from attnbench._views.reports import Report
 
+_LISTED_APART = ("findings", "failing", "unchecked")
+
 
 def json_text(report: Report) -> str:
     if report.diff:
-        return diff_json(report.diff)
+        return _ending_in(report.verdict, _diff(report.diff))
     first, *others = report.sources.values()
-    if isinstance(first, Run) and not others:
-        return storage.run_text(first)
-    body = _trends(report) if report.trends else _files(report)
-    return json.dumps(plain({"verdict": report.verdict.text, **body}), indent=1) + "\n"
+    if isinstance(first, Run) and not others:  # it stays a run file
+        members = storage.run_text(first).removeprefix("{\n").removesuffix("}\n")
+        return _ending_in(report.verdict, [members, _listed("unchecked", gaps.of_run(first))])
+    return _ending_in(report.verdict, _trends(report) if report.trends else [_members(_files(report))])
 
 
-def _trends(report: Report) -> dict[str, Any]:
+def _ending_in(verdict: Verdict, members: Iterable[str]) -> str:
+    """The last line is read alone."""
+    last = f' "exit_code": {verdict.exit_code}, "verdict": {json.dumps(verdict.text)}'
+    return "{\n" + ",\n".join([*members, last]) + "}\n"
+
+
+def _members(record: dict[str, Any]) -> str:
+    return json.dumps(plain(record), indent=1).removeprefix("{\n").removesuffix("\n}")
+
+
+def _listed(name: str, records: Iterable[object]) -> str:
+    """One to a line."""
+    return f' "{name}": [\n' + ",\n".join(json.dumps(plain(each)) for each in records) + "\n]"
+
+
+def _cells(comparisons: Sequence[Comparison]) -> list[str]:
+    unchecked = ({**plain(gap), "environment": each.environment} for each in comparisons for gap in each.unchecked)
+    return [
+        _listed("findings", (finding for each in comparisons for finding in each.findings)),
+        _listed("failing", (cell for each in comparisons for cell in each.failing)),
+        _listed("unchecked", unchecked),
+    ]
+
+
+def _trends(report: Report) -> list[str]:
     trends = [
         {"runs": each.labels, "levels": each.levels, "steps": each.steps, "overall": each.overall}
         for each in report.trends
     ]
-    return {"trends": trends, "findings": [finding for each in report.comparisons for finding in each.findings]}
+    return [_members({"trends": trends}), *_cells(report.comparisons)]
 
 
 def _files(report: Report) -> dict[str, Any]:
@@ -40,23 +68,17 @@ def _files(report: Report) -> dict[str, Any]:
             "coverage": sheet.coverage,
             "notes": sheet.notes,
             "results": [cell_record(reading) for reading in sheet.readings],
+            "unchecked": sheet.unchecked,
         }
         for label, sheet in report.sheets.items()
     ]
     return {"files": files}
 
 
-def diff_json(diff: Diff) -> str:
+def _diff(diff: Diff) -> list[str]:
     comparisons = [
-        {name: getattr(each, name) for name in each.__dataclass_fields__ if name != "findings"}
+        {name: getattr(each, name) for name in each.__dataclass_fields__ if name not in _LISTED_APART}
         for each in diff.comparisons
     ]
-    head: dict[str, Any] = {
-        "verdict": diff.verdict.text,
-        "exit_code": diff.verdict.exit_code,
-        "environments": [run.environment for run in diff.runs],
-        "comparisons": comparisons,
-        "matrix": matrix(diff),
-    }
-    findings = ",\n".join(json.dumps(plain(finding)) for finding in diff.findings)
-    return json.dumps(plain(head), indent=1).removesuffix("\n}") + f',\n "findings": [\n{findings}\n]}}\n'
+    head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": matrix(diff)}
+    return [_members(head), *_cells(diff.comparisons)]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from attnbench._diff.findings import REGRESSIONS, Comparison, Finding, Kind, Verdict
+from attnbench._diff.findings import FAILING, REGRESSIONS, Comparison, Failing, Finding, Kind, Verdict
+from attnbench._diff.gaps import Gap, Requirement
 from attnbench._records.result import Status
-from attnbench._views import diff_sections, phrases, run_sections
+from attnbench._views import diff_sections, extent, phrases, run_sections
 from attnbench._views.blocks import Group
-from attnbench._views.judged import targets, with_findings
+from attnbench._views.judged import Judged, judged_cells
 from attnbench._views.reports import Report
 from attnbench._views.sheets import Reading, Sheet
 from attnbench._views.text import one_line, printable
@@ -35,6 +35,7 @@ def junit_text(report: Report) -> str:
         tags = Counter(each.tag for each in element.iter())
         element.attrib |= {"tests": str(tags["testcase"]), **{name: str(tags[tag]) for name, tag in _TOTALS.items()}}
     ElementTree.indent(root, " ")
+    root[-1].tail = root[-1][-1].tail = None  # so that the last line holds the verdict
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{_ascii(root)}\n'
 
 
@@ -52,7 +53,7 @@ def _suite(
         SubElement(properties, "property", name=key, value=one_line(value))
     suite.extend(tests)
     causes = [f"{group.title}  {group.headline}  {group.cause}".rstrip() for group in groups]
-    lines = [verdict.text, coverage, *(f"Note: {note}" for note in notes), *causes]
+    lines = [*(f"Note: {note}" for note in notes), *causes, coverage, verdict.text]
     SubElement(suite, "system-out").text = "\n".join(map(one_line, lines))
     return suite
 
@@ -73,45 +74,68 @@ def _outcome(test: Element, tag: str, kind: str, message: str, text: str = "") -
 
 def _run(sheet: Sheet, verdict: Verdict) -> Element:
     tests = []
-    for reading in sheet.readings:
+    for cell in judged_cells(sheet, None):
+        reading = cell.reading
         tests.append(test := _test(sheet.label, reading))
         message = f"{reading.status}: {reading.cause}" if reading.cause else reading.status
         if reading.failed and not reading.known:
             _outcome(test, "failure", reading.status, message, reading.detail)
-        elif reading.status != Status.OK.value:
-            _outcome(test, "skipped", "", message + f" (known: {reading.known})" * bool(reading.known))
+        elif reading.status != Status.OK.value and not reading.skipped:
+            _outcome(test, "skipped", "", _with_known(message, reading.known))
         else:
-            SubElement(test, "system-out").text = "\n".join(map(one_line, [reading.depth, *reading.notes]))
+            _gaps(test, cell.gaps, verdict.required, "\n".join(map(one_line, [reading.depth, *reading.notes])))
     return _suite(sheet.label, verdict, sheet.coverage, sheet.notes, run_sections.reasons(sheet).groups, tests)
 
 
 def _comparison(report: Report, comparison: Comparison) -> Element:
-    baseline, sheet = report.sheets[comparison.baseline], report.sheets[comparison.environment]
-    worked = targets(replace(baseline, readings=[each for each in baseline.readings if each.status == Status.OK.value]))
-    tests = []
-    for reading, findings in with_findings(sheet, comparison):
-        tests.append(test := _test(comparison.environment, reading))
-        if findings:
-            _judge(test, findings, failing=report.verdict.failing)
-        elif reading.status != Status.OK.value:
-            _outcome(test, "skipped", "", f"not compared; {reading.status}: {reading.cause}")
-        elif reading.target not in worked[reading.backend, reading.case]:
-            _outcome(test, "skipped", "", "the baseline has no working result for this cell and target")
-    name, groups = f"{comparison.baseline} -> {comparison.environment}", map(diff_sections.group, comparison.groups)
-    return _suite(name, report.verdict, phrases.coverage(comparison), comparison.notes, list(groups), tests)
+    sheet, verdict, tests = report.sheets[comparison.environment], report.verdict, []
+    for cell in judged_cells(sheet, comparison):
+        tests.append(test := _test(comparison.environment, cell.reading))
+        if cell.failing:
+            _failing(test, cell.failing[0])
+        else:
+            _judge(test, cell, verdict)
+    gpu = bool(sheet.run and sheet.run.environment.platform != "cpu")
+    name, groups = (
+        f"{comparison.baseline} -> {comparison.environment}",
+        diff_sections.groups(comparison, verdict, gpu=gpu),
+    )
+    return _suite(name, verdict, phrases.coverage(comparison), comparison.notes, groups, tests)
 
 
-def _judge(test: Element, findings: Sequence[Finding], *, failing: Collection[Kind]) -> None:
+def _failing(test: Element, cell: Failing) -> None:
+    message = _with_known(f"{FAILING}, {diff_sections.history(cell)}: {cell.cause}", cell.expected)
+    lines = map(one_line, [*diff_sections.failing_evidence(cell), cell.command])
+    _outcome(test, "skipped" if cell.expected else "error", FAILING, message, "\n".join([*lines, cell.detail]))
+
+
+def _gaps(test: Element, gaps: Sequence[Gap], required: Collection[Requirement], text: str) -> None:
+    """A cell passes only if it ran, and its numerics were checked at its true shape."""
+    message = f"not checked: {'; '.join(map(extent.gap_text, gaps))}" if gaps else ""
+    if any(gap.why.requirement in required for gap in gaps):
+        _outcome(test, "error", extent.UNCHECKED, message, text)
+    elif any(gap.why.requirement is not Requirement.TIMING for gap in gaps):
+        _outcome(test, "skipped", "", message, text)
+    elif message or text:
+        SubElement(test, "system-out").text = printable("\n".join(filter(None, [one_line(message), text])))
+
+
+def _with_known(message: str, reason: str) -> str:
+    return f"{message} (known: {reason})" if reason else message
+
+
+def _judge(test: Element, cell: Judged, verdict: Verdict) -> None:
     """Findings come worst first, and known ones last."""
-    fatal = [finding for finding in findings if finding.kind in failing and not finding.expected]
-    worst, text = (fatal or findings)[0], "\n\n".join(map(_account, findings))
-    message = f"{worst.kind.value}: {worst.cause}"
+    text = "\n\n".join(map(_account, cell.findings))
+    fatal = [each for each in cell.findings if each.kind in verdict.failing and not each.expected]
+    doubts = [each for each in cell.findings if each.kind in REGRESSIONS or each.kind is Kind.INCONCLUSIVE]
     if fatal:
-        _outcome(test, "failure", worst.kind.value, message, text)
-    elif worst.kind in REGRESSIONS or worst.kind is Kind.INCONCLUSIVE:
-        _outcome(test, "skipped", "", message + f" (known: {worst.expected})" * bool(worst.expected), text)
+        _outcome(test, "failure", fatal[0].kind.value, f"{fatal[0].kind.value}: {fatal[0].cause}", text)
+    elif doubts and not any(gap.why.requirement in verdict.required for gap in cell.gaps):
+        message = _with_known(f"{doubts[0].kind.value}: {doubts[0].cause}", doubts[0].expected)
+        _outcome(test, "skipped", "", "; not checked: ".join([message, *map(extent.gap_text, cell.gaps)]), text)
     else:
-        SubElement(test, "system-out").text = printable(text)
+        _gaps(test, cell.gaps, verdict.required, text)
 
 
 def _account(finding: Finding) -> str:

@@ -15,6 +15,8 @@ MAX_BYTES = 60_000
 _ELSEWHERE = "`--format html` and `--format json` hold everything."
 # Nothing longer is a command that anyone would copy, and one that is cut short must not be run.
 _LONGEST_COMMAND = 1500
+# Only absurd names make one longer.
+_LONGEST_VERDICT = 3000
 # A table of more rows than this is folded away, so that it does not bury the discussion.
 _UNFOLDED_ROWS = 20
 
@@ -46,23 +48,25 @@ _LIMITS = (
 
 
 def markdown_text(report: Report) -> str:
+    last_line = escaped(clipped(report.verdict.text, _LONGEST_VERDICT))
+    room = MAX_BYTES - _size([last_line])
     for limits in _LIMITS:
         paragraphs = list(_Writer(limits).report(report))
-        if _size(paragraphs) <= MAX_BYTES:
+        if _size(paragraphs) <= room:
             break
     else:
-        paragraphs = _cut(paragraphs)
-    return "\n\n".join(paragraphs) + "\n"
+        paragraphs = _cut(paragraphs, room)
+    return "\n\n".join([*paragraphs, last_line]) + "\n"
 
 
 def _size(paragraphs: Sequence[str]) -> int:
     return sum(len(paragraph.encode()) + len("\n\n") for paragraph in paragraphs)
 
 
-def _cut(paragraphs: Sequence[str]) -> list[str]:
+def _cut(paragraphs: Sequence[str], room: int) -> list[str]:
     """Between paragraphs, so that no table or fence is left open."""
     notice = f"**The report is cut here to fit a comment.** {_ELSEWHERE}"
-    kept, room = [], MAX_BYTES - _size([notice])
+    kept, room = [], room - _size([notice])
     for paragraph in paragraphs:
         if (room := room - _size([paragraph])) < 0:
             break
@@ -100,7 +104,7 @@ class _Writer:
         self._most = limits
 
     def report(self, report: Report) -> Iterator[str]:
-        yield f"## {self._text(report.verdict.text)}"
+        yield f"## {self._text(report.verdict.headline)}"
         for label, counts in report.coverage:
             yield f"{self._text(label)}: {escaped(counts)}"
         # Tables across environments are the best summary of many, and the bulk of a few.
@@ -170,8 +174,8 @@ class _Writer:
             yield f"Known: {self._text(group.known)}"
         elif first.suspect:
             yield f"Suspect: {self._text(group.suspect)}"
-            if len(first.command) <= _LONGEST_COMMAND:
-                yield _fenced([first.command], "sh")
+        if group.tone == "bad" and 0 < len(first.command) <= _LONGEST_COMMAND:
+            yield _fenced([first.command], "sh")
 
 
 def _has_cells(section: Section) -> bool:

@@ -91,7 +91,8 @@ class Page:
             self.line(f"Note: {note}", "yellow")
 
     def verdict(self, verdict: Verdict) -> None:
-        self.line(verdict.text, f"bold {STYLES[VERDICT_TONES[verdict.exit_code]]}")
+        """Never wrapped, since the last line is read alone."""
+        self._lines.append(self._styled(one_line(verdict.text), f"bold {STYLES[VERDICT_TONES[verdict.exit_code]]}"))
 
     def __str__(self) -> str:
         return "".join(line.rstrip(" ") + "\n" for line in self._lines)

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from attnbench._diff.findings import Comparison, Finding, Kind
+from attnbench._diff.findings import Change, Comparison, Failing, Finding
+from attnbench._diff.gaps import Gap
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Run
 from attnbench._views.text import counted
 
-# Always named, even at zero: a reader must see what a green verdict rests on.
-_ALWAYS_COUNTED = ("timed", "only_compiled", "only_interpreted", "failing_on_both_sides")
 _COVERAGE_WORDS = {
     "executed": "run and checked, times not judged",
     "failing_or_skipped": "failing on one side and skipped on the other",
@@ -41,10 +40,10 @@ def setting(run: Run) -> str:
 
 
 def coverage(comparison: Comparison) -> str:
-    counts = {name: count for name, count in asdict(comparison.coverage).items() if count or name in _ALWAYS_COUNTED}
+    counts = {name: count for name, count in asdict(comparison.coverage).items() if count}
     parts = [f"{count} {_COVERAGE_WORDS.get(name, name.replace('_', ' '))}" for name, count in counts.items()]
     equal = f" Outputs are bitwise equal in {comparison.bitwise_equal}." if comparison.bitwise_equal else ""
-    return f"Cells: {', '.join(parts)}.{equal}"
+    return f"Cells: {', '.join(parts) or 'none'}.{equal}"
 
 
 def depth(result: Result) -> str:
@@ -61,15 +60,17 @@ def run_coverage(run: Run) -> str:
     return f"Working cells: {', '.join(f'{count} {name}' for name, count in depths.items())}." if depths else ""
 
 
-def cell(item: Finding | Result) -> str:
+def cell(item: Finding | Failing | Gap | Result) -> str:
     return f"{item.case} ({item.target})" if item.target else item.case.id
 
 
-def headline(group: Sequence[Finding]) -> str:
-    """What a group of findings is about, without its kind."""
-    backends = ", ".join(dict.fromkeys(finding.backend for finding in group))
-    changes = [finding.change for finding in group if finding.change]
-    if group[0].kind is Kind.INCONCLUSIVE and changes:
-        spread = f"{min(each.low for each in changes) - 1:+.0%} to {max(each.high for each in changes) - 1:+.0%}"
-        return f"{backends}: {counted(len(group), 'cell')} not settled at the threshold (intervals span {spread})"
-    return f"{backends}: {counted(len(group), 'cell')}"
+def headline(group: Sequence[Finding] | Sequence[Failing], noun: str = "cell") -> str:
+    """What a group of cells is about, without its kind."""
+    return f"{', '.join(dict.fromkeys(each.backend for each in group))}: {counted(len(group), noun)}"
+
+
+def unsettled(group: Sequence[Finding], changes: Sequence[Change], *, gpu: bool) -> str:
+    if not gpu:  # the intervals are so wide that their ends would alarm, and tell nothing
+        return f"{headline(group, 'CPU time')} not settled"
+    span = f"{min(each.low for each in changes) - 1:+.0%} to {max(each.high for each in changes) - 1:+.0%}"
+    return f"{headline(group)} not settled at the threshold (intervals span {span})"

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from attnbench._diff import trend, verdicts
 from attnbench._diff.expectations import Expectation
 from attnbench._diff.findings import Comparison, Diff, Verdict
+from attnbench._diff.gaps import Requirement
 from attnbench._diff.matrix import matrix
 from attnbench._foreign.records import Imported
 from attnbench._records.run import Run
@@ -54,9 +55,9 @@ class Report:
         return [("each of " * (len(names) > 1) + ", ".join(names), text) for text, names in labels.items()]
 
 
-def of_run(run: Run, known: Sequence[Expectation] = ()) -> Report:
-    report = Report(run.name, verdicts.of_run(run, known), {run.name: run}, known)
-    report.sections = [run_sections.section(report.sheets[run.name])]
+def of_run(run: Run, known: Sequence[Expectation] = (), require: Collection[Requirement] = ()) -> Report:
+    report = Report(run.name, verdicts.of_run(run, known, require), {run.name: run}, known)
+    report.sections = [run_sections.section(report.sheets[run.name], required=require)]
     return report
 
 
@@ -64,7 +65,7 @@ def of_diff(diff: Diff, known: Sequence[Expectation] = ()) -> Report:
     title = f"{diff.labels[0]} -> {', '.join(diff.labels[1:])}"
     report = Report(title, diff.verdict, dict(zip(diff.labels, diff.runs, strict=True)), known, diff)
     for comparison, run in zip(diff.comparisons, diff.runs[1:], strict=True):
-        report.sections.append(diff_sections.section(comparison, phrases.setting(run)))
+        report.sections.append(diff_sections.section(comparison, run, diff.verdict))
     if len(diff.runs) > 2:
         report.sections.append(Section(blocks=[diff_sections.matrix_table(matrix(diff), diff.labels)]))
     return report

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 
 from attnbench._diff.findings import shared_cause
+from attnbench._diff.gaps import Requirement, Why
 from attnbench._records.result import Status
+from attnbench._views import extent
 from attnbench._views.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table
 from attnbench._views.sheets import UNCHECKED, UNKNOWN, Reading, Sheet
 from attnbench._views.text import counted, figure, microseconds, share, size
@@ -14,8 +17,12 @@ from attnbench._views.text import counted, figure, microseconds, share, size
 _NOTE = "note"
 
 
-def section(sheet: Sheet, *, cells: bool = True) -> Section:
-    blocks: list[Table | Notes | Groups] = [*([cell_table(sheet)] if cells else []), reasons(sheet), Notes(sheet.notes)]
+def section(sheet: Sheet, *, cells: bool = True, required: Collection[Requirement] = ()) -> Section:
+    blocks: list[Table | Notes | Groups] = [*([cell_table(sheet)] if cells else []), reasons(sheet)]
+    # The table and the reasons have the other gaps.
+    gaps = [gap for gap in sheet.unchecked if gap.why is Why.SMALLER_SHAPE or gap.why.requirement in required]
+    blocks += [Groups(extent.gap_groups(gaps, required))] if gaps else []
+    blocks.append(Notes(sheet.notes))
     title = f"{sheet.label}: {sheet.toolchain}" if sheet.toolchain else sheet.label
     return Section(title, sheet.setting, blocks, sheet.coverage, sheet.label)
 
@@ -26,7 +33,9 @@ def cell_table(sheet: Sheet) -> Table:
         if not reading.skipped:
             by_case[reading.case].append(reading)
     rows = [_row(reading) for readings in by_case.values() for reading in sorted(readings, key=_rank)]
-    return Table(["backend", "status", "time", "TFLOP/s", "memory", "error", "of bound"], rows, left=2)
+    return Table(
+        ["backend", "status", "time", "TFLOP/s", "memory", "error", "of bound"], rows, left=2
+    ).without_empty_columns()
 
 
 def _rank(reading: Reading) -> tuple[bool, float]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from attnbench._diff import expectations, toolchains, verdicts
+from attnbench._diff import expectations, gaps, toolchains, verdicts
 from attnbench._foreign.records import Imported, Measurement, Shape
 from attnbench._records.case import Case
 from attnbench._records.result import Result, Status
@@ -71,13 +71,14 @@ class Sheet:
     notes: list[str]
     coverage: str
     run: Run | None = None
+    unchecked: Sequence[gaps.Gap] = ()
 
 
 def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
     readings = [_of_result(result, verdicts.known_reason(result, run, known)) for result in run.results]
     notes = [*toolchains.remarks(run, label), *expectations.mended(known, run.results, run.environment)]
     coverage = phrases.run_coverage(run) or "Working cells: none."
-    return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run)
+    return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run, gaps.of_run(run))
 
 
 def _of_result(result: Result, known: str) -> Reading:

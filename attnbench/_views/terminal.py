@@ -64,10 +64,10 @@ def draw_group(page: Page, group: Group) -> None:
     first = group.members[0]
     page.line()
     page.line(f"{group.title}  {group.headline}", f"bold {STYLES[group.tone]}")
-    if not group.listed:
-        return
     if group.cause:
         page.line(group.cause, indent=2, hang=0)
+    if not group.listed:
+        return
     page.pairs(group.listing(_CELLS_LISTED), indent=4)
     if len(group.members) > _CELLS_LISTED:
         page.line(f"and {len(group.members) - _CELLS_LISTED} more {_ALL}", "dim", 4)
@@ -77,4 +77,5 @@ def draw_group(page: Page, group: Group) -> None:
         page.line(f"known: {group.known}", indent=2)
     elif first.suspect:
         page.line(f"suspect: {group.suspect}", indent=2)
+    if first.command and group.tone == "bad":
         page.command(first.command, 2)

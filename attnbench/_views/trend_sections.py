@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attnbench._diff.findings import Kind
 from attnbench._diff.trend import Step, Trend
-from attnbench._views import diff_sections, phrases
+from attnbench._views import diff_sections
 from attnbench._views.blocks import VERDICT_TONES, Mark, Notes, Row, Section, Table
 from attnbench._views.text import counted, figure
 
@@ -36,8 +36,8 @@ def diffs(trend: Trend) -> list[Section]:
     found = []
     for step, run in zip(trend.steps, trend.runs[1:], strict=True):
         if is_eventful(step) and len(trend.steps) > 1:
-            found.append(diff_sections.section(step.comparison, phrases.setting(run)))
-    overall = diff_sections.section(trend.overall.comparison, phrases.setting(trend.runs[-1]))
+            found.append(diff_sections.section(step.comparison, run, step.verdict))
+    overall = diff_sections.section(trend.overall.comparison, trend.runs[-1], trend.overall.verdict)
     overall.title = f"Overall: {overall.title}"
     return [*found, overall]
 
@@ -51,7 +51,7 @@ def _levels(trend: Trend) -> Table:
 def _steps(trend: Trend) -> Table:
     rows = []
     for number, (index, step) in enumerate(marked_steps(trend).items(), 1):
-        verdict = Mark(step.verdict.text, VERDICT_TONES[step.verdict.exit_code])
+        verdict = Mark(step.verdict.headline, VERDICT_TONES[step.verdict.exit_code])
         rows.append(Row([str(number), trend.dates[index], changes(step) or "nothing", verdict]))
     return Table(["step", "date", "what changed", "against the run before"], rows, left=4)
 

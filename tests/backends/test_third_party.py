@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -49,9 +50,9 @@ def test_describing_them_imports_none_of_their_packages() -> None:
         ("fa2", "1x4x100x256-fp16-bwd-dropout=0.1", "sm89", "dropout above head size 192"),
         ("fa2", "1x4x100x256-fp16-bwd-dropout=0.1", "sm90", ""),
         ("cudnn", "3x4x9x64-fp16-bwd-q_lens=9+0+0-kv_lens=9+5+0", "sm90", ""),
-        ("cudnn", "2x4x9x64-fp16-fwd-q_lens=9+1-kv_lens=9+0", "sm90", "without keys"),
+        ("cudnn", "2x4x9x64-fp16-fwd-q_lens=9+1-kv_lens=9+0", "sm90", ""),
         ("cudnn", "2x4x9x64-fp16-fwd-strided-q_lens=9+1", "sm90", ""),
-        ("cudnn", "2x4x9x64-fp16-bwd-strided-q_lens=9+1", "sm90", "gaps between their rows"),
+        ("cudnn", "2x4x9x64-fp16-bwd-strided-q_lens=9+1", "sm90", ""),
         ("fa4", "1x4x256x128-fp8-fwd", "sm90", "fp8 needs sm100"),
         ("fa4", "1x4x256x192-bf16-fwd", "sm100", "head size 192"),
         ("fa4", "1x4x256x64-bf16-bwd", "sm80", "no backward pass"),
@@ -93,6 +94,33 @@ def test_a_trimmed_fa3_refuses_what_it_left_out(tmp_path: Path, case: str, arch:
 @pytest.fixture(scope="module")
 def packages() -> Environment:
     return resolve("torch-2.11+xformers==0.0.35+nvidia-cudnn-frontend==1.22.1", report=print)
+
+
+def load(name: str, environment: Environment, **variables: str) -> str:
+    """The last line that loading the backend wrote. The native code of these wheels is for another CUDA."""
+    code = (
+        "import torch, xformers; xformers._has_cpp_library = True\n"
+        f"from attnbench._backends.{name} import BACKEND\n"
+        "print(BACKEND().load(None))"
+    )
+    variables = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(map(str, (*environment.overlays, ROOT)))}
+    done = subprocess.run([environment.python, "-c", code], env=variables, capture_output=True, text=True)
+    return (done.stderr if done.returncode else done.stdout).splitlines()[-1]
+
+
+@pytest.mark.integration
+def test_xformers_loads_beside_flash_attn_4(packages: Environment, tmp_path: Path) -> None:
+    (tmp_path / "flash_attn" / "cute").mkdir(parents=True)  # as its wheel lays it out, with no __init__.py above
+    (tmp_path / "flash_attn" / "cute" / "__init__.py").touch()
+    assert load("xformers_cutlass", replace(packages, overlays=(tmp_path, *packages.overlays))) == "0.0.35"
+
+
+@pytest.mark.integration
+def test_an_old_cudnn_frontend_beside_two_runtimes_is_not_blamed(packages: Environment, tmp_path: Path) -> None:
+    subprocess.run(["gcc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcudart.so.12"], check=True)
+    last = load("cudnn", packages, LD_LIBRARY_PATH=str(tmp_path))
+    assert "Unavailable: cuDNN's frontend 1.22.1 refuses a machine with both" in last
+    assert last.endswith("ENV+nvidia-cudnn-frontend==1.26.0")
 
 
 @pytest.mark.integration

@@ -29,14 +29,14 @@ def execute(line):
 
 def test_one_run_is_shown_and_the_exit_code_is_no_gate(capsys):
     assert execute("report new.json") == 0
-    assert capsys.readouterr().out.endswith("Failed: 11 ok, 1 wrong, 4 error.\n")
+    assert capsys.readouterr().out.splitlines()[-1].startswith("Failed: 1 wrong (sdpa_cudnn), 4 error (flex), 11 ok.")
 
 
 def test_several_runs_stand_side_by_side(capsys):
     execute("report old.json new.json")
     out = capsys.readouterr().out
     assert "triton 308 us (446) 370 us (371)" in " ".join(out.split())
-    assert out.endswith("Regression: 5 broke, 4 slower.\n")
+    assert out.endswith("Regression: 5 broke, 4 slower. Checked: numerics of 11 cells, times of 11 cells.\n")
 
 
 def test_dated_runs_give_a_trend_unless_told_not_to(capsys):

@@ -217,4 +217,5 @@ def test_no_cell_is_lost_and_a_run_never_regresses_against_itself(before, after)
     assert not {finding.kind for finding in diff(before, before).findings} & REGRESSIONS
     counted = sum(astuple(diff(before, after).comparisons[0].coverage))
     assert counted == len({(each.backend, each.case) for each in before + after})
-    assert kinds(diff(before, after)).count("broke") <= kinds(diff(after, before)).count("fixed")
+    worked = [each for each in diff(before, after).findings if each.kind is Kind.BROKE and each.before is Status.OK]
+    assert len(worked) <= kinds(diff(after, before)).count("fixed")

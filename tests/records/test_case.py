@@ -98,3 +98,18 @@ def test_computed_numbers_give_an_id_that_a_worker_can_read():
 def test_a_value_of_another_kind_is_refused_by_name(field):
     with pytest.raises(InputError, match=f"{next(iter(field))} is .*must be"):
         Case(1, 2, 64, 16, **field)
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("casual", "unknown field 'casual'. Did you mean 'causal'"),
+        ("softcap=50", "unknown field 'softcap'. Choose from: bias,"),
+        ("window=wide", "cannot read 'window=wide'. It looks like window=128"),
+        ("window", "cannot read 'window'"),
+        ("causal=0", "causal takes no value"),
+    ],
+)
+def test_the_field_at_fault_is_named(field, message):
+    with pytest.raises(InputError, match=message):
+        parse_case(f"2x4x64x64-fp16-fwd-{field}")

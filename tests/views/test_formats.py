@@ -23,7 +23,7 @@ def flat(text):
 def test_a_diff_carries_its_verdict_counts_notes_and_causes(form):
     text = flat(formats.render_diff(records.diff(records.upgrade()), form))
     assert "Regression: 5 broke, 4 slower." in text
-    assert "11 timed, 0 only compiled, 0 only interpreted, 5 working on one side, 0 failing on both sides" in text
+    assert "Cells: 11 timed, 5 working on one side." in text
     assert "new: the card was shared" in text
     assert records.COMPILER_ERROR in text
     assert "attnbench compare old new --backend flex --case 2x16x512x64-bf16-fwd" in text
@@ -32,7 +32,7 @@ def test_a_diff_carries_its_verdict_counts_notes_and_causes(form):
 @pytest.mark.parametrize("form", FOR_PEOPLE)
 def test_a_run_carries_its_verdict_counts_notes_and_causes(form):
     text = flat(formats.render_run(records.upgrade()[1], form))
-    assert "Failed: 11 ok, 1 wrong, 4 error." in text
+    assert "Failed: 1 wrong (sdpa_cudnn), 4 error (flex), 11 ok." in text
     assert "Working cells: 11 timed." in text
     assert "new: the card was shared" in text
     assert records.COMPILER_ERROR in text

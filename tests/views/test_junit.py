@@ -25,10 +25,10 @@ def test_each_regression_is_a_failure_with_its_evidence():
     assert "register spills grew from 0 to 400 bytes" in slower.text
 
 
-def test_what_proves_nothing_is_skipped_not_passed():
+def test_what_proves_nothing_is_skipped_and_what_fails_on_both_sides_is_an_error():
     shared = [records.timed("works", records.case()), records.failed("fails", records.case())]
     runs = [records.run("a", shared), records.run("b", [*shared, records.timed("new", records.case())])]
-    assert totals(of_diff(runs)) == [3, 0, 0, 2]
+    assert totals(of_diff(runs)) == [3, 0, 1, 1]
 
 
 def test_no_verdict_is_an_error():

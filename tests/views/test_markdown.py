@@ -28,7 +28,8 @@ def test_very_many_environments_are_cut_between_paragraphs():
     assert len(text.encode()) < COMMENT_LIMIT
     assert text.startswith("## Regression: 480 broke.")
     assert text.count("```") % 2 == 0
-    assert "The report is cut here" in text.splitlines()[-1]
+    assert "The report is cut here" in text.splitlines()[-3]
+    assert text.splitlines()[-1] == "Regression: 480 broke."
 
 
 def test_a_large_run_fits_and_says_what_is_missing():

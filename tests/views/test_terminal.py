@@ -30,11 +30,13 @@ def nine_environments():
 
 
 @pytest.mark.parametrize("width", [60, 80, 110])
-def test_only_commands_are_wider_than_the_terminal(monkeypatch, width):
+def test_only_commands_and_verdicts_are_wider_than_the_terminal(monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
     runs = nine_environments()
     text = formats.render(reports.side_by_side(records.diff(runs)), "table") + formats.render_run(runs[-1], "table")
-    wide = [line for line in text.splitlines() if cell_len(line) > width]
+    wide = [
+        line for line in text.splitlines() if cell_len(line) > width and not line.startswith(("Regression:", "Failed:"))
+    ]
     assert wide
     assert all(line.startswith("  attnbench compare ") and line.endswith(PACKED.id) for line in wide)
 
