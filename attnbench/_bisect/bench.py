@@ -14,6 +14,7 @@ from attnbench._bisect.journal import Journal
 from attnbench._bisect.records import Component, Judgement, Mark, Step
 from attnbench._bisect.trail import Trail, regressions, result_of
 from attnbench._bisect.wording import mixture
+from attnbench._cache import cache_dir
 from attnbench._diff.comparison import Rules, diff_runs
 from attnbench._diff.findings import Finding
 from attnbench._envs import store
@@ -21,12 +22,13 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, InputError
 from attnbench._install.api import BuildError
 from attnbench._install.git import GitError
-from attnbench._plan.kernel_files import Kernel, KernelFile, hashed
+from attnbench._plan.kernel_files import Kernel, KernelFile, is_unchanged
 from attnbench._plan.selection import Selection
 from attnbench._records import privacy
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import campaign, resumption
+from attnbench._runner import campaign, faults, resumption
+from attnbench._runner.edits import EditedError
 from attnbench._runner.progress import Progress
 from attnbench._views.text import clipped
 
@@ -67,8 +69,10 @@ class Opening:
             progress.say("Resuming: the ends were checked before, and nothing has changed (--fresh starts again)")
         else:
             progress.say(f"Checking the ends, {environments[0].name} and {environments[1].name}")
-            runs = self._run(rules.threshold)
-            self.require_unedited_kernels()
+            try:
+                runs = self._run(rules.threshold)
+            finally:
+                self.require_unedited_kernels()
             self.journal.begin(runs)
         self.diff = diff_runs(runs, rules)
         self.regressions = regressions(self.diff.findings, rules.fail_on)
@@ -87,7 +91,7 @@ class Opening:
 
     def require_unedited_kernels(self) -> None:
         for file in (file for kernel in self.selection.kernels for file in kernel.files):
-            if _hash_now(file) != file.source_hash:
+            if not is_unchanged(file):
                 raise KernelEditedError(f"{file.path} was edited during the bisection. Run the command again.")
 
 
@@ -125,9 +129,14 @@ class Bench:
     def _judge(self, trial: Trial) -> Judgement:
         try:
             runs = self._run(trial, self._environment(trial))
+        except (faults.MachineError, EditedError):
+            self._opening.require_unedited_kernels()
+            raise
         except BuildError as error:
-            # A build can take an hour to fail, so that is remembered, unless it was the fetch that failed.
-            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=not isinstance(error, GitError))
+            _require_sound_machine(error)
+            # A build can take an hour to fail, so that is remembered, unless the fetch failed or it was killed.
+            lasting = not isinstance(error, GitError) and not faults.TOOL_KILLED.search(str(error))
+            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=lasting)
         except AttnbenchError as error:
             return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", lasting=False)
         if stray := _stray_part(trial, runs[-1].environment):
@@ -155,11 +164,12 @@ class Bench:
         return campaign.execute(both, selection, [None, None], self._progress, trail.threshold)
 
 
-def _hash_now(file: KernelFile) -> str:
-    try:
-        return hashed(file.path, file.function, file.root).source_hash
-    except OSError:
-        return ""
+def _require_sound_machine(error: BuildError) -> None:
+    """Otherwise a version would be remembered as one that cannot be built."""
+    full = faults.line_with(faults.NO_SPACE, str(error)) or faults.folder_fault(cache_dir(), for_libraries=False)
+    if full:
+        raise faults.MachineError(full, "Free some space, or set ATTNBENCH_CACHE, and run the command again.")
+    faults.require_no_sign(str(error))
 
 
 def _stray_part(trial: Trial, seen: Fingerprint) -> str:

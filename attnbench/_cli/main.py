@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import io
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import attnbench
+from attnbench._cli import streams
 from attnbench._errors import AttnbenchError, InputError
 from attnbench._views.text import one_line, printable
 
@@ -53,12 +53,20 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    streams.prepare()
+    try:
+        code = _execute(build_parser().parse_args(argv))
+    except SystemExit as stop:  # as after --help
+        if streams.flushed() or stop.code:
+            raise
+        return _fail("Cannot write to standard output.", AttnbenchError.exit_code)
+    return code if streams.flushed() or code else _fail("Cannot write to standard output.", AttnbenchError.exit_code)
+
+
+def _execute(args: argparse.Namespace) -> int:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
     try:
         return int(args.execute(args))
     except AttnbenchError as error:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from attnbench._cli import run_files
+from attnbench._cli import run_files, streams
 from attnbench._cli.run_files import run_paths as run_paths
 from attnbench._diff import speed
 from attnbench._envs import resolve
-from attnbench._errors import AttnbenchError, InputError
+from attnbench._errors import AttnbenchError, ExecutionError, InputError
 from attnbench._plan.kernel_files import read_kernel
 from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
 from attnbench._plan.values import read_value
 from attnbench._records import storage
 from attnbench._records.case import parse_case
 from attnbench._records.run import Method, Run
-from attnbench._runner import campaign, devices, progress, resumption, slurm, spread
+from attnbench._runner import campaign, devices, progress, resumption, run_lock, slurm, spread
 
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:
@@ -71,11 +72,12 @@ def measure(
     If it gives none, nothing is saved. `advice` says how to continue, should the files be left unfinished.
     """
     order = resolve.build_order(names)
-    earlier = resumption.load(paths()) if resume else []
-    with progress.shown() as shown:
+    with contextlib.ExitStack() as locks, progress.shown() as shown:
+        files = _locked(paths(), locks) if resume else []
+        earlier = resumption.load(files)
         ready = {name: resolve.resolve(name, report=shown.say, needs=selection.needs) for name in order}
         environments = [ready[name] for name in names]
-        files, unfinished = paths(), True
+        files, unfinished = files or _locked(paths(), locks), True
         _announce(files, earlier, shown, resume=resume)
         before = list(map(run_files.version_of, files))
         try:
@@ -83,7 +85,7 @@ def measure(
                 runs = spread.execute(environments, selection, files, shown, threshold, earlier, launcher)
             else:
                 places: Sequence[Path | None] = files or [None] * len(names)
-                runs = campaign.execute(environments, selection, places, shown, threshold, earlier)
+                runs = campaign.execute(environments, selection, places, shown, threshold, earlier, every_overlay=True)
             unfinished = not all(run.complete for run in runs)
             return runs
         except AttnbenchError:
@@ -96,6 +98,12 @@ def measure(
                 shown.say(f"Results are in {' '.join(saved)}")
                 if unfinished and advice:
                     shown.say(advice(files))
+
+
+def _locked(files: list[Path], locks: contextlib.ExitStack) -> list[Path]:
+    for file in files:
+        locks.enter_context(run_lock.held(file))
+    return files
 
 
 def _announce(files: list[Path], earlier: Sequence[Run], shown: progress.Progress, *, resume: bool) -> None:
@@ -158,4 +166,6 @@ def emit(render: Callable[[bool], str], out: Path | None) -> None:
         sys.stdout.write(render(sys.stdout.isatty() and "NO_COLOR" not in os.environ))
         sys.stdout.flush()
     except BrokenPipeError:  # as after `| head`; the exit code still gives the verdict
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.drop_output()
+    except OSError as error:
+        raise ExecutionError(f"Cannot write to standard output: {error.strerror}. Send it elsewhere.") from None

@@ -79,6 +79,21 @@ def hashed(path: Path, function: str, root: Path) -> KernelFile:
     return KernelFile(path, function, root, digest.hexdigest()[:16], "triton" in modules)
 
 
+def is_unchanged(file: KernelFile) -> bool:
+    try:
+        return hashed(file.path, file.function, file.root).source_hash == file.source_hash
+    except OSError:
+        return False
+
+
+def sources_of(file: KernelFile) -> list[Path]:
+    """The files that its hash covers."""
+    try:
+        return sorted(_import_closure(file.path, file.root)[0])
+    except OSError:
+        return [file.path]
+
+
 def _bound_names(tree: ast.AST) -> Iterator[str]:
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)):

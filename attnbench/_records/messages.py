@@ -28,6 +28,25 @@ class Assignment:
     method: dict[str, Any] = field(default_factory=dict)
     keep_ir: str = ""
     variables: dict[str, str] = field(default_factory=dict)
+    overlays: dict[str, list[str]] = field(default_factory=dict)  # folder: the modules that should come from it
+
+
+class Ending(str, enum.Enum):
+    """How a worker process ended, other than by a signal or with an exit code."""
+
+    TIMED_OUT = "timed out"
+    NOT_STARTED = "not started"
+    STOPPED = "stopped for minutes"  # as by SIGSTOP
+
+
+@dataclass
+class Usage:
+    """What a worker process has loaded."""
+
+    files: dict[str, str] = field(default_factory=dict)  # a hash of each that the user's kernel has newly imported
+    overlays: list[str] = field(default_factory=list)  # the folders that something has newly come from
+    hidden: dict[str, str] = field(default_factory=dict)  # an overlay's module: the file that was loaded in its place
+    cpp_compiler: bool = False  # Inductor compiles for the CPU here
 
 
 @dataclass
@@ -78,9 +97,11 @@ class Failure:
     reason: str
     location: str = ""
     detail: str = ""
+    missing_module: str = ""
+    notes: list[str] = field(default_factory=list)
 
     def result(self, backend: str, case: Case, target: str = "") -> Result:
-        return Result(backend, case, self.status, self.reason, self.location, self.detail, target)
+        return Result(backend, case, self.status, self.reason, self.location, self.detail, target, notes=[*self.notes])
 
 
 class Failed(Exception):

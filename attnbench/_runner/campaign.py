@@ -41,8 +41,13 @@ def execute(
     progress: Progress,
     threshold: float = speed.DEFAULT_THRESHOLD,
     earlier: Sequence[Run] = (),
+    *,
+    every_overlay: bool = False,
 ) -> list[Run]:
-    """Each run is saved to its path as it grows, and continues its `earlier` one. No worker outlives the call."""
+    """Each run is saved to its path as it grows, and continues its `earlier` one. No worker outlives the call.
+
+    With `every_overlay`, some cell must load each layer of an ENV: the selection is all that the user asked for.
+    """
     with opened(environments, selection) as (sides, pool):
         campaign = Campaign(sides, selection, progress, pool, threshold)
         runs = campaign.new_runs(comparison_id(len(sides), earlier), earlier)
@@ -52,7 +57,7 @@ def execute(
             run.created, run.results, run.notes = old.created, old.results, old.notes
             run.environment.backends = old.environment.backends | run.environment.backends
         campaign.begin(runs, paths)
-        return campaign.run(dict.fromkeys(campaign.backends, campaign.cases))
+        return campaign.run(dict.fromkeys(campaign.backends, campaign.cases), every_overlay=every_overlay)
 
 
 def comparison_id(sides: int, earlier: Sequence[Run]) -> str:
@@ -67,6 +72,8 @@ def opened(
 ) -> Iterator[tuple[list[Side], ThreadPoolExecutor]]:
     sides = [Side(index, environment, selection) for index, environment in enumerate(environments)]
     with contextlib.ExitStack() as cleanup:
+        for side in sides:
+            cleanup.callback(side.close)
 
         def new_pool(jobs: int) -> ThreadPoolExecutor:
             pool = ThreadPoolExecutor(jobs)
@@ -104,7 +111,7 @@ class Campaign:
         for side, run, path in zip(self._sides, runs, paths, strict=True):
             side.begin(run, path)
 
-    def run(self, cells: Cells, cells_in_diff: int = 0) -> list[Run]:
+    def run(self, cells: Cells, cells_in_diff: int = 0, *, every_overlay: bool = False) -> list[Run]:
         """Does what `cells` still lack. `cells_in_diff` is given where they are only a share of the diff."""
         known, width = self._sides[0].survey.backends, max(self._jobs // len(self._sides), 1)
         with contextlib.ExitStack() as cleanup:
@@ -114,6 +121,9 @@ class Campaign:
                 due = self._cells_for_round(cells, index, cells_in_diff)
                 for wave in waves(due, known, width, gpu=self._gpu, compiled=index > 0):
                     self._run_wave(wave, index)
+        for side in self._sides if every_overlay else ():
+            others = [other.environment for other in self._sides if other is not side]
+            side.overlay_use.require_used(side.ledger.run, others)
         for side in self._sides:
             side.ledger.finish(self.backends, [case.id for case in self.cases])
         return [side.ledger.run for side in self._sides]
@@ -188,6 +198,7 @@ class Campaign:
         self._record(seat, result)
 
     def _record(self, seat: Seat, result: Result) -> None:
+        seat.side.note_recoveries()
         seat.side.ledger.record(result)
         if result.status in (Status.TIMEOUT, Status.CRASH):
             self._progress.say(f"{seat.label(result.case)}: {result.status.value}: {result.cause}")

@@ -18,11 +18,12 @@ from attnbench._plan.selection import DEFAULT_TARGET, Selection
 from attnbench._records.messages import Assignment, Failed, Survey
 from attnbench._records.result import Status
 from attnbench._records.storage import structure
-from attnbench._runner.lane import Lane
+from attnbench._runner.lane import value_of
 from attnbench._runner.share import Order
 from attnbench._runner.side import SURVEY_TIMEOUT_S, Side
 from attnbench._runner.waves import default_jobs
 from attnbench._runner.worker import Worker
+from attnbench._runner.worker_process import WorkerProcess
 from attnbench._worker.process import ending
 
 ALL = "all"
@@ -52,13 +53,14 @@ class Devices:
     def prepare(self, environments: Sequence[Environment], selection: Selection) -> int:
         if "cpu" in self._names:
             return len(self._names)
-        worker = Side(0, environments[0], selection).worker
+        side = Side(0, environments[0], selection)
+        worker = side.worker
         try:
             surveys = _all_gpus(worker) if self._names == [ALL] else [_survey(worker, name) for name in self._names]
         except Failed as error:
             raise ExecutionError(f"Cannot run in {environments[0].name}: {error.failure.reason}.") from None
         finally:
-            worker.close()
+            side.close()
         if len({survey.fingerprint.device for survey in surveys}) > 1:
             found = ", ".join(f"{survey.device} is {survey.fingerprint.device}" for survey in surveys)
             raise InputError(f"One run takes cards of one model, and {found}. Name those of one model in --devices.")
@@ -118,11 +120,11 @@ def last_line(log: Path) -> str:
 
 
 def _survey(worker: Worker, device: str) -> Survey:
-    lane = Lane(worker, Assignment(device, target=DEFAULT_TARGET), SURVEY_TIMEOUT_S)
+    process = WorkerProcess(worker, Assignment(device, target=DEFAULT_TARGET))
     try:
-        return structure(lane.request("survey", SURVEY_TIMEOUT_S, modules=[]), Survey)
+        return structure(value_of(process.request("survey", SURVEY_TIMEOUT_S, {"modules": []})), Survey)
     finally:
-        lane.stop()
+        process.stop()
 
 
 def _all_gpus(worker: Worker) -> list[Survey]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,6 +22,11 @@ BOOT = PACKAGE / "_worker" / "boot.py"
 # Otherwise each lane would start a pool of compilers, one for every core.
 WORKER_DEFAULTS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONUNBUFFERED": "1"}
 _EXIT_WAIT_S = 10
+# Such as PYTHONWARNINGS=error, or PYTHONOPTIMIZE, which removes Triton's asserts. The few that are let through say
+# where things lie, or how text is read.
+_PYTHON_SWITCH = re.compile(
+    r"PYTHON(?!PATH|HOME|USERBASE|NOUSERSITE|PLATLIBDIR|PYCACHEPREFIX|DONTWRITEBYTECODE|HASHSEED|UTF)[A-Z]+"
+)
 
 
 class Connection(Protocol):
@@ -75,7 +82,7 @@ class _LocalProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
-                env=_variables(environment),
+                env=local_variables(environment),
                 start_new_session=True,
             )
         except OSError as error:
@@ -103,6 +110,7 @@ class _LocalProcess:
         with contextlib.suppress(OSError):
             self._process.stdin.close()
         self._process.terminate()  # for one that is still importing torch
+        self._process.send_signal(signal.SIGCONT)  # for one that was stopped
         try:
             self._process.wait(_EXIT_WAIT_S)
         except subprocess.TimeoutExpired:
@@ -111,8 +119,9 @@ class _LocalProcess:
         self._log.close()
 
 
-def _variables(environment: Environment) -> dict[str, str]:
-    variables = {**WORKER_DEFAULTS, **os.environ, **environment.variables}
+def local_variables(environment: Environment) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not _PYTHON_SWITCH.fullmatch(name)}
+    variables = {**WORKER_DEFAULTS, **inherited, **environment.variables}
     # Set by mistake, it would run a GPU's kernels in the interpreter, and time that.
     variables.pop("TRITON_INTERPRET", None)
     if environment.isolated:

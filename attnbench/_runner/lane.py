@@ -1,29 +1,47 @@
-"""The controller's end of one lane. Whatever happens to its process, a request ends in a value or in `Failed`."""
+"""One backend's worker process, replaced as often as need be. A request ends in a value or in `Failed`.
+
+An outcome that is owed to the machine is never passed on: the request is made again, or the run ends.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import queue
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from attnbench._errors import ExecutionError
 from attnbench._records.messages import Assignment, Failed, Failure, Loaded
 from attnbench._records.result import Result, Status
 from attnbench._records.storage import structure
-from attnbench._runner.worker import LOST_SUPERVISOR, Inbox, Worker
-from attnbench._worker import causes
+from attnbench._runner.faults import MachineError
+from attnbench._runner.machine import Machine
+from attnbench._runner.scratch import Folders
+from attnbench._runner.worker import LOST_SUPERVISOR, Worker
+from attnbench._runner.worker_process import Outcome, WorkerProcess
 
 # Imports are not the case's work, so a short --timeout does not apply to them.
 _SHORTEST_LOAD_TIMEOUT_S = 20.0
-# The driver can take this long to tear down a context with a hung kernel.
-_DEATH_WAIT_S = 60.0
 _LEAVES_PROCESS_SOUND = (Status.WRONG, Status.ERROR, Status.UNSUPPORTED, Status.UNAVAILABLE)
+# Enough for the cache and TMPDIR to fail in turn, and for a stray signal besides.
+_MOST_TRIES = 4
 
 
 class Lane:
-    def __init__(self, worker: Worker, assignment: Assignment, timeout_s: float) -> None:
+    def __init__(
+        self,
+        worker: Worker,
+        assignment: Assignment,
+        timeout_s: float,
+        machine: Machine,
+        observe: Callable[[Outcome], None],
+    ) -> None:
+        """`observe` sees each outcome first, and may end the run."""
         self._worker, self._assignment, self._timeout_s = worker, assignment, timeout_s
-        self._process: tuple[int, Inbox] | None = None
+        self._machine, self._observe = machine, observe
+        self._load_timeout_s = max(timeout_s, _SHORTEST_LOAD_TIMEOUT_S)
+        self._process: WorkerProcess | None = None
+        self._folders = machine.scratch.current  # of that process
         self._loaded: Loaded | None = None
         self._load_failure: Failure | None = None
         self.version = ""
@@ -36,11 +54,11 @@ class Lane:
         """A backend that cannot be loaded fails every cell for that reason, without being tried again."""
         if self._load_failure:
             raise Failed(self._load_failure)
-        if self._process and self._worker.has_lost(self._process[0]):  # while idle, so through no fault of its own
+        if self._process and self._process.lost:  # while idle, so through no fault of its own
             self._process = self._loaded = None
         if self._loaded is None:
             try:
-                answer = self.request("load", max(self._timeout_s, _SHORTEST_LOAD_TIMEOUT_S))
+                answer = self.request("load", self._load_timeout_s)
             except Failed as error:
                 self._load_failure = None if may_be_a_neighbours(error.failure) else error.failure
                 self.stop()
@@ -50,73 +68,64 @@ class Lane:
         return self._loaded
 
     def ask(self, op: str, **arguments: Any) -> Any:
-        self.load()
-        return self.request(op, self._timeout_s, **arguments)
+        return self._settled(op, self._timeout_s, arguments, loaded=True)
 
     def request(self, op: str, timeout_s: float, **arguments: Any) -> Any:
-        self.send(op, **arguments)
-        return self.answer(timeout_s)
-
-    def send(self, op: str, **arguments: Any) -> None:
-        number, _ = self._process = self._process or self._worker.start_lane(self._assignment)
-        self._worker.send(op=op, lane=number, arguments=arguments)
-
-    def answer(self, timeout_s: float) -> Any:
-        assert self._process
-        _, inbox = self._process
-        stage = "preparing the inputs"
-        while True:
-            try:
-                message = inbox.get(timeout=timeout_s)
-            except queue.Empty:
-                raise Failed(self._timed_out(stage, timeout_s)) from None
-            if "stage" not in message:
-                return self._value(message)
-            stage = message["stage"]
+        """Without loading the backend first."""
+        return self._settled(op, timeout_s, arguments, loaded=False)
 
     def stop(self) -> None:
-        if self._process:
-            self._end("stop")
+        process, self._process, self._loaded = self._process, None, None
+        if process:
+            process.stop()
 
-    def _value(self, message: dict[str, Any]) -> Any:
-        self._worker.raise_if_closed()
-        if "value" in message:
-            return message["value"]
-        if "fatal" in message:
-            raise ExecutionError(message["fatal"])
-        if "died" in message:
-            self._process = self._loaded = None
-            raise Failed(_death(message["died"], message["log"]))
-        failure = structure(message["failure"], Failure)
-        if failure.status not in _LEAVES_PROCESS_SOUND:
+    def _settled(self, op: str, timeout_s: float, arguments: dict[str, Any], *, loaded: bool) -> Any:
+        machine, met = self._machine, set()
+        again = functools.partial(self._in_new_process, op, timeout_s, arguments, loaded)
+        suspects_cache = self._assignment.role != "interpret"  # which compiles nothing
+        for _ in range(_MOST_TRIES):
+            uses_triton = loaded and self.load().uses_triton
+            if not self._process:
+                self._folders = machine.scratch.current
+                self._process = self._start(self._folders)
+            outcome = self._process.request(op, timeout_s, arguments)
+            self._observe(outcome)
+            if outcome.ending or (outcome.failure and outcome.failure.status not in _LEAVES_PROCESS_SOUND):
+                self.stop()
+            repeated = outcome.symptom in met
+            met.add(outcome.symptom)
+            cause = machine.disturbance(outcome, self._folders, repeated=repeated, uses_triton=uses_triton)
+            work = (self._assignment.backend, self._assignment.role, self._assignment.target, op)
+            if not cause and suspects_cache and machine.discarded_cache(outcome, self._folders, work, again):
+                cause, suspects_cache = "the compile cache is damaged", False
+            if not cause:
+                return value_of(outcome)
             self.stop()
-        raise Failed(failure)
+        raise MachineError(cause, "Put an end to that, and continue with --resume.")
 
-    def _timed_out(self, stage: str, timeout_s: float) -> Failure:
-        log = self._end("abort")
-        reason = f"no answer for {timeout_s:g} s during {stage}; if it is only slow, raise --timeout"
-        return Failure(Status.TIMEOUT, reason, causes.cause_of_death("SIGKILL", log).location, log)
+    def _start(self, folders: Folders) -> WorkerProcess:
+        variables = self._assignment.variables | folders.variables
+        return WorkerProcess(self._worker, replace(self._assignment, variables=variables))
 
-    def _end(self, how: str) -> str:
-        """Waits for the process to be gone, and returns its log."""
-        assert self._process
-        number, inbox = self._process
-        self._process = self._loaded = None
-        self._worker.send(op=how, lane=number)
-        with contextlib.suppress(queue.Empty):
-            while "died" not in (message := inbox.get(timeout=_DEATH_WAIT_S)):
-                pass
-            return str(message["log"])
-        return ""
+    def _in_new_process(
+        self, op: str, timeout_s: float, arguments: dict[str, Any], loaded: bool, folders: Folders
+    ) -> Outcome:
+        process = self._start(folders)
+        try:
+            loading = process.request("load", self._load_timeout_s, {}) if loaded else Outcome()
+            return loading if loading.symptom else process.request(op, timeout_s, arguments)
+        finally:
+            process.stop()
+
+
+def value_of(outcome: Outcome) -> Any:
+    if outcome.fatal:
+        raise ExecutionError(outcome.fatal)
+    if outcome.failure:
+        raise Failed(outcome.failure)
+    return outcome.value
 
 
 def may_be_a_neighbours(fault: Failure | Result) -> bool:
     """Lanes share their memory and their supervisor."""
     return fault.status is Status.OOM or LOST_SUPERVISOR in fault.reason
-
-
-def _death(how: str, log: str) -> Failure:
-    if how == "SIGKILL":
-        return Failure(Status.OOM, "killed by SIGKILL, which the system sends when it runs out of memory", detail=log)
-    cause = causes.cause_of_death(how, log)
-    return Failure(Status.OOM if "std::bad_alloc" in log else Status.CRASH, cause.message, cause.location, log)

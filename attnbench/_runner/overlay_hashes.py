@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from attnbench._envs import sites
 
 # These have their own place in the fingerprint, which stands for what they bring along too.
 _TOOLCHAIN = {"torch", "triton"}
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
+_BLOCK_BYTES = 1 << 20
 
 
 def of(overlays: Sequence[Path]) -> dict[str, str]:
@@ -25,8 +28,9 @@ def of(overlays: Sequence[Path]) -> dict[str, str]:
 def _hash(site: Path, module: str) -> str:
     digest = hashlib.sha256()
     for file in sorted([*site.glob(f"{module}.*"), *(site / module).rglob("*")]):
-        if file.suffix in (".py", ".so") and file.is_file():
-            # A library may take a gigabyte, and a rebuilt one seldom keeps its size.
-            content = file.read_bytes() if file.suffix == ".py" else str(file.stat().st_size).encode()
-            digest.update(str(file.relative_to(site)).encode() + content)
+        if _CODE.search(file.name) and file.is_file():
+            digest.update(str(file.relative_to(site)).encode())
+            with file.open("rb") as content:
+                while block := content.read(_BLOCK_BYTES):  # a library may take a gigabyte
+                    digest.update(block)
     return digest.hexdigest()[:16]

@@ -11,13 +11,17 @@ import tempfile
 from pathlib import Path
 
 
+def is_plain(folder: Path) -> bool:
+    return not re.search(r"""[\s'"\\]""", str(folder))
+
+
 @functools.cache
 def plain_path(folder: Path) -> Path:
     """The folder itself, or else a link to it, alone in a private folder that lasts as long as this process.
 
     Inductor pastes its cache's path into the C++ compiler's command, and then blames the CPU for the failure.
     """
-    if not re.search(r"""[\s'"\\]""", str(folder)):
+    if is_plain(folder):
         return folder
     with contextlib.suppress(OSError):  # nothing can be made through a dangling link
         folder.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,6 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 import attnbench
-from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
 from attnbench._plan import plugins
@@ -25,14 +24,17 @@ from attnbench._records.result import Status
 from attnbench._records.run import Run
 from attnbench._records.storage import structure
 from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import hosts, overlay_hashes
-from attnbench._runner.lane import Lane
+from attnbench._runner import faults, hosts, overlay_hashes
+from attnbench._runner.edits import EditWatch
+from attnbench._runner.lane import Lane, value_of
 from attnbench._runner.ledger import Ledger
-from attnbench._runner.plain_path import plain_path
-from attnbench._runner.worker import Worker
+from attnbench._runner.machine import Machine
+from attnbench._runner.overlay_use import OverlayUse
+from attnbench._runner.scratch import Scratch
+from attnbench._runner.worker import Worker, how_to_add
+from attnbench._runner.worker_process import Outcome, WorkerProcess
 
 SURVEY_TIMEOUT_S = 300
-_CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
 _TOOLCHAIN_FIELDS = (
     "python",
     "torch",
@@ -57,15 +59,16 @@ class Side:
         self._modules: dict[str, dict[str, str]] = {}
         self._unloadable: set[str] = set()
         self._modules_lock = threading.Lock()
-        caches = cache_dir() / "compiled"
-        self._caches = plain_path(caches)
+        self._edits = EditWatch(self.kernels.values(), sees_workers_files=not environment.image)
+        self.overlay_use = OverlayUse(environment)
+        self._scratch = Scratch(environment)
         readable = [file.root for file in self.kernels.values()]
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
-        readable += [self._caches.parent] if self._caches != caches else []
-        writable = [caches, *filter(None, [selection.keep_ir])]
+        readable += self._scratch.readable
+        writable = [*self._scratch.writable, *filter(None, [selection.keep_ir])]
         cpu_only = selection.wanted_device == "cpu"
         self.worker = Worker(
-            environment.name, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)
+            environment, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)
         )
 
     @property
@@ -75,21 +78,43 @@ class Side:
     def open(self) -> None:
         """Starts the worker, and holds what it loads against what the environment promised."""
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
-        lane = Lane(self.worker, Assignment(self._selection.wanted_device, target=target), SURVEY_TIMEOUT_S)
-        lane.send("survey", modules=list(self.environment.promises))
+        if not self.environment.image:  # which has limits of its own
+            faults.require_usable_limits()
+        assignment = Assignment(self._selection.wanted_device, target=target, overlays=self.overlay_use.expected)
+        process = WorkerProcess(self.worker, assignment)
+        process.send("survey", SURVEY_TIMEOUT_S, {"modules": list(self.environment.promises)})
         wanted = self._selection.wanted_device
         backward = any(case.backward for case in self._selection.planned_cases(gpu=wanted != "cpu"))
         self._preload(wanted, backward)  # it and the survey take seconds each, and so run side by side
+        outcome = process.outcome()
+        faults.require_no_sign(outcome.words)
         try:
-            answer = lane.answer(SURVEY_TIMEOUT_S)
+            answer = value_of(outcome)
         except Failed as error:
             raise ExecutionError(f"Cannot run in {self.environment.name}: {error.failure.reason}.") from None
-        lane.stop()
+        process.stop()
         self.survey = structure(answer, Survey)
         for module, promise in self.environment.promises.items():
             self._require_kept(module, promise)
-        self._variables = self._lane_variables()
+        self.overlay_use.require_fit(self.survey.fingerprint.python)
+        self._observe(outcome)
+        self._scratch.open(self._toolchain())
+        self._machine = Machine(self.environment, self.survey.fingerprint, self._scratch)
         self._preload(self.survey.device, backward)
+
+    def close(self) -> None:
+        self.worker.close()
+        self._scratch.close()
+
+    def note_recoveries(self) -> None:
+        for note in self._scratch.notes:
+            self.ledger.note(privacy.shareable(note))
+
+    def _observe(self, outcome: Outcome) -> None:
+        self._edits.require_unedited(outcome.usage.files)
+        self.overlay_use.observe(outcome.usage)
+        if outcome.failure and outcome.failure.missing_module:
+            outcome.failure.notes.append(how_to_add(outcome.failure.missing_module, self.environment))
 
     def _preload(self, device: str, backward: bool) -> None:
         self.worker.send(op="preload", device=device, backward=backward)
@@ -189,16 +214,18 @@ class Side:
             target=target,
             method=asdict(self._selection.method),
             keep_ir=str(keep_ir / str(self._index + 1) / backend) if keep_ir else "",
-            variables=self._variables,
+            variables=self._lane_variables(),
+            overlays=self.overlay_use.expected,
         )
-        return Lane(self.worker, assignment, self._selection.timeout_s)
+        return Lane(self.worker, assignment, self._selection.timeout_s, self._machine, self._observe)
 
-    def _lane_variables(self) -> dict[str, str]:
+    def _toolchain(self) -> str:
         seen = self.survey.fingerprint
         toolchain = [[getattr(seen, name) for name in _TOOLCHAIN_FIELDS], seen.variables, self.environment.image]
-        folder = self._caches / hashlib.sha256(json.dumps(toolchain).encode()).hexdigest()[:16]
-        variables = {name: str(folder / name.lower()) for name in _CACHE_VARIABLES}
-        variables["ATTNBENCH_AUTOTUNE"] = str(int(self._selection.method.autotune))
+        return hashlib.sha256(json.dumps(toolchain).encode()).hexdigest()[:16]
+
+    def _lane_variables(self) -> dict[str, str]:
+        variables = {"ATTNBENCH_AUTOTUNE": str(int(self._selection.method.autotune))}
         return variables if self.gpu else variables | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
     def _require_kept(self, module: str, promise: Promise) -> None:

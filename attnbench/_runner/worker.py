@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import queue
+import shlex
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 from attnbench._records.messages import Assignment, decode, encode
+from attnbench._runner import faults
 from attnbench._runner.hosts import Connection
 
 Inbox = queue.SimpleQueue[dict[str, Any]]
@@ -18,6 +22,7 @@ Inbox = queue.SimpleQueue[dict[str, Any]]
 LOST_SUPERVISOR = "the loss of its parent process"
 # Importing torch from a cold network drive can take minutes.
 _START_TIMEOUT_S = 600
+_WAIT_STEP_S = 1.0
 
 
 class Closed(Exception):
@@ -27,8 +32,8 @@ class Closed(Exception):
 class Worker:
     """Starts on first use, and again if its supervisor dies."""
 
-    def __init__(self, name: str, connect: Callable[[], Connection]) -> None:
-        self._name, self._connect = name, connect
+    def __init__(self, environment: Environment, connect: Callable[[], Connection]) -> None:
+        self._environment, self._connect = environment, connect
         self._connection: Connection | None = None
         self._alive = self._closed = False
         self._inboxes: dict[int, Inbox] = {}
@@ -56,6 +61,13 @@ class Worker:
             assert self._connection
             self._connection.send(encode(message))
 
+    def abandon(self, lane: int) -> None:
+        """Ends the fork server that made this worker process, so that the next one gets another."""
+        with self._starting:
+            if not self.has_lost(lane):
+                self._alive = False
+                self._disconnect()
+
     def raise_if_closed(self) -> None:
         if self._closed:
             raise Closed
@@ -80,10 +92,11 @@ class Worker:
         self._inboxes = {-1: greeting}
         threading.Thread(target=self._dispatch, args=(connection, self._inboxes), daemon=True).start()
         with contextlib.suppress(queue.Empty):
-            self._alive = "ready" in greeting.get(timeout=_START_TIMEOUT_S)
+            self._alive = "ready" in awaited(greeting, _START_TIMEOUT_S)
         self.raise_if_closed()
         if not self._alive:
-            raise ExecutionError(_start_failure(self._name, connection.log()))
+            faults.require_no_sign(connection.log())
+            raise ExecutionError(_start_failure(self._environment, connection.log()))
 
     def _dispatch(self, connection: Connection, inboxes: dict[int, Inbox]) -> None:
         try:
@@ -92,13 +105,31 @@ class Worker:
                 if inbox := inboxes.pop(lane, None) if "died" in message else inboxes.get(lane):
                     inbox.put(message)
         finally:
-            self._alive = False
+            if inboxes is self._inboxes:
+                self._alive = False
             for inbox in list(inboxes.values()):
                 inbox.put({"died": LOST_SUPERVISOR, "log": ""})
 
 
-def _start_failure(name: str, log: str) -> str:
-    last = next((line for line in reversed(log.splitlines()) if line.strip()), "it ended without a word")
+def awaited(inbox: Inbox, timeout_s: float) -> dict[str, Any]:
+    """Raises `queue.Empty`. It waits in steps, so that an hour under Ctrl-Z counts as one step."""
+    for _ in range(math.ceil(timeout_s / _WAIT_STEP_S)):
+        with contextlib.suppress(queue.Empty):
+            return inbox.get(timeout=_WAIT_STEP_S)
+    raise queue.Empty
+
+
+def how_to_add(module: str, environment: Environment) -> str:
+    if environment.image:
+        return f"Install the package that provides {module} in the image"
+    return f"Add the package that provides {module}, as in {shlex.quote(f'{environment.name}+{module}')}"
+
+
+def _start_failure(environment: Environment, log: str) -> str:
+    name = environment.name
+    last = next((line for line in reversed(log.splitlines()) if line.strip()), "")
+    if not last:
+        return f"The worker of {name} ended without a word as it imported torch. If it was killed, try again."
     if "No module named 'torch'" in last:
-        return f"The environment {name} has no torch. Install it there, or name another one, such as `pytorch`."
+        return f"The environment {name} has no torch. {how_to_add('torch', environment)}, or use `pytorch`."
     return f"The environment {name} cannot import torch: {last.strip()[:400]}"

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import faulthandler
 import os
 import resource
 import signal
 import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import IO
 
 STACK_DUMP_SIGNAL = signal.SIGUSR1
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+# Some programs close every possible descriptor, so this limit is not raised without end.
+_OPEN_FILES = 1024
 # A failed compiler pass prints its cause first and then its IR; an abort prints its cause last.
 _LOG_END_BYTES = 1 << 17
 
@@ -19,7 +25,9 @@ _LOG_END_BYTES = 1 << 17
 def detach(log: IO[bytes]) -> None:
     """Called first in a forked child."""
     os.setsid()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(stop, signal.SIG_DFL)
+    adopt_orphans()  # so that they reach the fork server only when this process ends
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     # A core file of a process that has loaded torch takes gigabytes.
@@ -28,6 +36,44 @@ def detach(log: IO[bytes]) -> None:
         os.dup2(log.fileno(), descriptor)
     faulthandler.enable(2)
     faulthandler.register(STACK_DUMP_SIGNAL, 2)
+
+
+def raise_limits() -> None:
+    """A shell's soft limits would fail a compiler at some arbitrary point."""
+    for kind in (resource.RLIMIT_FSIZE, resource.RLIMIT_CPU):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (hard, hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < _OPEN_FILES else _OPEN_FILES, hard))
+
+
+def adopt_orphans() -> None:
+    """A daemon leaves its group and its session, but cannot help becoming this process's child."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_children(but: Collection[int]) -> None:
+    """And their children, who are adopted in turn."""
+    spared = set(but)
+    while children := set(_children()) - spared:
+        for pid in children:
+            try:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+            except OSError:  # it has become another user's
+                spared.add(pid)
+
+
+def _children() -> Iterator[int]:
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208 (glob fails if one ends)
+        with contextlib.suppress(OSError, IndexError):
+            if (
+                name.isdigit()
+                and int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid()
+            ):
+                yield int(name)
 
 
 def read_log(log: IO[bytes]) -> str:
