@@ -55,12 +55,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     streams.prepare()
     try:
-        code = _execute(build_parser().parse_args(argv))
-    except SystemExit as stop:  # as after --help
-        if streams.flushed() or stop.code:
-            raise
-        return _fail("Cannot write to standard output.", AttnbenchError.exit_code)
-    return code if streams.flushed() or code else _fail("Cannot write to standard output.", AttnbenchError.exit_code)
+        return _execute(build_parser().parse_args(argv))
+    finally:
+        streams.finish()
 
 
 def _execute(args: argparse.Namespace) -> int:

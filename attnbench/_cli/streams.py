@@ -31,14 +31,12 @@ def prepare() -> None:
         sys.stderr = io.TextIOWrapper(_Lossy(2, "w", closefd=False), encoding, "backslashreplace", write_through=True)
 
 
-def flushed() -> bool:
-    """Whether standard output took all that it was given. If not, the rest is dropped."""
+def finish() -> None:
+    """A write that failed has been dealt with, and Python would try it again as it exits."""
     try:
         sys.stdout.flush()
     except OSError:
         drop_output()
-        return False
-    return True
 
 
 def drop_output() -> None:

@@ -74,9 +74,10 @@ def _read(cache: Path) -> Index:
         index = json.loads(cache.with_suffix(".json").read_bytes())
     except FileNotFoundError:
         return {}
-    # The names say what is removed, so none may lead out of the cache.
-    if not isinstance(index, dict) or any(_entry(name) in ("", ".", "..") for name in index):
+    if not isinstance(index, dict) or not all(isinstance(record, list) for record in index.values()):
         raise ValueError("not an index")
+    if any(_entry(name) in ("", ".", "..") for name in index):  # the names say what is removed
+        raise ValueError("not an index of this folder")
     return index
 
 

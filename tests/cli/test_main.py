@@ -1,11 +1,13 @@
 import subprocess
 import sys
 import venv
+from dataclasses import replace
 
 import pytest
 
 from attnbench._cli.main import main
 from attnbench._records import storage
+from attnbench._records.result import Status
 from tests.records.builders import result, run
 
 
@@ -57,7 +59,36 @@ def test_bad_input_is_exit_2_before_anything_is_built_or_written(capsys, tmp_pat
 def test_an_environment_without_torch_is_exit_3_with_the_mend(capsys):
     venv.create("bare")
     assert main(["run", "--env", "./bare"]) == 3
-    assert "has no torch" in capsys.readouterr().err
+    assert "has no torch. Add the package that provides torch, as in ./bare+torch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "redirection", "code"),
+    [
+        ("diff a.json a.json", ">&-", 0),
+        ("diff a.json b.json", "<&- >&- 2>&-", 1),
+        ("diff a.json a.json", ">/dev/full", 3),
+        ("diff a.json b.json", ">/dev/full 2>&1", 3),
+        ("diff a.json missing.json", "2>/dev/full", 2),
+        ("report a.json --out a.html", "2>/dev/full", 0),
+        ("run --list", ">&-", 0),
+        ("run --env ./bare", "2>/dev/full", 3),
+        ("compare ./bare ./bare", "2>&-", 3),
+        ("doctor --env ./bare", ">&- 2>/dev/full", 3),
+        ("bisect --good ./bare --bad ./bare", "2>/dev/full", 3),
+        ("bisect --predicate nonsense", "2>/dev/full", 128),
+        ("env list", ">/dev/full", 3),
+        ("env list --format json", ">&-", 0),
+        ("--help", ">/dev/full", 0),
+    ],
+)
+def test_a_closed_or_full_stream_gives_the_verdict_or_3(write, line, redirection, code):
+    write("a.json", storage.run_text(run("a", [result()])))
+    write("b.json", storage.run_text(run("b", [replace(result(), status=Status.ERROR, rounds=[])])))
+    venv.create("bare", symlinks=True)
+    command = ["sh", "-c", f'"$0" -m attnbench {line} {redirection}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (code, False)
 
 
 def test_a_report_is_not_written_over_a_run(capsys, write):

@@ -23,6 +23,8 @@ TROUBLES = {
     "exhausts": ("oom", "can't allocate memory"),
     "is_killed": ("oom", "SIGKILL"),
     "is_wrong": ("wrong", "out is wrong"),
+    "lacks_its_data": ("error", "No such file or directory: 'weights.bin'"),
+    "is_flaky": ("error", "only now and then"),
     "declines": ("unsupported", "no mask yet"),
 }
 
@@ -104,6 +106,19 @@ def test_a_hang_times_out_where_it_hung_and_leaves_nothing_running(attnbench, tm
     assert hung["location"].startswith("troubled_kernels.py:")
     assert "timeout" in run.err
     assert not any(map(alive, (tmp_path / "hanging.pids").read_text().split()))
+
+
+def test_forks_daemons_and_signals_from_outside_change_no_result(attnbench, tmp_path):
+    names = ("forks", "starts_a_daemon", "meets_sigterm", "meets_sigkill", "meets_sigstop")
+    kernels = [word for name in names for word in kernel(name)]
+    options = ("--jobs", 1, "--timeout", 5, "--rounds", 1, "--format", "json")
+    run = attnbench("run", "--env", "pytorch", *kernels, *cases(CAUSAL, PLAIN), *options)
+    seen = [
+        (each["backend"], each["case"], each["status"], len(each.get("rounds", ()))) for each in run.json["results"]
+    ]
+    assert seen == [(name, case, "ok", 1) for name in names for case in (CAUSAL, PLAIN)]
+    assert all((tmp_path / mark).exists() for mark in ("forked", "SIGTERM", "SIGKILL", "SIGSTOP"))
+    assert not alive((tmp_path / "daemon.pid").read_text().strip())
 
 
 def test_the_loss_of_a_supervisor_costs_only_the_cell_that_caused_it(attnbench):

@@ -67,3 +67,35 @@ def has_no_backward(q, k, v, *, causal, scale):
 def is_slow(q, k, v, *, causal, scale):
     time.sleep(0.05)
     return fine(q, k, v, causal=causal, scale=scale)
+
+
+def _fork():
+    if not Path("forked").exists():
+        Path("forked").touch()
+        os.fork()
+
+
+def _start_daemon():
+    if not Path("daemon.pid").exists():
+        subprocess.run(["setsid", "sh", "-c", "env -i sleep 600 & echo $! > daemon.pid"], check=True)
+
+
+def _fail_once():
+    if not Path("failed").exists():
+        Path("failed").touch()
+        raise RuntimeError("only now and then")
+
+
+def _be_signalled_once(stop):
+    if not Path(stop.name).exists():
+        Path(stop.name).touch()
+        subprocess.run(
+            ["sh", "-c", f"kill -{stop.value} {os.getpid()}; sleep 6; kill -CONT {os.getpid()}"], check=False
+        )
+
+
+forks, starts_a_daemon, is_flaky = map(_troubled, (_fork, _start_daemon, _fail_once))
+lacks_its_data = _troubled(lambda: Path("weights.bin").read_bytes())
+meets_sigterm = _troubled(lambda: _be_signalled_once(signal.SIGTERM))
+meets_sigkill = _troubled(lambda: _be_signalled_once(signal.SIGKILL))
+meets_sigstop = _troubled(lambda: _be_signalled_once(signal.SIGSTOP))

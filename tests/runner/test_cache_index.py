@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+from attnbench._runner import cache_index
+
+
+@pytest.fixture
+def cache(write, tmp_path):
+    for entry in "AB":
+        write(f"triton/{entry}/fwd.ptx", "mma.sync")
+    cache_index.record_new(tmp_path / "triton")
+    return tmp_path / "triton"
+
+
+def left_after_check(cache):
+    cache_index.drop_damaged(cache)
+    return sorted(entry.name for entry in cache.iterdir())
+
+
+@pytest.mark.parametrize("content", ["", "mma", "xxxxxxxx", None])
+def test_only_the_damaged_entry_goes(cache, content):
+    file = cache / "A" / "fwd.ptx"
+    file.unlink()
+    if content is not None:
+        file.write_text(content)
+        os.utime(file, (1, 1))
+    cache_index.record_new(cache)  # as another run may, which must not vouch for it
+    assert left_after_check(cache) == ["B"]
+
+
+def test_a_restored_copy_with_other_times_is_kept(cache):
+    os.utime(cache / "A" / "fwd.ptx", (1, 1))
+    assert left_after_check(cache) == ["A", "B"]
+
+
+def test_an_unrecorded_entry_is_trusted_only_if_the_machine_has_not_gone_down_since(cache, write):
+    write("triton/new/fwd.ptx", "")
+    os.utime(write("triton/old/fwd.ptx", ""), (1, 1))
+    assert left_after_check(cache) == ["A", "B", "new"]
+
+
+@pytest.mark.parametrize("index", ["", "[]", '{"../x": [0, 0, 0]}', '{"A/fwd.ptx": 1}'])
+def test_a_damaged_index_vouches_for_nothing(cache, index):
+    cache.with_suffix(".json").write_text(index)
+    assert left_after_check(cache) == []
