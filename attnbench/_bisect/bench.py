@@ -81,7 +81,7 @@ class Opening:
         drafts = self.journal.drafts()
         places: Sequence[Path | None] = drafts or [None, None]
         execute = functools.partial(
-            campaign.execute, self.environments, self.selection, places, self.progress, threshold
+            campaign.execute, self.environments, self.selection, places, self.progress, threshold, every_overlay=True
         )
         with contextlib.suppress(InputError):  # the drafts are damaged, or an end now loads something else
             if earlier := resumption.load(drafts):

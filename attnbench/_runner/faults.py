@@ -27,7 +27,7 @@ _FEWEST_FILES, _USUAL_FILES = 64, 1024
 _COMPILE_TIMEOUT_S = 120
 _COMPILERS = {"C": ("CC", "gcc", "clang"), "C++": ("CXX", "g++")}  # as Triton and Inductor look for them
 
-_COMPILER_FIX = "Install gcc, g++ and this Python's headers, or set CC and CXX."
+_COMPILER_FIX = "Install gcc, g++ and this Python's headers, set CC and CXX, or select backends that need none."
 _TOOL_FIX = "Reinstall Triton; `attnbench env remove` has a built environment made anew."
 _FILE_SIZE_FIX = "Raise the limit on the size of files (`ulimit -f`)."
 _OPEN_FILES_FIX = "Raise the limit on open files (`ulimit -n`)."
@@ -42,7 +42,7 @@ _FIXES = {
         "Raise the limit on processes (`ulimit -u`), or lower --jobs."
     ),
     r"failed to map segment from shared object": "Raise `ulimit -v`, or move that library off its noexec mount.",
-    rf"Cannot find (ptxas|cuobjdump|nvdisasm)\S*|{_CANNOT_START}(ptxas|cuobjdump|nvdisasm)[\w-]*'": _TOOL_FIX,
+    rf"Cannot find ptxas|{_CANNOT_START}ptxas[\w-]*'": _TOOL_FIX,
     r"Failed to find C compiler|No working C\+\+ compiler|Python\.h: No such file|cannot execute .(cc1|cc1plus|as)\b": (
         _COMPILER_FIX
     ),

@@ -63,8 +63,9 @@ class Machine:
         if without.symptom == outcome.symptom or without.ending == Ending.TIMED_OUT != outcome.ending:
             self._repeatable.add((work, outcome.symptom))
             return False
-        # Another process may have replaced the entry since, so that the failure cannot come back.
-        in_cache = str(used.cache) in outcome.trace or _READS_A_CACHE.search(outcome.trace)
+        # Another process may have replaced the entry since, so that the failure cannot come back. The first sign is an
+        # OSError's file name.
+        in_cache = f": '{used.cache}/" in outcome.trace or _READS_A_CACHE.search(outcome.trace)
         if without.symptom or not in_cache:
             control = again(used)
             comes_back = control.symptom == outcome.symptom or (control.symptom and not without.symptom)

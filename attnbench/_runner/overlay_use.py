@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from attnbench._envs import sites, syntax
+from attnbench._envs import overlays, requirements, sites, syntax
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 from attnbench._records.messages import Usage
@@ -22,7 +22,7 @@ class OverlayUse:
         self._used: set[str] = set()
         # For each folder, the modules that must come from it. An earlier folder hides a later one.
         self.expected: dict[str, list[str]] = {}
-        taken: set[str] = set()
+        taken = {"attnbench", "__main__"}  # the worker is these
         for site in environment.overlays:
             modules = sites.modules_in(site)
             if not modules & _TOOLCHAIN:
@@ -70,19 +70,14 @@ class OverlayUse:
                 )
 
     def _layers(self) -> Iterator[tuple[str, Path]]:
-        """Those that the user typed. The folders below them are the spec's, and need not all be used."""
-        folders = list(self._environment.overlays)
-        for layer in reversed(syntax.split(self._environment.name, Path())[1:]) if folders else ():
-            site, *folders = folders
-            yield layer, site
-            if folders and "triton" in sites.modules_in(site) and _is_metadata(folders[0]):
-                del folders[0]
-            if not folders:
-                return
+        """Those that the user typed. The other folders are the spec's, and need not all be used."""
+        for layer in syntax.split(self._environment.name, Path())[1:] if self._environment.overlays else ():
+            path = syntax.existing_path(layer, Path())
+            if path and path.is_dir():
+                folders = [sites.site_of(path, lambda _: None)]
+            else:
+                folders = overlays.folders_of(path or str(requirements.parse(layer, layer)))
+            yield from ((layer, site) for site in folders if site in self._environment.overlays)
 
     def _error(self, why: str) -> ExecutionError:
         return ExecutionError(f"An overlay of {self._environment.name} did not take effect: {why}")
-
-
-def _is_metadata(site: Path) -> bool:
-    return {path.suffix for path in site.iterdir() if not path.name.startswith(".")} == {".dist-info"}

@@ -39,7 +39,12 @@ class UsageWatch:
         for site, modules in self._assignment.overlays.items():
             for name in modules:
                 file = _file_of(name)
-                if file and not any(Path(file).resolve().is_relative_to(own.resolve()) for own in _places(site, name)):
+                own = getattr(sys.modules.get(name), "__dict__", {}).get("__name__") == name  # and not an alias
+                if (
+                    file
+                    and own
+                    and not any(Path(file).resolve().is_relative_to(each.resolve()) for each in _places(site, name))
+                ):
                     hidden[name] = file
         return hidden
 

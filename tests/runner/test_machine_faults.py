@@ -59,7 +59,7 @@ def attention(q, k, v, *, causal, scale):
 }
 COMPILED = '"$ATTNBENCH_CACHE/compiled"'
 TINY = "mount -t tmpfs -o size={} none {}"
-FULL = TINY.format("64k", "{0}") + " && (cat /dev/zero > {0}/ballast 2>/dev/null; true)"
+FULL = TINY.format("64k", "{0}") + " && (cat /dev/zero > {0}/ballast 2>/dev/null || true)"
 LOCK = "mount --rbind {0} {0} && mount -o remount,bind,ro {0}"
 READ_ONLY = LOCK.format(COMPILED)
 NO_PLACE_LEFT = " && ".join(map(LOCK.format, (COMPILED, '"$TMPDIR"', "/var/tmp", "/dev/shm", "/tmp")))
@@ -242,3 +242,32 @@ def test_the_answer_is_the_break_or_exit_3(name, sound, tmp_path, kernels):
         assert (done.returncode, found) == (1, truth), done.stderr
         broke = {each["backend"] for each in json.loads(done.stdout)["findings"] if each["kind"] == "broke"}
         assert broke == {"plain", fault.also} - {"", "inductor"}
+
+
+TWO_VERSIONS = """
+import glob, os, signal, torch
+
+def good(q, k, v, *, causal, scale):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
+
+def bad(q, k, v, *, causal, scale):
+    if os.path.exists("faulty") and glob.glob("cache/bisect/*/good.json"):  # once the ends are checked
+        os.kill(os.getpid(), signal.SIGTERM)
+    raise ValueError("broken")
+"""
+
+
+@pytest.mark.slow
+def test_a_bisection_stops_at_a_fault_and_remembers_no_step_from_it(attnbench, write, tmp_path):
+    write("k.py", TWO_VERSIONS)
+    flag, python = write("faulty", ""), pythons()[1]
+    selection = ("--kernel", "k=k.py:good,k.py:bad", "--case", CASE, "--device", "cpu", "--format", "json")
+    variables = os.environ | {"ATTNBENCH_CACHE": str(tmp_path / "cache")}
+    bisect = functools.partial(attnbench, "bisect", "--good", python, "--bad", python, *selection, env=variables)
+    stopped = bisect()
+    assert (stopped.code, stopped.out) == (3, "")
+    assert "ended from outside (SIGTERM)" in stopped.err
+    flag.unlink()
+    resumed = bisect()
+    assert (resumed.code, resumed.json["component"]) == (1, "kernel")
+    assert "Resuming" in resumed.err

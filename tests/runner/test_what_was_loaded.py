@@ -48,6 +48,14 @@ def test_an_overlay_that_did_not_take_effect_is_exit_3(attnbench, write, tmp_pat
     assert not any(json.loads(path.read_text())["complete"] for path in tmp_path.glob("run.json"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [("compare", "pytorch"), ("bisect", "--good", "pytorch", "--bad")], ids=str)
+def test_so_is_a_requirement_that_no_cell_loads(attnbench, command):
+    done = attnbench(*command, "pytorch+six>=1.16", "--backend", "naive", *SMALL)
+    assert (done.code, done.out) == (3, "")
+    assert "no cell loaded anything from six>=1.16. It offers six" in done.err
+
+
 @pytest.mark.integration
 def test_overlays_that_work_pass_and_a_missing_module_names_the_overlay_to_add(attnbench, write):
     write("checkout/mylib/__init__.py", "")
