@@ -114,7 +114,7 @@ class World:
             ptxas.chmod(0o755)
         return replace(_having(host.environment, **{package: str(release)}), overlays=(site,), sources={})
 
-    def _execute(self, environments, selection, paths, progress, threshold=0.02, earlier=()) -> list[Run]:
+    def _execute(self, environments, selection, paths, progress, threshold=0.02, earlier=(), **_) -> list[Run]:
         if len(self.campaigns) == self.interrupt_at:
             self.interrupt_at = -1
             raise KeyboardInterrupt

@@ -1,4 +1,5 @@
 import json
+import resource
 
 import pytest
 
@@ -95,7 +96,11 @@ def test_damage_to_any_field_is_refused_or_harmless(tmp_path, junk):
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "run.json"
     path.write_text("old")
-    (tmp_path / ".run.json.partial").symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space"):
-        storage.write_whole(path, TEXT)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            storage.write_whole(path, TEXT)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("run.json", "old")]
