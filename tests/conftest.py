@@ -79,6 +79,14 @@ def kernels():
     return ROOT / "kernels"
 
 
+def pytest_configure():
+    """Where another checkout is installed, as beside a git worktree, commands must still run this one's code."""
+    code = "import attnbench; print(attnbench.__file__)"
+    installed = subprocess.run([sys.executable, "-c", code], cwd="/", capture_output=True, text=True, check=False)
+    if not Path(installed.stdout.strip()).is_relative_to(ROOT):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
 def pytest_collection_modifyitems(config, items):
     if "slow" not in config.option.markexpr:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
