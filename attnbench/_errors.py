@@ -5,11 +5,17 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from attnbench._records.privacy import without_secrets
+
 
 class AttnbenchError(Exception):
     """Its message names the cause and the mend."""
 
     exit_code = 3
+
+    def __init__(self, *args: object) -> None:
+        """A message may quote anything that the user or a program wrote, and ends up in CI logs."""
+        super().__init__(*(without_secrets(each) if isinstance(each, str) else each for each in args))
 
 
 class InputError(AttnbenchError):

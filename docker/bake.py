@@ -20,7 +20,7 @@ from attnbench._envs.environment import Environment
 from attnbench._envs.specs import Spec
 from attnbench._errors import AttnbenchError, ExecutionError, InputError, suggestion
 from attnbench._install.api import RECIPES, Request
-from attnbench._install.remote import without_password
+from attnbench._records.privacy import HIDDEN, without_secrets
 
 LOCAL = Path(__file__).with_name("local")
 # No built environment needs these parts of the cache.
@@ -87,7 +87,11 @@ def parse_variables(text: str) -> dict[str, str]:
 
 def settings(environments: Sequence[Environment], targets: str, variables: Mapping[str, str]) -> str:
     """A shell script that names every source by the revision that was built, so that no run has to look one up."""
-    chosen = {name: without_password(value) for name, value in variables.items() if _RECIPE_VARIABLE.fullmatch(name)}
+    chosen = {
+        name: without_secrets(value).replace(f"{HIDDEN}@", "")  # git would try the asterisks as a login
+        for name, value in variables.items()
+        if _RECIPE_VARIABLE.fullmatch(name)
+    }
     names = []
     for environment in environments:
         sources = dict(environment.sources)

@@ -100,7 +100,7 @@ def _lock(args: argparse.Namespace) -> int:
 
 def _remove(args: argparse.Namespace) -> int:
     from attnbench._envs import store, upkeep
-    from attnbench._envs.user_text import redact
+    from attnbench._records.privacy import without_secrets
 
     if args.all == bool(args.envs):
         raise InputError("Name the environments to remove, or else give --all.")
@@ -109,5 +109,5 @@ def _remove(args: argparse.Namespace) -> int:
         print("Removed every environment")
     for text, folders in [(text, upkeep.removable(text)) for text in args.envs]:
         removed = [store.remove(folder, _report) for folder in folders]
-        print(f"Removed {redact(text)}" if any(removed) else f"{redact(text)} has nothing in the cache")
+        print(without_secrets(f"Removed {text}" if any(removed) else f"{text} has nothing in the cache"))
     return 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from attnbench._envs import freeze_file, spec_file, specs, syntax
 from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
 from attnbench._envs.specs import Indexes, Spec
-from attnbench._envs.user_text import redact
+from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP
 from attnbench._errors import ExecutionError, InputError, suggestion
 
 CURRENT = "current"
@@ -37,13 +37,12 @@ def find(text: str, folder: Path, within: tuple[Path, ...] = ()) -> Spec | Path:
 
 
 def _unknown(text: str) -> InputError:
-    shown = redact(text)
     if syntax.looks_like_path(text):
-        return InputError(f"{shown} does not exist. Give the path of an interpreter, a venv or an environment file.")
+        return InputError(f"{text} does not exist. Give the path of an interpreter, a venv or an environment file.")
     if re.fullmatch(r"(torch|triton)(==.*|-.*\+.*)", text):
-        package, version = re.split("==|-", shown, maxsplit=1)
-        return InputError(f"Unknown environment {shown!r}. Write {_DEFAULT}+{package}=={version}.")
-    return InputError(f"Unknown environment {shown!r}. {suggestion(text, [CURRENT, *specs.names()])}")
+        package, version = re.split("==|-", text, maxsplit=1)
+        return InputError(f"Unknown environment {text!r}. Write {_DEFAULT}+{package}=={version}.")
+    return InputError(f"Unknown environment {text!r}. {suggestion(text, [CURRENT, *specs.names()])}")
 
 
 def _release(name: str, requirement: str) -> Spec:
@@ -63,6 +62,8 @@ def _at_ref(spec: Spec, ref: str) -> Spec:
 def _load(path: Path, name: str, within: tuple[Path, ...]) -> Spec:
     if path.resolve() in within:
         raise InputError(f"{path} is its own base. Give it another `base`.")
+    if len(within) > MAX_DEPTH:
+        raise InputError(f"The `base` of {within[0]} {TOO_DEEP}")
     spec = spec_file.read(path, name)
     if not spec.base:
         return spec
@@ -86,6 +87,8 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
         parent=parent,
         base="",
         frozen=parent.frozen,
+        left_out=parent.left_out,
+        ruled_out=parent.ruled_out,
         indexes=parent.indexes if spec.indexes == Indexes() else spec.indexes,
         prereleases=spec.prereleases or parent.prereleases,
         conda=(*spec.conda, *(one for one in parent.conda if not (spec.conda and re.match(r"python\b[^-]", one)))),
@@ -99,6 +102,8 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
 def _from_path(path: Path, name: str, within: tuple[Path, ...]) -> Spec | Path:
     if path.is_dir():
         return _interpreter_in(path)
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or a device, and an ENV is read more than once. Save it to a file.")
     suffix = path.suffix.lower()
     if suffix == ".toml":
         return _load(path, name, within)

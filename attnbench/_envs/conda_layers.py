@@ -12,7 +12,6 @@ from pathlib import Path
 import yaml
 
 from attnbench._envs import conda_lock, mirrors
-from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError
 from attnbench._install.process import run_guarded
 
@@ -31,7 +30,7 @@ def renew(layer: str) -> Path:
         command += [f"--pypi_to_conda_lookup_file={(folder / 'names.json').as_uri()}"]
         done = run_guarded(command, mirrors.network_variables(), folder=folder)
         if done.returncode:
-            raise ExecutionError(f"conda-lock could not lock the {layer} layer:\n{redact(done.stderr.strip())}")
+            raise ExecutionError(f"conda-lock could not lock the {layer} layer:\n{done.stderr.strip()}")
         packages = yaml.safe_load((folder / "solved.yml").read_text())["package"]
     files = [("/".join(package["url"].split("/")[-3:]), package["hash"]["sha256"]) for package in packages]
     return conda_lock.write_layer(layer, files)

@@ -11,6 +11,7 @@ from attnbench._cache import cache_dir
 from attnbench._envs import conda_program, store
 from attnbench._envs.specs import LOCK_DIR, SPEC_DIR, Spec
 from attnbench._errors import InputError
+from attnbench._records.privacy import without_credentials
 
 LAYERS = ("python", "toolchain")
 
@@ -69,7 +70,15 @@ def find(spec: Spec) -> CondaLock | None:
     if not spec.conda:
         return shipped("python")
     path = cached_file(spec)
-    return _parse(path.read_text(encoding="utf-8")) if path.exists() else None
+    if not path.exists():
+        return None
+    # A channel's credentials are in the spec, and not in the lock.
+    channels = {without_credentials(channel.rstrip("/")): channel.rstrip("/") for channel in spec.channels}
+    files = {}
+    for file, sha256 in _parse(path.read_text(encoding="utf-8")).files.items():
+        channel, *rest = file.rsplit("/", 2)
+        files["/".join([channels.get(channel, channel), *rest])] = sha256
+    return CondaLock(files)
 
 
 def for_spec(spec: Spec, report: store.Report) -> CondaLock:
@@ -79,7 +88,7 @@ def for_spec(spec: Spec, report: store.Report) -> CondaLock:
     report(f"Locking the conda packages of {spec.name}")
     files = conda_program.solve(spec.conda, spec.channels, doing=f"lock the conda packages of {spec.name}")
     with store.cache_errors():
-        store.write_atomically(cached_file(spec), _render(files.items()))
+        store.write_atomically(cached_file(spec), _render((_public(file), files[file]) for file in files))
     return CondaLock(files)
 
 
@@ -93,6 +102,11 @@ def install(lock: CondaLock, what: str, report: store.Report) -> Path:
 
 def cached_file(spec: Spec) -> Path:
     return cache_dir() / "locks" / f"conda-{store.digest(spec.conda, spec.channels)}.lock"
+
+
+def _public(file: str) -> str:
+    channel, *rest = file.rsplit("/", 2)
+    return "/".join([without_credentials(channel), *rest])
 
 
 def _layer_stamp(layer: str) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from attnbench._cache import cache_dir
 from attnbench._envs import mirrors
-from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError, InputError
 from attnbench._install.process import run_guarded
 
@@ -33,7 +32,7 @@ def _run(request: Mapping[str, object], doing: str) -> str:
     done = run_guarded([sys.executable, _JOB], mirrors.network_variables(), stdin=text)
     if not done.returncode:
         return done.stdout
-    message = f"Could not {doing}. rattler said:\n{redact(done.stderr.strip())}\n"
+    message = f"Could not {doing}. rattler said:\n{done.stderr.strip()}\n"
     if done.returncode == InputError.exit_code:
         raise InputError(message + "Choose packages and versions that the channels hold.")
     raise ExecutionError(

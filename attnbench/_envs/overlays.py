@@ -13,8 +13,8 @@ from attnbench._envs.inventory import Inventory
 from attnbench._envs.pins import Pins, Question
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Indexes
-from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
+from attnbench._records.privacy import without_credentials, without_secrets
 
 # Each requirement that an overlay was made for, one a line, so that it can be found again and removed.
 _LABEL = ".attnbench-requirements"
@@ -32,7 +32,7 @@ def folders_of(layer: str | Path) -> list[Path]:
     """The overlays in the cache that were made from this layer, over any base."""
     if isinstance(layer, Path) and not _is_torch_wheel(layer):
         return [] if layer.is_dir() else [sites.wheel_folder(layer)]
-    wanted = redact(layer if isinstance(layer, str) else f"torch @ {layer.as_uri()}")
+    wanted = without_credentials(layer if isinstance(layer, str) else f"torch @ {layer.as_uri()}")
     labels = sites.overlay_folder().parent.glob(f"*/{_LABEL}")
     return [label.parent for label in labels if wanted in label.read_text(encoding="utf-8").splitlines()]
 
@@ -61,13 +61,13 @@ def lay_packages(
     question = Question(
         packages, python, indexes or Indexes(), prereleases, without=_held(environment, packages, found)
     )
-    shown = redact(", ".join(packages))
+    shown = without_secrets(", ".join(packages))
 
     def fill(folder: Path) -> None:
         report(f"Installing {shown} over {environment.name}")
         chosen = _choose(question, found, own_numpy=environment.isolated, doing=f"find {shown}")
         pins.install(chosen, [*python, "--target", folder], question.indexes, doing=f"install {shown}")
-        (folder / _LABEL).write_text(redact("\n".join(packages)), encoding="utf-8")
+        (folder / _LABEL).write_text(without_credentials("\n".join(packages)), encoding="utf-8")
 
     asked = (packages, dataclasses.astuple(question.indexes), prereleases, sorted(question.without), key)
     folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,9 +14,9 @@ from packaging.utils import parse_wheel_filename
 from attnbench._envs import requirements
 from attnbench._envs.specs import Indexes
 from attnbench._envs.store import digest
-from attnbench._envs.user_text import redact
 from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
+from attnbench._records.privacy import without_credentials
 
 # The oldest glibc that torch's wheels run on, so a lock made on a new host installs on an old one.
 PLATFORM = "x86_64-manylinux_2_28"
@@ -55,6 +55,17 @@ def parse(text: str) -> Pins:
 
 def render(pins: Pins) -> str:
     return "".join(f"{pins[name].text}\n" for name in sorted(pins))
+
+
+def with_addresses(pins: Pins, addresses: Iterable[str]) -> Pins:
+    """Each address replaces the one that leads to the same file, with other credentials or none."""
+    by_place = {_place(without_credentials(address)): address for address in addresses}
+    changed = dict(pins)
+    for name, pin in pins.items():
+        old = found[3] if (found := _PIN.match(pin.text)) else ""
+        if old and (new := by_place.get(_place(without_credentials(old)))):
+            changed[name] = Pin(pin.version, pin.text.replace(old, new, 1))
+    return changed
 
 
 def versions_by_slot(pins: Pins) -> dict[str, str]:
@@ -102,9 +113,7 @@ def _require_own_index(index: str, output: str, doing: str) -> None:
     """After a 404 uv asks the next index, which would pass off a stable CUDA torch as a nightly or ROCm one."""
     used = {_place(address) for address in re.findall(r"# from (\S+)", output)}
     if _place(index) not in used:
-        raise ExecutionError(
-            f"Could not {doing}: {redact(index)} holds none of its packages. Check the spec's `index`."
-        )
+        raise ExecutionError(f"Could not {doing}: {index} holds none of its packages. Check the spec's `index`.")
 
 
 def _place(address: str) -> tuple[str | None, str]:

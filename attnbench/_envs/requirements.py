@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
 
 # Each of these distributions installs the `triton` package, so only one may be present.
@@ -26,27 +26,49 @@ TRITON_PROVIDERS = frozenset(
     }
 )
 PROMISED_MODULES = ("torch", "triton", "numpy")
+# Of one requirement. Room for a signed address.
+MAX_CHARACTERS = 4000
 
 # Triton's interpreter fails with NumPy 2.4 before Triton 3.7. One NumPy for all keeps it out of the comparison.
 NUMPY = "numpy<2.4"
 # Before Triton 3.2, the interpreter is silently wrong with any NumPy 2.
 OLD_NUMPY = "numpy<2"
 _FIRST_TRITON_FOR_NUMPY_2 = (3, 2)
+_BUILT_HOST = {
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
+    "implementation_name": "cpython",
+    "platform_python_implementation": "CPython",
+}
 
 
 def parse(text: str, where: str) -> Requirement:
     """A requirement that a wheel can meet. `where` starts the error message."""
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"{where}: a requirement is over {MAX_CHARACTERS:,} characters, which is the limit.")
     try:
         requirement = Requirement(text)
-    except InvalidRequirement as error:
+    except (InvalidRequirement, RecursionError) as error:
         mend = "Write it as pip does, such as triton==3.4.0."
-        raise InputError(f"{where}: {redact(text)!r} is not a requirement. {mend}") from error
+        raise InputError(f"{where}: {text!r} is not a requirement. {mend}") from error
     if requirement.url and not re.match(r"https?://", requirement.url):
         raise InputError(
-            f"{where}: {redact(text)!r} cannot be pinned by a hash. "
+            f"{where}: {text!r} cannot be pinned by a hash. "
             "Build a wheel of it, and lay that over the environment with ENV+PATH."
         )
     return requirement
+
+
+def holds(marker: Marker | None, python: str) -> bool:
+    """In a built environment, with a Python such as 3.12.4."""
+    versions = dict.fromkeys(("python_full_version", "implementation_version"), python)
+    versions["python_version"] = ".".join(python.split(".")[:2])
+    try:
+        return not marker or marker.evaluate(_BUILT_HOST | versions)
+    except (UndefinedComparison, UndefinedEnvironmentName, KeyError) as error:
+        raise InputError(f"The marker `{marker}` cannot be evaluated: {error}. Correct it, or remove it.") from None
 
 
 def name_of(text: str) -> str:

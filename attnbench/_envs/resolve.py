@@ -24,8 +24,8 @@ from attnbench._envs import (
 from attnbench._envs.environment import Environment
 from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
-from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
+from attnbench._records.privacy import without_secrets
 
 DOCKER = "docker:"
 
@@ -69,7 +69,7 @@ def resolve(
     if image := _image(text):
         return Environment(text, "python3", image=image)
     environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry, needs))
-    return dataclasses.replace(environment, name=redact(text))
+    return dataclasses.replace(environment, name=without_secrets(text))
 
 
 def build_order(texts: Sequence[str]) -> list[str]:
@@ -109,22 +109,20 @@ def _layer(text: str, whole: str, folder: Path) -> str | Path:
         sites.check(path)
         return path
     if "://" in text and syntax.looks_like_path(text):
-        raise InputError(f"{redact(whole)}: an address needs its package's name, as in 'triton @ {redact(text)}'.")
+        raise InputError(f"{whole}: an address needs its package's name, as in 'triton @ {text}'.")
     if syntax.looks_like_path(text):
-        raise InputError(f"{redact(whole)}: {text} does not exist. Give a folder, a wheel or a requirement.")
+        raise InputError(f"{whole}: {text} does not exist. Give a folder, a wheel or a requirement.")
     if release := re.fullmatch(r"(torch|triton)-(\d[\d.]*)", text):
-        raise InputError(
-            f"{redact(whole)}: there is no folder {text}. For the release, write {'=='.join(release.groups())}."
-        )
+        raise InputError(f"{whole}: there is no folder {text}. For the release, write {'=='.join(release.groups())}.")
     # As a requirement, it would install whatever a stranger has published under that name.
     if text.partition("@")[0] in (catalog.CURRENT, *specs.names()):
         raise InputError(
-            f"{redact(whole)}: {redact(text)} is an environment, and cannot be a layer. Put it first, as in "
-            f"{redact(text)}+REQUIREMENT, or compare the two with a space between them."
+            f"{whole}: {text} is an environment, and cannot be a layer. Put it first, as in "
+            f"{text}+REQUIREMENT, or compare the two with a space between them."
         )
-    requirement = requirements.parse(text, redact(whole))
+    requirement = requirements.parse(text, whole)
     if requirement.marker:
-        raise InputError(f"{redact(whole)}: a marker could leave the layer empty. Remove the part from `;` on.")
+        raise InputError(f"{whole}: a marker could leave the layer empty. Remove the part from `;` on.")
     return str(requirement)
 
 
@@ -147,6 +145,8 @@ def _from_spec(spec: Spec, below: Blueprint | None, settings: Settings, *, torch
     report = settings.report
     if spec.left_out:
         report(f"Left out of {spec.name}, having no wheel to pin: {', '.join(spec.left_out)}")
+    for line in spec.ruled_out:
+        report(f"Left out of {spec.name}, since its marker does not hold: {line}")
     if not below:
         venvs.require_supported_host()
     triton = source_builds.fetch_triton(spec, report)

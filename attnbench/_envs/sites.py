@@ -28,7 +28,7 @@ def overlay_folder(*key: object) -> Path:
 def check(path: Path) -> None:
     if path.is_dir():
         _lone_package(path)
-    elif path.suffix == ".whl":
+    elif path.suffix == ".whl" and path.is_file():
         wheel_folder(path)
     else:
         mend = "Unpack it, and give the folder" if path.suffix in _ARCHIVES else "Give one of those, or a requirement"

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from attnbench._envs import requirements
-from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, SPEC_DIR, Indexes, RecipeChoice, Spec
-from attnbench._envs.user_text import read_text, redact
+from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, MAX_FILE_BYTES, SPEC_DIR, Indexes, RecipeChoice, Spec
+from attnbench._envs.user_text import parse_toml, read_text
 from attnbench._errors import InputError, suggestion
 from attnbench._paths import user_path
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FORMAT = 1
 
@@ -74,10 +68,7 @@ def located(address: str, folder: Path) -> str:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    table = parse_toml(read_text(path, MAX_FILE_BYTES), str(path))
     if "format" not in table:
         raise InputError(f"{path} is not an environment spec: one starts with `format = {FORMAT}`.")
     if table["format"] != FORMAT:
@@ -95,13 +86,13 @@ def _check_keys(table: Mapping[str, Any], kinds: Mapping[str, type], where: str)
         if not isinstance(value, kinds[key]) or (
             isinstance(value, list) and not all(isinstance(v, str) for v in value)
         ):
-            raise InputError(f"{where}: {key} must be {_KINDS[kinds[key]]}, not {redact(repr(value))}.")
+            raise InputError(f"{where}: {key} must be {_KINDS[kinds[key]]}, not {value!r}.")
 
 
 def _strings(table: Mapping[str, Any], where: str) -> dict[str, str]:
     for key, value in table.items():
         if not isinstance(value, str | int):
-            raise InputError(f"{where}: {key} must be {_KINDS[str]}, not {redact(repr(value))}.")
+            raise InputError(f"{where}: {key} must be {_KINDS[str]}, not {value!r}.")
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in table.items()}
 
 

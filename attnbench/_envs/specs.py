@@ -17,6 +17,8 @@ LOCK_DIR = SPEC_DIR / "locks"
 # Every Triton from 3.1 on has a wheel for it.
 DEFAULT_PYTHON = "3.12"
 DEFAULT_CHANNELS = ("conda-forge",)
+# Of a file that describes an environment. Room for a thousand packages with forty hashes each.
+MAX_FILE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Spec:
     packages: tuple[str, ...] = ()
     frozen: bool = False  # the packages overrule whatever they require of each other
     left_out: tuple[str, ...] = ()  # listed in the user's file, but with no wheel to pin
+    ruled_out: tuple[str, ...] = ()  # its lines that choose a part of the toolchain, under a marker that is false
     indexes: Indexes = Indexes()
     prereleases: bool = False
     conda: tuple[str, ...] = ()  # conda packages, Python among them; empty for the committed Python lock

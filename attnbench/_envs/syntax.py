@@ -6,7 +6,6 @@ import os
 import re
 from pathlib import Path
 
-from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
 from attnbench._paths import user_path
 
@@ -23,7 +22,7 @@ def split(text: str, folder: Path) -> list[str]:
         parts.append("+".join(pieces[:count]).strip())
         pieces = pieces[count:]
     if not all(parts):
-        raise InputError(f"{redact(text)!r} has an empty part. Write ENV, ENV+REQUIREMENT or ENV+PATH.")
+        raise InputError(f"{text!r} has an empty part. Write ENV, ENV+REQUIREMENT or ENV+PATH.")
     return parts
 
 
@@ -48,6 +47,9 @@ def _length_of_requirement(pieces: list[str]) -> int:
     if len(pieces) == 1:
         return 1
     first, second = pieces[:2]
+    if re.search(r"://[^/@]*$", first) and (login := re.match(r"[^/@\s]*@", "+".join(pieces[1:]))):
+        inside = login[0].count("+") + 1  # of the password
+        return inside + _length_of_requirement(["+".join(pieces[: inside + 1]), *pieces[inside + 1 :]])
     has_label = _EXACT_VERSION.fullmatch(first) and _LOCAL_LABEL.fullmatch(second)
     has_scheme = re.search(r"(^|@\s*)git$", first) and "://" in second
     cuts_a_wheel_name = "/" in first and not first.endswith(".whl") and re.fullmatch(r"[\w.]+(-[\w.]+){3}\.whl", second)

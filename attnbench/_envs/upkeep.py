@@ -9,7 +9,6 @@ from pathlib import Path
 from attnbench._cache import cache_dir
 from attnbench._envs import catalog, conda_lock, overlays, pins, resolve, specs, store, syntax, venvs, wheel_lock
 from attnbench._envs.specs import Spec
-from attnbench._envs.user_text import redact
 from attnbench._errors import InputError
 
 # Source builds are not among them: they take the longest to make again.
@@ -57,7 +56,7 @@ def removable(text: str) -> list[Path]:
             return [folder for package in spec.packages for folder in overlays.folders_of(package)]
         if isinstance(spec, Spec):
             return [folder] if (folder := venvs.folder_of(spec)) else []
-    raise InputError(f"{redact(text)} was not built by attnbench, so attnbench does not remove it.")
+    raise InputError(f"{text} was not built by attnbench, so attnbench does not remove it.")
 
 
 def remove_all(report: store.Report) -> None:
@@ -75,7 +74,7 @@ def _spec(text: str) -> Spec:
     found = None if layers or text.startswith(resolve.DOCKER) else catalog.find(first, Path())
     if not isinstance(found, Spec) or found.base:
         raise InputError(
-            f"{redact(text)} has no lock. Only a name, or a file that describes a whole environment, can be locked."
+            f"{text} has no lock. Only a name, or a file that describes a whole environment, can be locked."
         )
     return found
 

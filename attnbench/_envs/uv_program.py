@@ -12,7 +12,6 @@ from pathlib import Path
 from attnbench._cache import cache_dir
 from attnbench._envs import mirrors
 from attnbench._envs.specs import Indexes
-from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError, InputError
 from attnbench._install.process import run_guarded
 
@@ -42,7 +41,7 @@ def run_uv(
         done = _run(arguments, attempt, files)
         if not done.returncode:
             return done.stdout
-    raise _failure(doing, redact(done.stderr.strip()) or f"uv ended with status {done.returncode}")
+    raise _failure(doing, done.stderr.strip() or f"uv ended with status {done.returncode}")
 
 
 def _run(

@@ -6,12 +6,16 @@ import dataclasses
 import re
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from attnbench._cache import cache_dir
-from attnbench._envs import conda_lock, pins, requirements, store
+from attnbench._envs import addresses, conda_lock, pins, requirements, store
 from attnbench._envs.pins import Pins, Question
 from attnbench._envs.specs import LOCK_DIR, Spec
-from attnbench._envs.user_text import read_text, redact
+from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError
+from attnbench._records.privacy import without_credentials, without_secrets
 
 _HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
 _STAMP = re.compile(r"^# spec: (\w+)", re.MULTILINE)
@@ -27,9 +31,9 @@ def find(spec: Spec) -> Pins | None:
                 f"{spec.lock_file} does not match its spec: the spec or its base has changed since it was locked. "
                 f"Run `attnbench env lock {spec.name}`."
             )
-        return pins.parse(text)
+        return _parse(spec, text)
     cached = cached_file(spec)
-    return pins.parse(read_text(cached)) if cached.exists() else None
+    return _parse(spec, read_text(cached)) if cached.exists() else None
 
 
 def ensure(spec: Spec, report: store.Report) -> Pins:
@@ -71,7 +75,7 @@ def _packages(spec: Spec) -> list[str]:
 def _stamp(spec: Spec) -> str:
     """Covers all that decides the pins, the parent's pins included, and nothing else."""
     parent = pins.pins_digest(find(spec.parent) or {}) if spec.parent else ""
-    indexes = [redact(address) for address in (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)]
+    indexes = list(map(without_credentials, (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)))
     flags = (spec.prereleases, spec.frozen, spec.builds_triton)
     return store.digest(sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent)
 
@@ -79,7 +83,7 @@ def _stamp(spec: Spec) -> str:
 def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
     report(f"Locking {spec.name}")
     conda = conda_lock.for_spec(spec, report)
-    packages = _packages(spec)
+    packages = _settled(spec, conda.versions["python"], report)
     named = {requirements.slot_of(requirements.name_of(text)) for text in packages}
     without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
     python = pins.portable(conda.python_version)
@@ -88,7 +92,7 @@ def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
 
     def with_numpy(*numpy: str) -> Pins:
         asked = dataclasses.replace(question, packages=[*packages, *numpy])
-        return pins.choose(asked, preferred, doing=f"lock {spec.name}")
+        return pins.with_addresses(pins.choose(asked, preferred, doing=f"lock {spec.name}"), _private_addresses(spec))
 
     if "numpy" in named | without:
         return with_numpy()
@@ -99,6 +103,19 @@ def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
     return chosen
 
 
+def _settled(spec: Spec, python: str, report: store.Report) -> list[str]:
+    """The packages whose markers hold for the Python that was locked."""
+    listed = [Requirement(text) for text in _packages(spec)]
+    kept = [each for each in listed if requirements.holds(each.marker, python)]
+    filled = {requirements.slot_of(canonicalize_name(each.name)) for each in kept}
+    for each in listed:
+        name = canonicalize_name(each.name)
+        if addresses.in_toolchain(name) and requirements.slot_of(name) not in filled:
+            report(without_secrets(f"Left out of {spec.name}, since its marker does not hold: {each}"))
+        each.marker = None
+    return list(map(str, kept))
+
+
 def _inherited_pins(spec: Spec) -> Pins:
     """Keeping them makes the spec differ from its parent in what it names, and in nothing else."""
     own = {requirements.name_of(text) for text in spec.packages}
@@ -107,4 +124,15 @@ def _inherited_pins(spec: Spec) -> Pins:
 
 
 def _write(spec: Spec, path: Path, chosen: Pins) -> None:
-    store.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(chosen))
+    """A lock is committed, so a wheel's address goes in without its credentials. The spec gives them back."""
+    hidden = list(map(without_credentials, _private_addresses(spec)))
+    store.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
+
+
+def _parse(spec: Spec, text: str) -> Pins:
+    return pins.with_addresses(pins.parse(text), _private_addresses(spec))
+
+
+def _private_addresses(spec: Spec) -> list[str]:
+    given = (Requirement(text).url or "" for text in _packages(spec))
+    return [address for address in given if address != without_credentials(address)]

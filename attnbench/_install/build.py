@@ -27,6 +27,7 @@ from attnbench._install.source import Source
 from attnbench._install.store import Built
 from attnbench._install.trees import content_hash, list_files
 from attnbench._install.workshop import Workshop
+from attnbench._records import privacy
 
 Toolchain = Callable[[], Path]
 
@@ -113,6 +114,7 @@ def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], report: Rep
     scratch = entry.with_name("scratch")
     shutil.rmtree(scratch, ignore_errors=True)
     log = Log(entry.with_suffix(".log"), recipe.name, report)
+    identity = {**identity, "flags": {name: privacy.variable(name, value) for name, value in plan.flags.items()}}
     log.path.write_text(json.dumps(identity, indent=1) + "\n")
     try:
         wheel = _make(plan, scratch, log)

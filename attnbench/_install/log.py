@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attnbench._install.process import guarded
 from attnbench._install.recipe import BuildError, Report
+from attnbench._records.privacy import without_secrets
 
 # A build may take hours, and CI services end jobs that stay silent.
 PROGRESS_EVERY_S = 60
@@ -61,12 +62,18 @@ class Log:
     def run(self, failure: str, command: Sequence[str | Path], variables: Mapping[str, str], folder: Path) -> None:
         """`failure` says what it means if the command fails, after the subject: "did not compile"."""
         with self.path.open("ab", buffering=0) as output:
-            output.write(f"$ {shlex.join(map(str, command))}\n".encode())
+            output.write(without_secrets(f"$ {shlex.join(map(str, command))}\n").encode(errors="replace"))
             start = output.tell()
-            with guarded(command, variables, output, folder) as process:
-                status = self._wait(process, start)
+            try:
+                with guarded(command, variables, output, folder) as process:
+                    status = self._wait(process, start)
+            finally:
+                # Build scripts print their variables and the addresses of mirrors, and logs go into bug reports.
+                text = without_secrets(self._since(start))
+                output.truncate(start)
+                output.write(text.encode())
         if status:
-            cause = first_error(self._since(start)).replace(f"{folder}/", "")
+            cause = first_error(text).replace(f"{folder}/", "")
             if _KILLED.search(cause):
                 cause += " (memory ran out, most likely: set MAX_JOBS lower)"
             raise BuildError(f"{self.subject} {failure}: {cause}\nThe log is {self.path}")

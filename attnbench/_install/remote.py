@@ -14,13 +14,9 @@ from attnbench._install import git
 from attnbench._install.git import GitError, Repository
 from attnbench._install.recipe import BuildError, Report
 from attnbench._install.store import sources_dir
+from attnbench._records.privacy import without_secrets
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-
-
-def without_password(text: str) -> str:
-    """Messages end up in run files and CI logs."""
-    return re.sub(r"://[^/@\s]+@", "://", text)
 
 
 @dataclass(frozen=True)
@@ -75,17 +71,18 @@ class Remote:
         return bool(self.copy.commit(commit) and self.copy.run("for-each-ref", "--count=1", "--contains", commit))
 
     def _download(self, what: str, *arguments: str) -> None:
-        self.report(f"Fetching {what} from {without_password(self.url)}")
+        self.report(f"Fetching {what} from {without_secrets(self.url)}")
         self.copy.path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.copy.path.with_suffix(".lock")), self._reaching():
             for stale in self.copy.path.rglob("*.lock"):  # of a git that was killed
                 stale.unlink()
             self.copy.run("init", "--quiet", "--bare")
             git.over_network("-C", self.copy.path, "-c", "gc.auto=0", "fetch", "--quiet", "--no-tags", *arguments)
+            (self.copy.path / "FETCH_HEAD").unlink(missing_ok=True)  # it holds the address, with any token in it
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
         except GitError as error:
-            raise BuildError(without_password(f"Cannot fetch {self.url}: {error}.\n{self.way_out}")) from None
+            raise BuildError(f"Cannot fetch {self.url}: {error}.\n{self.way_out}") from None

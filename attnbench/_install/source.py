@@ -15,9 +15,10 @@ from attnbench._install.catalogue import RECIPES
 from attnbench._install.checkout import pinned_submodule
 from attnbench._install.git import Repository
 from attnbench._install.recipe import BuildError, Report
-from attnbench._install.remote import Remote, without_password
+from attnbench._install.remote import Remote
 from attnbench._install.request import Request
 from attnbench._paths import user_path
+from attnbench._records.privacy import without_secrets
 
 _URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
 
@@ -46,7 +47,7 @@ def fetch(request: Request, report: Report) -> Source:
 
 
 def origin_of(request: Request) -> str:
-    return without_password(request.source or RECIPES[request.recipe].pin.url)
+    return without_secrets(request.source or RECIPES[request.recipe].pin.url)
 
 
 def local_path(request: Request) -> Path | None:
@@ -142,5 +143,5 @@ def _export(repository: Repository, commit: str, origin: Remote, tree: Path, nes
 def _fetch_submodule(url: str, commit: str, origin: Remote) -> Repository:
     remote = Remote(url, f"The source needs it as a submodule. {origin.way_out} Include the submodule.", origin.report)
     if not remote.fetch(commit):
-        raise BuildError(f"{without_password(url)} lacks the commit {commit}.\n{remote.way_out}")
+        raise BuildError(f"{url} lacks the commit {commit}.\n{remote.way_out}")
     return remote.copy

@@ -65,7 +65,7 @@ def copy_files(folder: Path, files: Iterable[Path], tree: Path) -> None:
 
 
 def is_archive(file: Path) -> bool:
-    return tarfile.is_tarfile(file) or zipfile.is_zipfile(file)
+    return file.is_file() and (tarfile.is_tarfile(file) or zipfile.is_zipfile(file))
 
 
 def unpack(archive: Path, tree: Path) -> None:

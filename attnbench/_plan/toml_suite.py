@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
 from typing import Any
 
+from attnbench._envs.user_text import parse_toml
 from attnbench._errors import InputError
 from attnbench._plan import columns
 from attnbench._plan.limits import require_few_enough
 from attnbench._plan.values import read_value
 from attnbench._records.case import Case
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FORMAT = 1
 
@@ -43,12 +38,7 @@ def cases_in(text: str) -> list[Case]:
 
 
 def _document(text: str) -> dict[str, Any]:
-    try:
-        document = tomllib.loads(text)
-    except RecursionError:
-        raise InputError("it is nested too deeply to be a suite.") from None
-    except ValueError as error:
-        raise InputError(f'it is not valid TOML: {error}. Words need quotes, as in "bf16" and "4k".') from None
+    document = parse_toml(text, "it", 'Words need quotes, as in "bf16" and "4k".')
     version = document.pop("format", FORMAT)
     if type(version) is not int or version != FORMAT:
         mend = "Upgrade attnbench." if type(version) is int and version > FORMAT else f"Write format = {FORMAT}."

@@ -1,4 +1,4 @@
-"""Keeps secrets and the user's folders out of run files, which get attached to public reports."""
+"""Keeps secrets out of all that attnbench writes, and the user's folders out of run files, which get published."""
 
 from __future__ import annotations
 
@@ -8,14 +8,25 @@ from pathlib import Path
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH(?!OR)|(^|_)(API_?)?KEY($|_)|COOKIE", re.IGNORECASE)
-_URL_USER = re.compile(r"(?<=://)[^/\s]+@")
-_URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s'\")]+")
+_IN_ADDRESSES = (
+    # A password may hold a slash. After a port, an @ belongs to the path, as in git's repository@REF.
+    (re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:@\[]+:(?!\d*/)[^\s@]{1,500})@"), f"{HIDDEN}@"),
+    (re.compile(r"(://\S{0,500}?/t/)[^/\s]+"), rf"\1{HIDDEN}"),  # conda's way to carry a token
+    (re.compile(r"(://[^\s?]{0,2000}\?)[^\s`'\")]+"), rf"\1{HIDDEN}"),
+)
 # Shorter values, such as 1 or true, are switches, and would match harmless text.
 _SHORTEST_SECRET = 8
 
 
+def without_credentials(text: str) -> str:
+    """Those in addresses alone. The answer does not depend on the caller's variables, so it can be a key."""
+    for pattern, replacement in _IN_ADDRESSES:
+        text = pattern.sub(replacement, text)
+    return text
+
+
 def without_secrets(text: str) -> str:
-    text = _URL_QUERY.sub(rf"\1{HIDDEN}", _URL_USER.sub(f"{HIDDEN}@", text))
+    text = without_credentials(text)
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
             text = text.replace(value, HIDDEN)

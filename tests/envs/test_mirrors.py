@@ -5,8 +5,8 @@ import pytest
 from attnbench._envs import mirrors
 from attnbench._envs.releases import releases
 from attnbench._envs.specs import Indexes
-from attnbench._envs.user_text import redact
 from attnbench._errors import ExecutionError
+from attnbench._records.privacy import without_secrets
 from tests.envs import depot
 
 
@@ -38,4 +38,4 @@ def test_an_index_out_of_reach_is_not_an_empty_one_and_keeps_its_secrets(monkeyp
 
 @pytest.mark.parametrize("address", ["https://a:s3@cret@host/x", "https://host/t/s3cret/x", "https://host/x?k=s3cret"])
 def test_secrets_are_removed(address):
-    assert "cret" not in redact(f"cannot fetch `{address}`")
+    assert "cret" not in without_secrets(f"cannot fetch `{address}`")
