@@ -16,6 +16,8 @@ class FlashAttention2(Recipe):
     name = "fa2"
     pin = pins.FLASH_ATTENTION
     backends = ("fa2",)
+    imported_as = ("flash_attn", "flash_attn_2_cuda")
+    imported_by = ("xformers",)
     requirements = ("psutil",)
     gib_per_job = 5
     module = "flash_attn_2_cuda"

@@ -21,6 +21,9 @@ class FlashAttention3(Recipe):
     name = "fa3"
     pin = pins.FLASH_ATTENTION
     backends = ("fa3",)
+    serves = ("xformers_flash3",)
+    imported_as = ("flash_attn_3", "flash_attn_interface", "flash_attn_config")
+    imported_by = ("xformers",)
     options: Mapping[str, Option] = {
         "kernels": Option("suite", ("suite", "full")),
         "head_dims": Option(",".join(_HEAD_DIMS), _HEAD_DIMS, several=True),

@@ -17,6 +17,7 @@ class ThunderKittens(Recipe):
     name = "thunderkittens"
     pin = pins.THUNDERKITTENS
     backends = ("thunderkittens",)
+    imported_as = ("thunderkittens",)
     gib_per_job = 5
     own_files = _PACKAGING
     module = "thunderkittens"

@@ -18,7 +18,11 @@ class Triton(Recipe):
     # One wheel holds every GPU's backend and knows nothing of torch, so a bisection can swap either alone.
     links_torch = False
     module = "triton"
+    # A worker imports torch first, and a build can clash with the C++ runtime or the LLVM that torch has loaded.
     proof = """
+import importlib.util
+if importlib.util.find_spec("torch"):
+    import torch
 import triton
 from triton._C.libtriton import ir
 ir.load_dialects(ir.context())

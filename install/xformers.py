@@ -17,6 +17,7 @@ class Xformers(Recipe):
     name = "xformers"
     pin = pins.XFORMERS
     backends = ("xformers_cutlass", "xformers_flash3", "xformers_splitk", "xformers_ck")
+    imported_as = ("xformers",)
     options: Mapping[str, Option] = {
         "kernels": Option("suite", ("suite", "full")),
         "rounding": Option("rtn", ("rtn", "rtz")),  # of bf16 in the CK kernels: to nearest, or toward zero
@@ -64,6 +65,12 @@ else:
         return common | trim | {"TORCH_CUDA_ARCH_LIST": f"{major}.{minor}{'a' if target == 'sm90' else ''}"}
 
     def prepare(self, tree: Path, flags: Mapping[str, str]) -> Path:
+        cutlass = tree / "xformers/ops/fmha/cutlass.py"
+        if cutlass.is_file() and b"from mslk" in cutlass.read_bytes():
+            raise BuildError(
+                "This xformers forwards its attention to the package mslk, as all do from 0.0.36 on, so building it "
+                "builds no kernel. Use the ref v0.0.35, or list xformers and mslk under a spec's `packages`."
+            )
         self.locate(tree, "xformers/csrc")
         self.locate(tree, f"{_CUTLASS}/include")
         if "HIP_ARCHITECTURES" in flags:

@@ -11,6 +11,7 @@ from packaging.version import InvalidVersion, Version
 from attnbench._bisect.records import Component
 from attnbench._envs import resolve
 from attnbench._envs.environment import Environment
+from attnbench._envs.needs import Needs
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
 from attnbench._install.api import Request
@@ -88,13 +89,13 @@ def whole_path(recorded: str) -> Path:
     return Path(recorded).expanduser().absolute()
 
 
-def prepared(texts: Sequence[str], report: Callable[[str], None]) -> list[Environment]:
+def prepared(texts: Sequence[str], report: Callable[[str], None], needs: Needs | None = None) -> list[Environment]:
     for text in (text for text in texts if text.startswith(resolve.DOCKER)):
         raise InputError(
             f"{text}: bisect swaps packages between its ends, and nothing can be laid over an image. "
             "Run bisect inside the image, or use `attnbench compare`."
         )
-    ready = {text: resolve.resolve(text, report=report) for text in resolve.build_order(texts)}
+    ready = {text: resolve.resolve(text, report=report, needs=needs) for text in resolve.build_order(texts)}
     return [ready[text] for text in texts]
 
 

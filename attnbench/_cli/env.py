@@ -28,7 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     lock = actions.add_parser("lock", help="renew locks (default: all the committed ones)")
     lock.add_argument("envs", nargs="*", metavar="ENV")
-    lock.add_argument("--upgrade", action="store_true", help="take the newest versions that the spec allows")
+    lock.add_argument(
+        "--upgrade",
+        action="store_true",
+        help="take the newest versions that the spec allows; if triton-main is named, move its pin to upstream's head",
+    )
     lock.add_argument("--conda", action="store_true", help="first renew Python and the compilers, with conda-lock")
 
     remove = actions.add_parser("remove", help="delete built environments from the cache")
@@ -69,6 +73,7 @@ def _list(args: argparse.Namespace) -> int:
 
 def _build(args: argparse.Namespace) -> int:
     from attnbench._envs import gpu, resolve
+    from attnbench._envs.needs import Needs
 
     targets = [target.strip() for listed in args.target for target in listed.split(",")] or [""]
     for target in targets:
@@ -76,7 +81,9 @@ def _build(args: argparse.Namespace) -> int:
     missing: list[str] = []
     for text in resolve.build_order(args.envs):
         for target in targets:
-            built = resolve.resolve(text, report=_report, target=target, host_toolchain=args.host_toolchain, retry=True)
+            built = resolve.resolve(
+                text, report=_report, target=target, host_toolchain=args.host_toolchain, retry=True, needs=Needs()
+            )
             missing += [f"{backend} in {built.name}" for backend in built.build_failures]
         print(f"{built.name}\t{built.image or built.python}", flush=True)
     if missing:
@@ -87,14 +94,17 @@ def _build(args: argparse.Namespace) -> int:
 def _lock(args: argparse.Namespace) -> int:
     from attnbench._envs import conda_layers, conda_lock, upkeep
 
-    chosen = upkeep.lockable(args.envs)
+    chosen = upkeep.lockable(args.envs, upgrade=args.upgrade)
     if args.conda:
         upkeep.lockable([])  # the layers, too, are shipped locks
         for layer in conda_lock.LAYERS:
             _report(f"Locking the {layer} layer")
             print(conda_layers.renew(layer), flush=True)
     for spec in chosen:
-        print(upkeep.lock(spec, upgrade=args.upgrade, report=_report), flush=True)
+        if args.upgrade and args.envs and upkeep.has_pin(spec) and (file := upkeep.move_pin(spec, _report)):
+            print(file, flush=True)
+        if not upkeep.is_read_only(spec):
+            print(upkeep.lock(spec, upgrade=args.upgrade, report=_report), flush=True)
     return 0
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attnbench._envs import freeze_file, spec_file, specs, syntax
 from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
-from attnbench._envs.specs import Indexes, Spec
+from attnbench._envs.specs import Spec
 from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP
 from attnbench._errors import ExecutionError, InputError, suggestion
 
@@ -82,6 +82,7 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
     """Third-party recipes take many minutes, so each spec lists its own. A source-built Triton does carry over."""
     has_own_triton = spec.builds_triton or any(name_of(text) in TRITON_PROVIDERS for text in spec.packages)
     triton = () if has_own_triton else tuple(one for one in parent.recipes if one.name == "triton")
+    indexes = spec.indexes if spec.indexes.first else parent.indexes
     return dataclasses.replace(
         spec,
         parent=parent,
@@ -89,7 +90,7 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
         frozen=parent.frozen,
         left_out=parent.left_out,
         ruled_out=parent.ruled_out,
-        indexes=parent.indexes if spec.indexes == Indexes() else spec.indexes,
+        indexes=dataclasses.replace(indexes, sdists=(*parent.indexes.sdists, *spec.indexes.sdists)),
         prereleases=spec.prereleases or parent.prereleases,
         conda=(*spec.conda, *(one for one in parent.conda if not (spec.conda and re.match(r"python\b[^-]", one)))),
         channels=parent.channels,

@@ -24,12 +24,22 @@ def check_target(target: str) -> None:
         raise InputError(f"{target!r} is not a target. Write it as sm80, sm90, sm100 or gfx942.")
 
 
-def _nvidia() -> str:
-    command = ["nvidia-smi", "--query-gpu=index,uuid,compute_cap", "--format=csv,noheader"]
+def driver_version() -> str:
+    """NVIDIA's, such as 580.65.06; empty unless one of its GPUs is visible."""
+    found = re.search(r"^\d+(\.\d+)+$", _ask_nvidia("driver_version"), re.MULTILINE)
+    return found[0] if found and _nvidia() else ""
+
+
+def _ask_nvidia(fields: str) -> str:
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(command, capture_output=True, errors="replace", timeout=_SMI_SECONDS).stdout
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=_SMI_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
+
+
+def _nvidia() -> str:
+    listing = _ask_nvidia("index,uuid,compute_cap")
     cards = re.findall(r"^(\d+), (\S+), (\d+)\.(\d)", listing, re.MULTILINE)
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
     for index, uuid, major, minor in cards:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnbench._envs import inventory, pins, requirements, sites, store
+from attnbench._envs import inventory, pins, requirements, site_checks, sites, store
 from attnbench._envs.environment import Environment, Promise
 from attnbench._envs.inventory import Inventory
 from attnbench._envs.pins import Pins, Question
@@ -43,7 +43,7 @@ def lay_path(environment: Environment, path: Path, report: store.Report) -> Envi
         return lay_packages(environment, [f"torch @ {path.as_uri()}"], report, key=sites.wheel_folder(path).name)
     found = inventory.take(environment)
     site = sites.site_of(path, report)
-    sites.require_python(path, site, found.python)
+    site_checks.require_effect(path, site, found.python)
     return _lay(environment, site, found, report)
 
 
@@ -69,7 +69,8 @@ def lay_packages(
         pins.install(chosen, [*python, "--target", folder], question.indexes, doing=f"install {shown}")
         (folder / _LABEL).write_text(without_credentials("\n".join(packages)), encoding="utf-8")
 
-    asked = (packages, dataclasses.astuple(question.indexes), prereleases, sorted(question.without), key)
+    *places, sdists = dataclasses.astuple(question.indexes)
+    asked = (packages, places, prereleases, sorted(question.without), key, *sdists)
     folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)
     return _lay(environment, store.ensure(folder, fill, report), found, report)
 

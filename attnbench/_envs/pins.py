@@ -84,7 +84,13 @@ def choose(question: Question, preferred: Mapping[str, str], *, doing: str) -> P
         "pins.txt": "".join(f"{name}=={version}\n" for name, version in preferred.items() if version),
     }
     arguments = ["pip", "compile", "packages.in", "--overrides=overrides.in", "--output-file=pins.txt"]
-    arguments += ["--generate-hashes", "--only-binary=:all:", "--no-header", "--no-annotate", "--emit-index-annotation"]
+    arguments += [
+        "--generate-hashes",
+        *_formats(question.indexes),
+        "--no-header",
+        "--no-annotate",
+        "--emit-index-annotation",
+    ]
     arguments += [*question.python, *(["--prerelease=allow"] if question.prereleases else [])]
     output = run_uv(arguments, doing=doing, indexes=question.indexes, files=files)
     if question.indexes.first:
@@ -94,8 +100,12 @@ def choose(question: Question, preferred: Mapping[str, str], *, doing: str) -> P
 
 def install(pins: Pins, where: Sequence[str | Path], indexes: Indexes, *, doing: str) -> None:
     if pins:
-        options = ["--requirements=pins.txt", "--require-hashes", "--no-deps", "--only-binary=:all:"]
+        options = ["--requirements=pins.txt", "--require-hashes", "--no-deps", *_formats(indexes)]
         run_uv(["pip", "install", *options, *where], doing=doing, indexes=indexes, files={"pins.txt": render(pins)})
+
+
+def _formats(indexes: Indexes) -> list[str]:
+    return ["--only-binary=:all:", *(f"--no-binary={name}" for name in indexes.sdists)]
 
 
 def _overrides(question: Question) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from pathlib import Path
 
 from attnbench._envs import (
     catalog,
+    drivers,
     gpu,
+    imports,
     inventory,
     overlays,
     requirements,
@@ -22,9 +25,10 @@ from attnbench._envs import (
     wheel_lock,
 )
 from attnbench._envs.environment import Environment
+from attnbench._envs.needs import Needs, recipe_modules
 from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
 from attnbench._records.privacy import without_secrets
 
 DOCKER = "docker:"
@@ -45,6 +49,20 @@ class Blueprint:
         own = isinstance(self.base, Spec) and self.base.builds_triton
         return own or bool(self.below and self.below.builds_triton)
 
+    @property
+    def builds_kernels(self) -> bool:
+        own = isinstance(self.base, Spec) and any(choice.name != "triton" for choice in self.base.recipes)
+        return own or bool(self.below and self.below.builds_kernels)
+
+    @property
+    def source_of_torch(self) -> Spec | None:
+        """The spec whose lock holds the torch that will be loaded, if one does."""
+        if isinstance(self.base, Path) or any(map(overlays.brings_torch, self.layers)):
+            return None
+        if self.below:
+            return None if any(map(overlays.brings_torch, self.base.packages)) else self.below.source_of_torch
+        return self.base
+
 
 def check(text: str) -> None:
     """Raise InputError for all that can be known to be wrong without a network or a build."""
@@ -59,22 +77,42 @@ def resolve(
     target: str = "",
     host_toolchain: bool = False,
     retry: bool = False,
-    needs: frozenset[str] | None = None,
+    needs: Needs | None = None,
 ) -> Environment:
     """Build whatever is missing.
 
     `target` has third-party kernels built for that GPU, present or not. `retry` repeats builds that failed before.
+    A caller that gives no `needs` may not use the GPU at all, so a driver that is too old does not stop it.
     """
     gpu.check_target(target)
     if image := _image(text):
         return Environment(text, "python3", image=image)
-    environment = _build(understand(text, Path()), Settings(report, target, host_toolchain, retry, needs))
+    blueprint = understand(text, Path())
+    if not target and (needs is None or needs.gpu) and (shortfall := _driver_shortfall(blueprint, report)):
+        if needs:
+            raise ExecutionError(shortfall)
+        report(shortfall)
+        needs = Needs(gpu=False)
+    settings = Settings(report, target, host_toolchain, retry, needs or Needs())
+    environment = _build(blueprint, settings)
+    if settings.needs.files and blueprint.builds_kernels and (target or gpu.detect_target()):
+        # What a file imports in turn shows only once the packages and the layers are there.
+        wider = dataclasses.replace(settings.needs, modules=_imported(settings.needs, environment))
+        if wider != settings.needs:
+            environment = _build(blueprint, dataclasses.replace(settings, needs=wider))
     return dataclasses.replace(environment, name=without_secrets(text))
 
 
 def build_order(texts: Sequence[str]) -> list[str]:
-    """Checks them all. A source-built Triton comes first, so that a source out of reach costs no download."""
-    return sorted(texts, key=lambda text: bool(_image(text)) or not understand(text, Path()).builds_triton)
+    """Checks them all. What may stop at once comes first: a driver that is too old, then a source out of reach."""
+
+    def rank(text: str) -> tuple[bool, bool]:
+        if _image(text):
+            return True, True
+        blueprint = understand(text, Path())
+        return not _driver_shortfall(blueprint), not blueprint.builds_triton
+
+    return sorted(texts, key=rank)
 
 
 def understand(text: str, folder: Path) -> Blueprint:
@@ -91,6 +129,23 @@ def understand(text: str, folder: Path) -> Blueprint:
         else:
             wheel_lock.find(base)
     return Blueprint(base, tuple(_layer(layer, text, folder) for layer in layers), below)
+
+
+def _driver_shortfall(blueprint: Blueprint, report: Callable[[str], None] | None = None) -> str:
+    """With `report`, a spec that has no lock yet gets one, which takes only the index's metadata."""
+    spec = blueprint.source_of_torch
+    if not spec or not (driver := gpu.driver_version()):
+        return ""
+    if report:
+        wheel_lock.ensure(spec, report)
+    return drivers.shortfall(spec, driver)
+
+
+def _imported(needs: Needs, environment: Environment) -> frozenset[str] | None:
+    path = [*environment.overlays, *inventory.probe(environment.python, isolated=environment.isolated)[1]]
+    path += map(Path, filter(None, environment.variables.get("PYTHONPATH", "").split(os.pathsep)))
+    found = [imports.reachable(file, root, path, recipe_modules()) for file, root in needs.files]
+    return None if None in found else frozenset().union(*filter(None, found))
 
 
 def _image(text: str) -> str:

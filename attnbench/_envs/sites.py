@@ -9,8 +9,6 @@ import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from packaging.tags import Tag, parse_tag
-
 from attnbench._cache import cache_dir
 from attnbench._envs import inventory, store
 from attnbench._envs.requirements import TRITON_PROVIDERS
@@ -63,18 +61,6 @@ def modules_in(site: Path) -> set[str]:
     return {name for name in packages | modules if name.isidentifier()} - _NOT_PACKAGES
 
 
-def require_python(path: Path, site: Path, python: tuple[int, int]) -> None:
-    """A wheel for another Python would only fail later, as a regression in every cell."""
-    for record in site.glob("*.dist-info/WHEEL"):
-        lines = re.findall(r"^Tag: (\S+-\S+-\S+)", record.read_text(errors="replace"), re.MULTILINE)
-        tags = [tag for line in lines for tag in parse_tag(line)]
-        if tags and not any(_fits(tag, python) for tag in tags):
-            raise InputError(
-                f"{path} holds {record.parent.stem} for {tags[0].interpreter}, and the environment has "
-                f"Python {python[0]}.{python[1]}. Get the build for cp{python[0]}{python[1]}."
-            )
-
-
 def triton_metadata(site: Path, present: Iterable[str], report: store.Report) -> Path | None:
     """A folder of stand-in metadata that makes the site's Triton the only one, if one is needed.
 
@@ -92,7 +78,8 @@ def triton_metadata(site: Path, present: Iterable[str], report: store.Report) ->
 
 def _lone_package(folder: Path) -> Path | None:
     """The one package that the folder is, or is a checkout of. None for a site folder."""
-    if (folder / "__init__.py").is_file():
+    # A stray __init__.py does not make a package of a folder that packages were installed into.
+    if (folder / "__init__.py").is_file() and not _is_installation(folder):
         return _named_package(folder)
     for python in (folder / "python", folder):
         if (python / "triton" / "__init__.py").is_file() and (python != folder or (folder / "src").is_dir()):
@@ -105,6 +92,12 @@ def _lone_package(folder: Path) -> Path | None:
             "the package's own folder, a wheel, or a Triton checkout that was built in place."
         )
     return None
+
+
+def _is_installation(folder: Path) -> bool:
+    if not any(folder.glob("*.dist-info")):
+        return _import_name(folder) != "triton" and (folder / "triton/runtime/jit.py").is_file()
+    return bool({"torch", "triton"} & modules_in(folder))
 
 
 def _named_package(folder: Path) -> Path:
@@ -148,14 +141,6 @@ def _describe(stand_ins: Mapping[str, tuple[str, str]], folder: Path) -> None:
         info.mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         (info / "entry_points.txt").write_text(entry_points)
-
-
-def _fits(tag: Tag, python: tuple[int, int]) -> bool:
-    built_for = re.fullmatch(r"cp(\d)(\d+)", tag.interpreter)
-    if not built_for:
-        return True
-    version = (int(built_for[1]), int(built_for[2]))
-    return version <= python if tag.abi == "abi3" else version == python
 
 
 def _unpack(wheel: Path, folder: Path, report: store.Report) -> None:

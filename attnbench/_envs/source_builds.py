@@ -11,6 +11,7 @@ from pathlib import Path
 import attnbench
 from attnbench._envs import gpu, inventory, outcomes, overlays, sites, store
 from attnbench._envs.environment import Environment
+from attnbench._envs.needs import Needs
 from attnbench._envs.outcomes import Outcome
 from attnbench._envs.specs import RecipeChoice, Spec
 from attnbench._envs.toolchain import toolchain_prefix
@@ -26,7 +27,7 @@ class Settings:
     target: str = ""  # by default, this machine's GPU
     host_toolchain: bool = False
     retry: bool = False  # pay no heed to how a build ended before
-    needs: frozenset[str] | None = None  # the backends that the run selects; None for all
+    needs: Needs = dataclasses.field(default_factory=Needs)
 
 
 def check(spec: Spec) -> None:
@@ -34,9 +35,13 @@ def check(spec: Spec) -> None:
         RECIPES[request.recipe].all_flags(request.options, "sm90")
 
 
+def triton_request(spec: Spec) -> Request | None:
+    return next((_request(choice) for choice in spec.recipes if choice.name == "triton"), None)
+
+
 def fetch_triton(spec: Spec, report: store.Report) -> tuple[Request, Source] | None:
     """Called before anything is installed, so that a source out of reach costs no download."""
-    request = next((_request(choice) for choice in spec.recipes if choice.name == "triton"), None)
+    request = triton_request(spec)
     return (request, fetch(request, report)) if request else None
 
 
@@ -60,8 +65,7 @@ def add_kernels(environment: Environment, spec: Spec, settings: Settings, *, tor
     if target.startswith("sm"):
         environment = dataclasses.replace(environment, backends=(*environment.backends, *spec.backends))
     requests = [request for request in map(_request, choices) if RECIPES[request.recipe].runs_on(target)]
-    if settings.needs is not None:
-        requests = [request for request in requests if settings.needs.intersection(RECIPES[request.recipe].backends)]
+    requests = [request for request in requests if settings.needs.wants(RECIPES[request.recipe])]
     if requests and (torch_is_swapped or any("torch" in sites.modules_in(site) for site in environment.overlays)):
         settings.report(
             f"Leaving out {', '.join(request.recipe for request in requests)}: recipes cannot build against a torch "

@@ -22,6 +22,7 @@ _KEYS = {
     "python": str,
     "packages": list,
     "index": str,
+    "sdists": list,
     "prereleases": bool,
     "backends": list,
     "variables": dict,
@@ -36,13 +37,14 @@ def read(path: Path, name: str) -> Spec:
     table = _load(path)
     _check_keys(table, _KEYS, str(path))
     packages = tuple(str(requirements.parse(text, str(path))) for text in table.get("packages", ()))
+    sdists = tuple(requirements.parse(text, f"{path}: sdists").name for text in table.get("sdists", ()))
     spec = Spec(
         name=name,
         description=table.get("description", ""),
         base=table.get("base", ""),
         folder=path.parent,
         packages=packages,
-        indexes=Indexes(first=located(table.get("index", ""), path.parent)),
+        indexes=Indexes(first=located(table.get("index", ""), path.parent), sdists=sdists),
         prereleases=table.get("prereleases", False),
         conda=conda_python(table.get("python", ""), path),
         backends=tuple(table.get("backends", ())),

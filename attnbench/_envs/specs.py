@@ -38,6 +38,7 @@ class Indexes:
     first: str = ""  # asked before any other, and must supply one of the spec's packages
     extra: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
+    sdists: tuple[str, ...] = ()  # packages that are published with no wheel, and whose build may be run
 
 
 @dataclass(frozen=True)

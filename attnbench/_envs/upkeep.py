@@ -7,9 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench._cache import cache_dir
-from attnbench._envs import catalog, conda_lock, overlays, pins, resolve, specs, store, syntax, venvs, wheel_lock
+from attnbench._envs import (
+    catalog,
+    conda_lock,
+    overlays,
+    pins,
+    resolve,
+    source_builds,
+    specs,
+    store,
+    syntax,
+    venvs,
+    wheel_lock,
+)
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
+from attnbench._install import api
 
 # Source builds are not among them: they take the longest to make again.
 _REBUILDABLE = ("envs", "overlays", "conda", "locks", "outcomes", "uv", "rattler")
@@ -28,15 +41,31 @@ def entries() -> list[Entry]:
     return [_entry(_spec(name)) for name in specs.names()]
 
 
-def lockable(texts: list[str]) -> list[Spec]:
+def lockable(texts: list[str], *, upgrade: bool = False) -> list[Spec]:
     """The named specs, or else all with committed locks. Each comes after its base, whose pins it keeps."""
     chosen = [_spec(text) for text in texts] or [spec for spec in map(_spec, specs.names()) if spec.lock_file]
-    if not specs.IN_CHECKOUT and any(spec.lock_file and spec.lock_file.parent == specs.LOCK_DIR for spec in chosen):
+    renewed = [spec for spec in chosen if not (upgrade and texts and has_pin(spec))]
+    if any(map(is_read_only, renewed)):
         raise InputError(
             "The shipped locks can be renewed only from a checkout that was installed with `pip install -e`. "
             "For newer versions, write a spec of your own."
         )
     return sorted(chosen, key=_depth)
+
+
+def has_pin(spec: Spec) -> bool:
+    """Specs that build on it share its pin, and so do not move it."""
+    return spec.builds_triton and _is_shipped(spec)
+
+
+def is_read_only(spec: Spec) -> bool:
+    return _is_shipped(spec) and not specs.IN_CHECKOUT
+
+
+def move_pin(spec: Spec, report: store.Report) -> Path | None:
+    request = source_builds.triton_request(spec)
+    with store.cache_errors():
+        return api.move_pin(request, report) if request else None
 
 
 def lock(spec: Spec, *, upgrade: bool, report: store.Report) -> Path:
@@ -77,6 +106,10 @@ def _spec(text: str) -> Spec:
             f"{text} has no lock. Only a name, or a file that describes a whole environment, can be locked."
         )
     return found
+
+
+def _is_shipped(spec: Spec) -> bool:
+    return bool(spec.lock_file and spec.lock_file.parent == specs.LOCK_DIR)
 
 
 def _depth(spec: Spec) -> int:

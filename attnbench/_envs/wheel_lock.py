@@ -77,7 +77,9 @@ def _stamp(spec: Spec) -> str:
     parent = pins.pins_digest(find(spec.parent) or {}) if spec.parent else ""
     indexes = list(map(without_credentials, (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)))
     flags = (spec.prereleases, spec.frozen, spec.builds_triton)
-    return store.digest(sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent)
+    return store.digest(
+        sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent, *spec.indexes.sdists
+    )
 
 
 def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:

@@ -5,7 +5,7 @@ from attnbench._install.catalogue import RECIPES
 from attnbench._install.history import commits_between
 from attnbench._install.recipe import BuildError, Recipe, Report
 from attnbench._install.request import Request
-from attnbench._install.source import Source, fetch
+from attnbench._install.source import Source, fetch, move_pin
 from attnbench._install.store import Built
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "build",
     "commits_between",
     "fetch",
+    "move_pin",
 ]

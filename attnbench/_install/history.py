@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from attnbench._errors import InputError
-from attnbench._install.catalogue import RECIPES
 from attnbench._install.git import Repository
+from attnbench._install.moved_pins import pinned_commit
 from attnbench._install.recipe import Report
 from attnbench._install.request import Request
 from attnbench._install.source import existing_path, local_commit, no_such_ref, origin_of, remote_of
@@ -39,7 +39,7 @@ def _resolve(request: Request, refs: list[str], report: Report) -> tuple[Reposit
     remote = remote_of(request, report)
     remote.fetch_history()
     commits = []
-    for ref in (ref or RECIPES[request.recipe].pin.commit for ref in refs):
+    for ref in (ref or pinned_commit(request) for ref in refs):
         commits.append(remote.fetch(ref))
         if not commits[-1]:
             raise no_such_ref(origin_of(request), ref)

@@ -10,9 +10,12 @@ class Pin:
     name: str  # its folder in submodules/
     url: str
     commit: str
+    date: str = ""  # the commit's, for a pin that `env lock --upgrade` moves
 
 
-TRITON = Pin("triton", "https://github.com/triton-lang/triton.git", "0699c93421aaa077667280f69c5dfef68ac629bd")
+TRITON = Pin(
+    "triton", "https://github.com/triton-lang/triton.git", "173580104f6b1c182472fe0ad3e11f639fbaa177", "2026-11-08"
+)
 FLASH_ATTENTION = Pin(
     "flash-attention", "https://github.com/Dao-AILab/flash-attention.git", "ce088ab9ce0fc0434dcd8afa0a791da9fcc3a820"
 )

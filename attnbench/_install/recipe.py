@@ -29,6 +29,9 @@ class Recipe(abc.ABC):
     name: str
     pin: Pin
     backends: tuple[str, ...] = ()  # that its wheel provides
+    serves: tuple[str, ...] = ()  # other recipes' backends that call its kernels
+    imported_as: tuple[str, ...] = ()  # the wheel's top-level modules
+    imported_by: tuple[str, ...] = ()  # other recipes whose packages use it, if it is there
     options: Mapping[str, Option] = {}
     requirements: tuple[str, ...] = ()  # to build it, beyond those in the source's pyproject.toml
     gib_per_job: float  # the peak memory of one compiler process

@@ -10,10 +10,11 @@ from pathlib import Path
 from urllib.parse import urljoin
 
 from attnbench._errors import InputError
-from attnbench._install import store, trees
+from attnbench._install import moved_pins, store, trees
 from attnbench._install.catalogue import RECIPES
 from attnbench._install.checkout import pinned_submodule
 from attnbench._install.git import Repository
+from attnbench._install.moved_pins import pinned_commit
 from attnbench._install.recipe import BuildError, Report
 from attnbench._install.remote import Remote
 from attnbench._install.request import Request
@@ -33,7 +34,7 @@ class Source:
 def fetch(request: Request, report: Report) -> Source:
     request = request.with_variables()
     recipe = RECIPES[request.recipe]
-    ref = request.ref or ("" if local_path(request) else recipe.pin.commit)
+    ref = request.ref or ("" if local_path(request) else pinned_commit(request))
     date = store.date_of_built(recipe.name, ref)
     if date is None:
         source = _resolve(request, ref, report)
@@ -41,9 +42,30 @@ def fetch(request: Request, report: Report) -> Source:
         # Built before, so the source may never be needed again.
         source = Source(ref, date, lambda tree, nested: _resolve(request, ref, report).export(tree, nested))
     what = f"commit {source.revision[:12]} of {source.date}" if source.date else f"files with hash {source.revision}"
-    pinned = ", the pin" if source.revision == recipe.pin.commit else ""
+    pinned = ", the pin" if source.revision == pinned_commit(request) else ""
     report(f"{recipe.name}: {what}{pinned}, from {origin_of(request)}")
     return source
+
+
+def move_pin(request: Request, report: Report) -> Path | None:
+    """To the head of the source's main branch. Gives the file that holds the pin, or None where no pin applies."""
+    request = request.with_variables()
+    if request.ref:
+        raise InputError(
+            f"{request.recipe} is built at {request.ref}, and not at its pin. To move the pin, leave out @REF and "
+            f"unset {request.variable('REF')}."
+        )
+    if path := existing_path(request):
+        report(f"{request.recipe}: {path} is built as it stands, and has no pin. Run `git pull` in it.")
+        return None
+    remote = remote_of(request, report)
+    commit = remote.fetch("refs/heads/main") or remote.fetch("HEAD")
+    if not commit:
+        raise no_such_ref(origin_of(request), "main")
+    date = remote.copy.date(commit)
+    file = moved_pins.move(request, commit, date)
+    report(f"{request.recipe}: the pin is now commit {commit} of {date}, the head of {origin_of(request)}")
+    return file
 
 
 def origin_of(request: Request) -> str:

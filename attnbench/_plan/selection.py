@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench._backends import builtin_names
+from attnbench._envs.needs import Needs
 from attnbench._errors import InputError, suggestion
 from attnbench._plan import plugins
 from attnbench._plan.kernel_files import Kernel
@@ -85,9 +86,13 @@ class Selection:
         return [name for name in self.backends if name not in ours]
 
     @property
-    def needs(self) -> frozenset[str] | None:
-        """The backends whose recipes must be built, or None for all."""
-        return frozenset(self.backends) if self.backends and not (self.kernels or self.plugin_names) else None
+    def needs(self) -> Needs:
+        files = [*(file for kernel in self.kernels for file in kernel.files), *map(plugins.staged, self.plugin_names)]
+        return Needs(
+            gpu=not self.wanted_device.startswith(("cpu", "xpu")),
+            backends=frozenset(self.backends) if self.backends or self.kernels else None,
+            files=tuple((file.path, file.root) for file in files),
+        )
 
     @property
     def kernel_paths(self) -> list[Path]:

@@ -104,7 +104,7 @@ def _perform(order: Order) -> None:
 def _environments(order: Order) -> Sequence[Environment]:
     """A login node has no GPU, and so has built none of the backends that need one."""
     if order.names and order.selection.wanted_device != "cpu" and gpu.detect_target() != order.built_for:
-        return [resolve.resolve(name, report=print) for name in order.names]
+        return [resolve.resolve(name, report=print, needs=order.selection.needs) for name in order.names]
     return order.environments
 
 

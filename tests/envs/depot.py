@@ -59,7 +59,8 @@ def make_index(root: Path) -> str:
 
 def publish(root: Path) -> str:
     for project in root.iterdir():
-        links = (f'<a href="{path.name}#sha256={_sha256(path)}">{path.name}</a>' for path in project.glob("*.whl"))
+        files = [*project.glob("*.whl"), *project.glob("*.tar.gz")]
+        links = (f'<a href="{path.name}#sha256={_sha256(path)}">{path.name}</a>' for path in files)
         (project / "index.html").write_text("\n".join(links))
     return root.as_uri()
 

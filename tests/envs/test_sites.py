@@ -12,6 +12,7 @@ from attnbench._envs.specs import SPEC_DIR
 from attnbench._errors import InputError
 from tests.envs import depot
 from tests.envs.helpers import built, evaluate, versions
+from tests.install.files import write
 
 BACKENDS = "sorted(point.name for point in metadata.entry_points(group='triton.backends'))"
 
@@ -63,6 +64,60 @@ def test_a_wheel_keeps_its_programs_executable_and_is_known_by_content():
     assert ptxas("second").read_text() == "second"
 
 
-def test_a_build_for_another_python_is_refused():
-    with pytest.raises(InputError, match="for cp37"):
-        built(f"current+{site('old', tag='cp37-cp37m-linux_x86_64')}")
+@pytest.mark.parametrize("given", ["old", "old/triton"])
+@pytest.mark.parametrize("tag", ["cp37-cp37m-linux_x86_64", "py3-none-win_amd64", "py3-none-manylinux_2_28_s390x"])
+def test_a_build_for_another_python_or_machine_is_refused(tag, given):
+    site("old", tag=tag)
+    with pytest.raises(InputError, match=f"for {tag}"):
+        built(f"current+{given}")
+
+
+TRITON = {"__init__.py": "__version__ = '3.9.0'", "runtime/jit.py": "", "language/core.py": ""}
+METADATA = {"triton-3.9.0.dist-info/RECORD": "triton/__init__.py,,"}
+
+
+def triton_in(folder):
+    return {f"{folder}/{name}": text for name, text in TRITON.items()}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (METADATA, "metadata of triton, but no"),
+        ({**METADATA, "triton/language/core.py": "", "six/__init__.py": ""}, "metadata of triton, but no"),
+        ({**METADATA, "__editable___triton_finder.py": "", "triton.pth": ""}, "editable"),
+        ({"einops-1.dist-info/RECORD": "einops/__init__.py,,"}, "nothing importable"),
+        ({**METADATA, **triton_in("triton/triton")}, "Lay .*/laid/triton/triton over"),
+        ({"notes.py": "", **triton_in("lib/python3.12/site-packages/triton")}, "site-packages/triton over"),
+        ({"notes.py": "", **triton_in("triton-3.9")}, "laid/triton-3.9 over"),
+        ({"notes.py": "", "dist/triton-3.9.0-py3-none-any.whl": ""}, "any.whl over"),
+        ({"fast.cpython-37m-x86_64-linux-gnu.so": ""}, "holds fast.cpython-37m"),
+        ({"fast/__init__.py": "", "fast/_C.cpython-39-x86_64-linux-gnu.so": ""}, "holds fast/_C.cpython-39"),
+    ],
+)
+def test_an_overlay_that_cannot_take_effect_is_refused(files, message):
+    with pytest.raises(InputError, match=message):
+        built(f"current+{write(Path('laid'), files)}")
+
+
+def test_a_wheel_with_its_package_one_folder_too_deep_is_refused():
+    with pytest.raises(InputError, match="at build/triton"):
+        built(f"current+{depot.wheel(Path('dist'), 'triton', '3.9.0', module='build/triton')}")
+
+
+def test_a_stray_init_file_does_not_hide_the_triton_beside_it():
+    environment = built(f"current+{write(Path('laid'), {'__init__.py': '', **triton_in('triton')})}")
+    assert versions(environment, "triton") == ["3.9.0"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"nvidia/cudnn/lib/libcudnn.so.9": "", "nvidia_cudnn-9.dist-info/RECORD": "nvidia/cudnn/lib/libcudnn.so.9,,"},
+        {"mine.py": "", "ops/triton/__init__.py": "", "env/pyvenv.cfg": "", **triton_in("env/lib/triton")},
+        {"mine/__init__.py": "", **triton_in("third_party/triton")},
+        {"fast.cpython-39-x86_64-linux-gnu.so": "", "fast.abi3.so": ""},
+    ],
+)
+def test_what_does_take_effect_is_laid(files):
+    assert built(f"current+{write(Path('laid'), files)}").overlays == (Path("laid").absolute(),)

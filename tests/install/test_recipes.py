@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,3 +97,22 @@ def test_bad_options_are_named(monkeypatch: pytest.MonkeyPatch, text: str, messa
 def test_an_unknown_recipe_gets_a_suggestion() -> None:
     with pytest.raises(InputError, match="Did you mean 'xformers'"):
         Request("xformer")
+
+
+def test_an_xformers_that_only_forwards_to_mslk_is_refused(tmp_path: Path) -> None:
+    files = dict.fromkeys(("setup.py", "xformers/csrc/a.cpp", "third_party/cutlass/include/a"), "")
+    write(tmp_path, {**files, "xformers/ops/fmha/cutlass.py": "from mslk.attention.fmha.cutlass import FwOp"})
+    with pytest.raises(BuildError, match=r"mslk.*Use the ref v0\.0\.35"):
+        RECIPES["xformers"].prepare(tmp_path, {})
+
+
+def test_tritons_proof_fails_for_a_build_that_clashes_with_torch(tmp_path: Path) -> None:
+    triton = {
+        "triton/__init__.py": "import sys\nif 'torch' in sys.modules: raise ImportError('no GLIBCXX_3.4.32')",
+        "triton/_C/libtriton.py": "class ir: context = list; load_dialects = len",
+        "triton/backends.py": "backends = ['nvidia']",
+    }
+    command = [sys.executable, "-S", "-c", RECIPES["triton"].proof]
+    subprocess.run(command, cwd=write(tmp_path, triton), check=True)
+    done = subprocess.run(command, cwd=write(tmp_path, {"torch.py": ""}), capture_output=True, text=True, check=False)
+    assert "no GLIBCXX_3.4.32" in done.stderr
