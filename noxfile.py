@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 import sys
 from pathlib import Path
+from typing import IO
 
 import nox
+from nox.command import CommandFailed
 
 sys.path.insert(0, str(Path(__file__).parent))  # attnbench is installed in the sessions, and not beside nox
 
@@ -16,13 +19,17 @@ nox.needs_version = ">=2025.2.9"
 # A session's venv holds only attnbench and tools. The environments under test lie in attnbench's cache.
 nox.options.reuse_existing_virtualenvs = True
 
-DEFAULT_PAIR = ("pytorch", "triton-main")
+BASELINE, MAIN = DEFAULT_PAIR = ("pytorch", "triton-main")
 RELEASED_TRITONS = [name for name in specs.names() if re.fullmatch(r"triton-[\d.]+", name)]
 
 
-def run_attnbench(session: nox.Session, *arguments: str, extras: str = "") -> None:
+def enter(session: nox.Session, extras: str = "") -> None:
     session.install("--editable", f".{extras}")
     session.chdir(session.invoked_from)  # where the user's relative paths start
+
+
+def run_attnbench(session: nox.Session, *arguments: str, extras: str = "") -> None:
+    enter(session, extras)
     session.run("attnbench", *arguments, *session.posargs, stderr=None)
 
 
@@ -39,7 +46,54 @@ def add_bench(name: str) -> None:
 
 
 for environment in specs.names():
-    add_bench(environment)
+    if environment != MAIN:
+        add_bench(environment)
+
+
+@nox.session(name=f"bench-{MAIN}", default=False)
+def bench_main(session: nox.Session) -> None:
+    """Build Triton from source, and compare it with the Triton that pytorch bundles. Takes `run`'s arguments."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--env", default=MAIN)
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--list", "--help", "-h", action="store_true")
+    own, rest = parser.parse_known_args(session.posargs)
+    if own.list:
+        run_attnbench(session, "run", "--env", MAIN)
+        return
+    enter(session)
+    if own.out:
+        run_each_and_diff(session, own.env, own.out, rest)
+    else:
+        session.run("attnbench", "compare", BASELINE, own.env, *rest, stderr=None)
+
+
+def run_each_and_diff(session: nox.Session, name: str, out: Path, arguments: list[str]) -> None:
+    """`--out` names one run's file, which a comparison cannot write or resume. The baseline's goes beside it."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--format")
+    parser.add_argument("--known")
+    shared, _ = parser.parse_known_args(arguments)
+    baseline = out.with_name(f"{out.stem}.{BASELINE}{out.suffix}")
+    # A format that was asked for is the run's, and nothing else may follow it on standard output.
+    aside = sys.stderr if shared.format else None
+    passed = succeeds(session, ["run", "--env", name, "--out", str(out), *arguments])
+    succeeds(session, ["run", "--env", BASELINE, "--out", str(baseline), *arguments], sys.stderr)
+    known = ["--known", shared.known] if shared.known else []
+    session.run("attnbench", "diff", str(baseline), str(out), *known, stdout=aside, stderr=None)
+    if not passed:
+        session.error(f"A case failed in {name}.")
+
+
+def succeeds(session: nox.Session, arguments: list[str], stdout: IO[str] | None = None) -> bool:
+    """False after a failed case, which is a result. Any other failure ends the session."""
+    try:
+        session.run("attnbench", *arguments, stdout=stdout, stderr=None)
+    except CommandFailed as failure:
+        if failure.reason != "Returned code 1":
+            raise
+        return False
+    return True
 
 
 @nox.session(default=False)

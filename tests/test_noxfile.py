@@ -13,6 +13,9 @@ import pytest
 from attnbench._cli.main import build_parser
 from attnbench._envs import specs
 from attnbench._install.pins import TRITON
+from attnbench._records import storage
+from attnbench._records.result import Check, Status
+from tests.install.standin import MAIN, make_standin
 
 ROOT = Path(__file__).parents[1]
 
@@ -55,6 +58,9 @@ def test_a_new_spec_gets_a_session_that_does_not_run_by_default(tmp_path):
     ("session", "posargs", "before"),
     [
         ("bench-triton-3.4", ["--kernel", "my kernel.py"], ["run", "--env", "triton-3.4"]),
+        ("bench-triton-main", [], ["compare", "pytorch", "triton-main"]),
+        ("bench-triton-main", ["--kernel", "k.py", "--resume"], ["compare", "pytorch", "triton-main"]),
+        ("bench-triton-main", ["--suite", "flash", "--list"], ["run", "--env", "triton-main"]),
         ("compare", [], ["compare", "pytorch", "triton-main"]),
         ("compare", ["--suite", "flash"], ["compare", "pytorch", "triton-main"]),
         ("compare", ["triton-3.1", "triton-3.2"], ["compare"]),
@@ -64,6 +70,46 @@ def test_a_new_spec_gets_a_session_that_does_not_run_by_default(tmp_path):
 def test_arguments_reach_attnbench_in_the_users_folder(command_of, tmp_path, session, posargs, before):
     assert command_of(session, *posargs) == (tmp_path, ["attnbench", *before, *posargs])
     build_parser().parse_args([*before, *posargs])
+
+
+def test_bench_triton_main_compares_the_ref_that_is_named(command_of):
+    _, command = command_of("bench-triton-main", "--env=triton-main@main", "--target", "sm90")
+    assert command == ["attnbench", "compare", "pytorch", "triton-main@main", "--target", "sm90"]
+
+
+@pytest.mark.parametrize(("status", "commands"), [(0, 3), (1, 3), (3, 1)])
+def test_out_is_still_the_run_file_and_a_diff_follows(tmp_path, write, status, commands):
+    script = f'#!/bin/sh\necho "$@" | tee -a called\n[ "$3" != triton-main ] || exit {status}\n'
+    write("bin/attnbench", script).chmod(0o755)
+    flags = "--format json --known k.toml"
+    arguments = ["-s", "bench-triton-main", "--", "--out", "a/run.json", *flags.split()]
+    done = nox(*arguments, cwd=tmp_path, PATH=f"{tmp_path}/bin:{os.environ['PATH']}")
+    expected = [
+        f"run --env triton-main --out a/run.json {flags}",
+        f"run --env pytorch --out a/run.pytorch.json {flags}",
+        "diff a/run.pytorch.json a/run.json --known k.toml",
+    ]
+    assert (tmp_path / "called").read_text().splitlines() == expected[:commands]
+    assert (done.returncode, done.stdout) == (min(status, 1), f"{expected[0]}\n")
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_bench_triton_main_ends_in_a_diff_against_a_build_of_main(tmp_path):
+    [commit] = make_standin(tmp_path / "triton", [MAIN])
+    done = nox(
+        *("-s", "bench-triton-main", "--", "--target", "sm90", "--format", "json", "--runs", "runs"),
+        cwd=tmp_path,
+        PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        ATTNBENCH_SOURCE_TRITON=str(tmp_path / "triton"),
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["findings"] == []
+    bundled, main = (storage.load_run(file) for file in sorted((tmp_path / "runs").glob("*.json")))
+    assert (bundled.name, bundled.environment.builds) == ("pytorch", {})
+    assert (main.environment.triton, main.environment.builds) == ("3.9.10", {"triton": commit})
+    ours = [result for result in main.results if result.backend == "triton"]
+    assert {(result.status, Check.INTERPRETED in result.checks) for result in ours} == {(Status.OK, True)}
 
 
 def test_the_light_image_holds_two_environments_with_nothing_to_compile(command_of):

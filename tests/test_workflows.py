@@ -12,6 +12,7 @@ import yaml
 
 from attnbench._cli.main import build_parser
 from attnbench._envs import specs
+from attnbench._install.api import RECIPES, Request
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
@@ -31,7 +32,19 @@ def test_the_matrix_holds_every_released_triton():
 
 @pytest.mark.parametrize("arguments", commands("attnbench"), ids=" ".join)
 def test_attnbench_takes_these_arguments(arguments):
-    assert build_parser().parse_args(arguments).format == "markdown"
+    parsed = build_parser().parse_args(arguments)
+    assert arguments[0] != "diff" or parsed.format == "markdown"
+
+
+def test_the_nightly_job_moves_to_the_head_and_proves_the_hooks_there():
+    lines = [step.get("run") for step in JOBS["nightly"]["steps"]]
+    assert lines.index("attnbench env lock --upgrade triton-main") < lines.index("attnbench doctor --env triton-main")
+
+
+def test_the_nightly_jobs_options_reach_tritons_build(monkeypatch):
+    for name, value in JOBS["nightly"]["env"].items():
+        monkeypatch.setenv(name, value)
+    assert RECIPES["triton"].all_flags(Request("triton").with_variables().options, "")["TRITON_BUILD_WITH_O1"] == "1"
 
 
 @pytest.mark.parametrize("arguments", commands("nox"), ids=" ".join)

@@ -51,6 +51,9 @@ jobs:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-24.04
     timeout-minutes: 300 # it compiles Triton
+    env:
+      # The default build keeps debug information, which takes more disk than a hosted runner has to spare.
+      ATTNBENCH_OPTIONS_TRITON: TRITON_BUILD_WITH_O1=1
     steps:
       - uses: actions/checkout@v6
         with:
@@ -58,8 +61,19 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install nox
-      - run: nox -s bench-triton-main -- --env triton-main@main --target sm90 --out runs/triton-main.json
+      - name: Make room for torch, LLVM and the build
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache/CodeQL
+          df -h "$HOME"
+      - run: pip install nox .
+      # Looked up once, so that every step below sees the same commit.
+      - run: attnbench env lock --upgrade triton-main
+      - id: build
+        run: attnbench env build triton-main
+      - name: Our hooks into Triton still work
+        run: attnbench doctor --env triton-main
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: nox -s bench-triton-main -- --target sm90 --out runs/triton-main.json
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:

@@ -4,18 +4,22 @@
     ATTNBENCH_SOURCE_TRITON=/tmp/triton nox -s bench-triton-main
 
 The release is downloaded by pip as the commit is built. PIP_NO_INDEX and PIP_FIND_LINKS point pip at local wheels.
+The RELEASE `main` is a vendor's build of Triton's main branch, which is kept in a folder beside the repository.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import runpy
 import shutil
 import subprocess
+import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-BROKEN = "broken"
+BROKEN, MAIN = "broken", "main"
 HISTORY = ("3.2.0", "3.3.1", BROKEN, "3.4.0", "3.6.0", "3.8.0", "3.9.0")
 
 
@@ -38,6 +42,20 @@ def commit(repository: Path, message: str, date: str = "2026-01-01") -> str:
     return git(repository, "rev-parse", "HEAD")
 
 
+def wheel_of_main(folder: Path) -> str:
+    """Puts it in the folder, and returns its version."""
+    builds = runpy.run_path(str(Path(__file__).parents[1] / "triton" / "main_builds.py"))
+    version = builds["DECEMBER"]
+    folder.mkdir(exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as unpacked,
+        zipfile.ZipFile(folder / f"triton-{version}-cp312-abi3-linux_x86_64.whl", "w") as wheel,
+    ):
+        for file in filter(Path.is_file, builds["unpack"](version, Path(unpacked)).rglob("*")):
+            wheel.write(file, file.relative_to(unpacked))
+    return version
+
+
 def make_standin(repository: Path, history: Sequence[str] = HISTORY) -> list[str]:
     """Returns the commits, oldest first. The first of each release is tagged, as `v3.4.0` or `broken`."""
     shutil.copytree(
@@ -45,10 +63,15 @@ def make_standin(repository: Path, history: Sequence[str] = HISTORY) -> list[str
     )
     commits = []
     for number, release in enumerate(history):
-        text = "unfinished_release" if release == BROKEN else f'"{release}"'
+        version = release
+        if release == MAIN:
+            wheels = repository.absolute().with_name(f"{repository.name}.wheels")
+            version = wheel_of_main(wheels)
+            (repository / "find-links.txt").write_text(str(wheels))
+        text = "unfinished_release" if release == BROKEN else f'"{version}"'
         (repository / "release.cpp").write_text(f"#include <iostream>\n\nint main() {{ std::cout << {text}; }}\n")
         commits.append(commit(repository, f"Become {release}", f"{2026 + number // 12}-{number % 12 + 1:02}-01"))
-        if release not in history[:number]:
+        if release not in (*history[:number], MAIN):
             git(repository, "tag", release if release == BROKEN else f"v{release}")
     return commits
 

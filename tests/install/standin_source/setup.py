@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from setuptools import setup
 from setuptools.command.bdist_wheel import bdist_wheel
@@ -13,6 +14,7 @@ class ReleasedWheel(bdist_wheel):
         subprocess.run(["cmake", "--build", "build", "--verbose"], check=True)
         release = subprocess.run(["build/release"], check=True, capture_output=True, text=True).stdout
         download = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--progress-bar=off"]
+        download += [f"--find-links={file.read_text()}" for file in Path().glob("find-links.txt")]
         subprocess.run([*download, "--dest", self.dist_dir, f"triton=={release}"], check=True)
 
 
