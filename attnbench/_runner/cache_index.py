@@ -36,6 +36,12 @@ def drop_damaged(cache: Path) -> int:
     return len(present)
 
 
+def drop_unrecorded(cache: Path) -> None:
+    with contextlib.suppress(OSError, ValueError):  # where nothing can be removed, nothing was added
+        for entry in {_entry(name) for name, _ in _unrecorded(cache, _read(cache))}:
+            shutil.rmtree(cache / entry, ignore_errors=True)
+
+
 def record_new(cache: Path) -> None:
     with contextlib.suppress(OSError, ValueError):  # the next run records them, or starts afresh
         index = _read(cache)

@@ -22,6 +22,8 @@ TOOL_KILLED = re.compile(
     r"(Killed|Terminated|Hangup) signal terminated program|died with <Signals\.SIG(HUP|KILL|TERM)"
     r"|`ptxas` failed with error code (-1|-9|-15|129|137|143)\b"
 )
+# ptxas does not say why.
+TOOL_COULD_NOT_WRITE = re.compile(r"Output file '.*' could not be opened")
 # Below the first, even importing fails. From the second on, it is a leak that uses them up.
 _FEWEST_FILES, _USUAL_FILES = 64, 1024
 _COMPILE_TIMEOUT_S = 120

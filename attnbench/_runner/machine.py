@@ -43,6 +43,8 @@ class Machine:
             return f"no worker process can be started ({outcome.trace})"
         if outcome.ending in _FROM_OUTSIDE or (outcome.ending in _PERHAPS_FROM_OUTSIDE and not repeated):
             return f"worker processes keep being ended from outside ({outcome.ending})"
+        if line := faults.line_with(faults.TOOL_COULD_NOT_WRITE, words):
+            return line
         if not repeated and (line := faults.line_with(faults.TOOL_KILLED, words)):
             return line
         if not self._environment.image:  # whose tools are out of our reach, and cannot change

@@ -68,7 +68,9 @@ class Scratch:
 
     def open(self, toolchain: str) -> None:
         folders = self.current = self._lasting = Folders(self._root / toolchain, self._temporary)
-        if self.moved_from_faulty(folders):
+        cache, temporary = folders.cache_fault(), folders.temporary_fault()
+        if cache or temporary:
+            self._move(folders, cache or temporary, cache=bool(cache), temporary=bool(temporary))
             folders = self.current
         try:
             if count := cache_index.drop_damaged(folders.triton):
@@ -85,7 +87,7 @@ class Scratch:
     def moved_from_faulty(self, used: Folders) -> bool:
         cache, temporary = used.cache_fault(), used.temporary_fault()
         if cache or temporary:
-            self._move(used, cache or temporary, cache=bool(cache), temporary=bool(temporary))
+            self._leave(used, cache or temporary, temporary=bool(temporary))
         return bool(cache or temporary)
 
     def move_from_full(self, used: Folders, cause: str) -> None:
@@ -94,7 +96,7 @@ class Scratch:
         full = disks[min(disks, key=lambda folder: shutil.disk_usage(folder).free)]
         self._full_disks.add(full)
         temporary = used.temporary is not None and disks[used.temporary] == full
-        self._move(used, cause, cache=disks[used.cache] == full, temporary=temporary)
+        self._leave(used, cause, temporary=temporary)
 
     def spare(self) -> Folders:
         """Folders that hold nothing from before this run. Inductor keeps its precompiled headers in TMPDIR."""
@@ -110,6 +112,13 @@ class Scratch:
                 self.current, self._spare = self.spare(), None
                 self.notes.append(f"A failure came only with the compile cache {used.cache}, so that was removed.")
                 shutil.rmtree(used.cache, ignore_errors=True)
+
+    def _leave(self, used: Folders, cause: str, *, temporary: bool) -> None:
+        """On a full disk ptxas cuts its output short and reports success, so what is new in the cache goes too."""
+        try:
+            self._move(used, cause, cache=True, temporary=temporary)
+        finally:
+            cache_index.drop_unrecorded(used.triton)
 
     def _move(self, used: Folders, cause: str, *, cache: bool, temporary: bool = False) -> None:
         with self._lock:

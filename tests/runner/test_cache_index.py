@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from attnbench._envs.environment import Environment
 from attnbench._runner import cache_index
+from attnbench._runner.scratch import Scratch
 
 
 @pytest.fixture
@@ -44,3 +46,17 @@ def test_an_unrecorded_entry_is_trusted_only_if_the_machine_has_not_gone_down_si
 def test_a_damaged_index_vouches_for_nothing(cache, index):
     cache.with_suffix(".json").write_text(index)
     assert left_after_check(cache) == []
+
+
+def test_what_was_compiled_while_tmpdir_failed_is_not_kept(monkeypatch, write, tmp_path):
+    monkeypatch.setenv("ATTNBENCH_CACHE", str(tmp_path))
+    (tmp_path / "tmp").mkdir()
+    cache = write("compiled/toolchain/triton_cache_dir/earlier/fwd.cubin", "whole").parents[1]
+    cache_index.record_new(cache)
+    scratch = Scratch(Environment("env", "python", variables={"TMPDIR": str(tmp_path / "tmp")}))
+    scratch.open("toolchain")
+    write(cache / "new" / "fwd.cubin", "cut")
+    (tmp_path / "tmp").rmdir()
+    assert scratch.moved_from_faulty(scratch.current)
+    scratch.close()
+    assert left_after_check(cache) == ["earlier"]
