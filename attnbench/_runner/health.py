@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from attnbench._backends import builtin_names
 from attnbench._diff.findings import Verdict
 from attnbench._envs.environment import Environment
-from attnbench._plan.selection import Selection
+from attnbench._errors import ExecutionError
+from attnbench._plan.selection import DEFAULT_TARGET, Selection
 from attnbench._records.case import Case
+from attnbench._records.messages import Failed
 from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
 from attnbench._runner import campaign
 from attnbench._runner.progress import Progress
+from attnbench._runner.side import SURVEY_TIMEOUT_S
 
 # Every backend claims it, ThunderKittens with its multiples of 384 included.
 _CASE = Case(1, 2, 384, 64, "bf16")
@@ -26,12 +29,14 @@ _MENDS = {
     r"is not installed": "Use `pytorch`, which builds it, or lay the package over this one: docs/backends.md.",
     r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
 }
+Proofs = dict[str, dict[str, str]]  # by target or device, and by hook: why it cannot be proved here, or an empty string
 
 
 @dataclass
 class Health:
     run: Run
     verdict: Verdict
+    proofs: Proofs
 
     @staticmethod
     def mend(result: Result) -> str:
@@ -42,8 +47,19 @@ class Health:
 def examine(environment: Environment, device: str, progress: Progress) -> Health:
     selection = Selection(cases=(_CASE,), backends=tuple(builtin_names()), device=device)
     selection.validate(sides=1)
+    with progress.step("proving the hooks into Triton", 0):
+        hooks = _prove_hooks(environment, selection)
     [run] = campaign.execute([environment], selection, [None], progress)
     if broken := [result.backend for result in run.results if result.status.failed]:
-        return Health(run, Verdict(1, f"Installed, but not working: {', '.join(broken)}."))
+        return Health(run, Verdict(1, f"Installed, but not working: {', '.join(broken)}."), hooks)
     working = sum(result.status is Status.OK for result in run.results)
-    return Health(run, Verdict(0 if working else 3, f"{working} of {len(run.results)} backends work here."))
+    return Health(run, Verdict(0 if working else 3, f"{working} of {len(run.results)} backends work here."), hooks)
+
+
+def _prove_hooks(environment: Environment, selection: Selection) -> Proofs:
+    """A proof that fails raises `ExecutionError`."""
+    with campaign.opened([environment], selection) as ([side], _):
+        try:
+            return dict(side.lane("", target=DEFAULT_TARGET).request("prove", SURVEY_TIMEOUT_S))
+        except Failed as error:
+            raise ExecutionError(f"Cannot prove the hooks in {environment.name}: {error.failure.reason}.") from error

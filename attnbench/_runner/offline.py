@@ -62,7 +62,7 @@ class Offline:
         result.case, result.checked_case = built.case, result.case if result.case != built.case else None
         result.target, result.evidence, result.first_call_s = built.target, built.evidence, built.first_call_s
         result.checks, result.notes = built.checks + result.checks, built.notes + notes + result.notes
-        result.fallback = built.fallback
+        result.fallback, result.unchecked = built.fallback, ""
         return result
 
     def _decisive_attempt(self, compiled: Compiled) -> tuple[Interpreted, list[str]]:
@@ -97,10 +97,10 @@ class Offline:
         seen = attempt.result
         exact = seen.case == compiled.result.case
         if seen.status is Status.OK:
-            missed = ", ".join(_missed(attempt, compiled))
-            return f"the interpreter did not run {missed}: at {seen.case} the host code takes another path" * bool(
-                missed
-            )
+            if missed := ", ".join(_missed(attempt, compiled)):
+                return f"the interpreter did not run {missed}: at {seen.case} the host code takes another path"
+            # Where a launch fails on the target too, the path without it is the one to check.
+            return "" if compiled.result.fallback else seen.unchecked
         if seen.status is Status.WRONG or attempt.out_of_bounds:
             return ""
         if seen.status is Status.CRASH and _MEMORY_FAULT.search(seen.reason):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 TEXT_STAGES = ("ttir", "glir", "ttgir", "llir", "ptx", "amdgcn")  # in compilation order
-BINARY_STAGES = ("cubin", "hsaco")
+BINARY_STAGES = ("cubin", "hsaco", "zebin", "spv")
 
 
 @dataclass

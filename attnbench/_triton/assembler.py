@@ -14,8 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from attnbench._triton import unknown
 from attnbench._triton.artifact import Artifact
 
+HOOK = "the assembler's log"
 LOG_FILE = "ptxas.log"
 
 
@@ -25,7 +27,8 @@ def keeping_logs() -> Iterator[list[str]]:
     from triton.backends import backends
 
     # Older releases load a backend from its file, so importing it by name would give a second, unused copy.
-    names = backends["nvidia"].compiler.add_stages.__globals__ if "nvidia" in backends else {}
+    with unknown.ours(HOOK):
+        names = backends["nvidia"].compiler.add_stages.__globals__ if "nvidia" in backends else {}
     original, spy = names.get("subprocess"), _Spy()
     names["subprocess"] = spy
     try:
@@ -37,10 +40,11 @@ def keeping_logs() -> Iterator[list[str]]:
 def log_of(artifact: Artifact) -> str:
     cache = _cache_for(artifact.binary)
     stored = cache.get_file(LOG_FILE)
-    if stored:
-        return Path(stored).read_text()
-    log = _assemble_again(artifact)
-    if log:
+    log = Path(stored).read_text(errors="replace") if stored else ""
+    if registers(log) is None:  # or the stored one is damaged
+        log = assemble_again(artifact)
+        if registers(log) is None:
+            raise LookupError(f"no count of registers in what ptxas said of {artifact.metadata['name']}: {log!r}")
         cache.put(log, LOG_FILE, binary=False)
     return log
 
@@ -74,8 +78,9 @@ class _Spy:
 
     def run(self, command: Any, *args: Any, **kwargs: Any) -> Any:
         result = subprocess.run(command, *args, **kwargs)
-        # The compilation must not fail for the sake of its evidence.
-        with contextlib.suppress(OSError, ValueError, LookupError, AttributeError):
+        if result.returncode or "--gpu-name" not in str(command):
+            return result
+        with unknown.ours(HOOK):
             words = shlex.split(command) if isinstance(command, str) else list(command)
             log = Path(words[words.index("2>") + 1] if "2>" in words else kwargs["stderr"].name).read_text()
             self.logs.append(log)
@@ -89,7 +94,7 @@ def _cache_for(binary: bytes) -> Any:
     return get_cache_manager(hashlib.sha256(binary).hexdigest())
 
 
-def _assemble_again(artifact: Artifact) -> str:
+def assemble_again(artifact: Artifact) -> str:
     """Through Triton's own last stage, so that the assembler and its flags are the ones it chose before."""
     from triton.backends.compiler import GPUTarget
     from triton.compiler.compiler import make_backend

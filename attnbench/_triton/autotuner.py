@@ -11,7 +11,7 @@ from typing import Any
 
 from attnbench._triton import limits, tuning
 from attnbench._triton.driver import call_once
-from attnbench._triton.patches import wrap
+from attnbench._triton.patches import wrap, wrap_internal
 
 _module: Any = importlib.import_module("triton.runtime.autotuner")
 
@@ -19,15 +19,15 @@ _module: Any = importlib.import_module("triton.runtime.autotuner")
 def compile_every_config() -> None:
     """Triton's own rules then decide which failures skip a config and which fail the launch."""
     _module.do_bench = call_once  # 3.1 calls it by this name
-    wrap(_module.Autotuner, "run", _run_afresh)
+    wrap_internal(_module.Autotuner, "run", _run_afresh)
 
 
 def interpret_one_config() -> None:
     _module.do_bench = call_once
     wrap(_module.Autotuner, "__init__", _enrol)
-    wrap(_module.Autotuner, "prune_configs", _pick)
-    wrap(_module.Autotuner, "_bench", _rank)
-    wrap(_module.Autotuner, "run", _run_first_accepted)
+    wrap_internal(_module.Autotuner, "prune_configs", _pick)
+    wrap_internal(_module.Autotuner, "_bench", _rank)
+    wrap_internal(_module.Autotuner, "run", _run_first_accepted)
 
 
 def _run_afresh(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from attnbench._triton import limits
-from attnbench._triton.patches import wrap
+from attnbench._triton.patches import wrap_internal
 
 # A GPU maps memory in pages of this size, so a load that overshoots by less usually goes unpunished.
 _NEAR_BYTES = 2 << 20
@@ -24,10 +24,10 @@ _spans: list[tuple[int, int]] = []
 
 def install() -> None:
     builder = interpreter.InterpreterBuilder
-    wrap(builder, "create_masked_load", _load)
-    wrap(builder, "create_masked_store", _store)
-    wrap(builder, "create_atomic_rmw", _update)
-    wrap(builder, "create_int_to_ptr", _make_pointer)
+    wrap_internal(builder, "create_masked_load", _load)
+    wrap_internal(builder, "create_masked_store", _store)
+    wrap_internal(builder, "create_atomic_rmw", _update)
+    wrap_internal(builder, "create_int_to_ptr", _make_pointer)
 
 
 def begin_launch() -> None:

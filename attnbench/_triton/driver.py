@@ -6,16 +6,18 @@ import functools
 import importlib
 import inspect
 import operator
+from pathlib import Path
 from typing import Any
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from attnbench._triton import host, limits
+from attnbench._triton import host, limits, unknown
 from attnbench._triton.patches import wrap
 from attnbench._triton.targets import Target
 
+HOOK = "the stand-in driver"
 MAX_THREADS = 1024  # per block, on every target
 REGISTERS_PER_PROCESSOR = 65536
 MAX_CUDA_GRID = (2**31 - 1, 65535, 65535)
@@ -33,11 +35,13 @@ def count_arguments(target: Target) -> None:
 
 
 def _counting_launch(target: Target, original: Any, kernel: Any, grid: Any) -> Any:
-    run, types = original(kernel, grid), list(kernel.src.signature.values())
-
-    def launch(*args: Any, **kwargs: Any) -> Any:
+    run = original(kernel, grid)
+    with unknown.ours(HOOK):
+        types = list(kernel.src.signature.values())
         # A generated launcher counts. The shared one that replaced it in 3.7 only needs to find all that it reads.
         counts = hasattr(_real_driver_module(target), "make_launcher")
+
+    def launch(*args: Any, **kwargs: Any) -> Any:
         if len(args) != len(types) and (counts or any(each != "constexpr" for each in types[len(args) :])):
             raise TypeError(f"the compiled kernel {kernel.name} takes {len(types)} arguments, and is given {len(args)}")
         return run(*args, **kwargs)
@@ -70,8 +74,9 @@ class StandInLauncher:
         limits.state.launched = True
         # The real launcher asks for scratch memory, and so fails if `triton.set_allocator` was never called.
         if self._scratch_bytes:
-            allocator = importlib.import_module("triton.runtime._allocation")._allocator
-            allocate = allocator.get() if hasattr(allocator, "get") else allocator
+            with unknown.ours(HOOK):
+                allocator = importlib.import_module("triton.runtime._allocation")._allocator
+                allocate = allocator.get() if hasattr(allocator, "get") else allocator
             allocate(x * y * z * self._scratch_bytes, self._scratch_alignment, stream)
 
     def _check_grid(self, grid: list[int]) -> None:
@@ -81,12 +86,25 @@ class StandInLauncher:
                 raise RuntimeError(f"CUDA refuses the launch: axis {axis} of the grid has more than {most} programs")
 
 
+class _Properties(dict[str, Any]):
+    def __init__(self, known: dict[str, Any], target: Target) -> None:
+        super().__init__(known)
+        self._target = target
+
+    def __missing__(self, name: str) -> Any:
+        with unknown.ours(HOOK):
+            real_source = Path(_real_driver_module(self._target).__file__).with_suffix(".c").read_text()
+        if f'"{name}"' in real_source:
+            raise limits.StandInLimit(f"the device property {name} needs a GPU")
+        raise KeyError(name)
+
+
 class StandInUtils:
     def __init__(self, target: Target) -> None:
         self._target = target
 
     def get_device_properties(self, device: Any = None) -> dict[str, Any]:
-        return {
+        known = {
             "arch": self._target.arch,
             "max_shared_mem": self._target.shared_bytes,
             "max_num_regs": REGISTERS_PER_PROCESSOR,
@@ -94,6 +112,7 @@ class StandInUtils:
             "multiprocessor_count": self._target.processors,
             "warpSize": self._target.warp_size,
         }
+        return _Properties(known, self._target)
 
     def load_binary(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         handles = (name, name, NOMINAL_REGISTERS, 0)
@@ -141,7 +160,9 @@ class StandInDriver:
     def __getattr__(self, name: str) -> Any:
         """What only some releases offer is offered only there: its absence breaks a kernel on a GPU too."""
         real = "HIPDriver" if self._target.is_amd else "CudaDriver"
-        if name.startswith("_") or not hasattr(getattr(_real_driver_module(self._target), real), name):
+        with unknown.ours(HOOK):
+            offered = not name.startswith("_") and hasattr(getattr(_real_driver_module(self._target), real), name)
+        if not offered:
             raise AttributeError(f"{real!r} object has no attribute {name!r}")
         answers = {
             "get_active_torch_device": lambda: torch.device("cuda", 0),
@@ -158,8 +179,9 @@ def _real_driver_module(target: Target) -> Any:
 
 def _real_utils_offer(target: Target, name: str) -> bool:
     """The real class takes its helpers from a C module as it starts, which needs a GPU; so read which it would take."""
-    utils = getattr(_real_driver_module(target), "HIPUtils" if target.is_amd else "CudaUtils")
-    return not name.startswith("_") and (hasattr(utils, name) or name in utils.__init__.__code__.co_names)
+    with unknown.ours(HOOK):
+        utils = getattr(_real_driver_module(target), "HIPUtils" if target.is_amd else "CudaUtils")
+        return not name.startswith("_") and (hasattr(utils, name) or name in utils.__init__.__code__.co_names)
 
 
 def _refusal(name: str) -> Any:

@@ -13,7 +13,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
-from attnbench._triton.patches import wrap
+from attnbench._triton.patches import wrap_internal
 
 NARROW = {
     "bf16": (torch.bfloat16, torch.int16, np.uint16),
@@ -28,14 +28,14 @@ ELEMENTWISE = ("binary_op", "unary_op", "create_clampf", "create_fma")
 def install() -> None:
     builder = interpreter.InterpreterBuilder
     for name in ELEMENTWISE:
-        wrap(builder, name, _elementwise)
-    wrap(builder, "cast_impl", _cast)
-    wrap(builder, "create_fp_to_fp", _cast)
-    wrap(builder, "create_dot", _dot)
-    wrap(builder, "create_atomic_rmw", _atomic)
+        wrap_internal(builder, name, _elementwise)
+    wrap_internal(builder, "cast_impl", _cast)
+    wrap_internal(builder, "create_fp_to_fp", _cast)
+    wrap_internal(builder, "create_dot", _dot)
+    wrap_internal(builder, "create_atomic_rmw", _atomic)
     builder.get_bf16 = lambda self, value: _narrow(np.array([value]), tl.bfloat16)
-    wrap(interpreter.ReduceOps, "apply_impl", _reduce)
-    wrap(interpreter.ScanOps, "apply_impl", _reduce)
+    wrap_internal(interpreter.ReduceOps, "apply_impl", _reduce)
+    wrap_internal(interpreter.ScanOps, "apply_impl", _reduce)
 
 
 def _is_narrow(value: Any) -> bool:

@@ -23,7 +23,8 @@ NOMINAL_SHARED_BYTES = 32 << 10  # it fits every target
 def install() -> None:
     """Sends every warm-up to the executor. Some releases drop it earlier, and some have no `warmup` here."""
     interpreter.InterpretedFunction.warmup = _warm_up
-    wrap(interpreter.InterpretedFunction, "run", _run)
+    if hasattr(interpreter.InterpretedFunction, "run"):  # on 3.1 each function has its own, which goes to the executor
+        wrap(interpreter.InterpretedFunction, "run", _run)
 
 
 def _run(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:

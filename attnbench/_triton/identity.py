@@ -16,7 +16,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from attnbench._triton import elf
+from attnbench._triton import elf, unknown
 
 KEYS = ("triton", "triton_commit", "triton_path", "triton_hash", "ptxas", "ptxas_path")
 # The second is 3.3's spelling. A shell cannot export it, but a process can pass it on.
@@ -66,17 +66,20 @@ def preload() -> None:
 
 def ptxas_path(capability: int) -> str:
     """Asks Triton, since which of its assemblers serves an architecture changes between releases."""
-    try:
+    with unknown.ours("the choice of ptxas"):
+        if "nvidia" not in importlib.import_module("triton.backends").backends:
+            return ""
         compiler: Any = importlib.import_module("triton.backends.nvidia.compiler")
-        if not hasattr(compiler, "get_ptxas"):
-            tool = compiler._path_to_binary("ptxas")
-        elif inspect.signature(compiler.get_ptxas).parameters:
-            tool = compiler.get_ptxas(capability)
-        else:
-            tool = compiler.get_ptxas()
-    except (ImportError, RuntimeError):  # a build without the NVIDIA backend, or without its assembler
-        return ""
-    return str(tool[0] if isinstance(tool, tuple) else tool.path)
+        try:
+            if not hasattr(compiler, "get_ptxas"):
+                tool = compiler._path_to_binary("ptxas")
+            elif inspect.signature(compiler.get_ptxas).parameters:
+                tool = compiler.get_ptxas(capability)
+            else:
+                tool = compiler.get_ptxas()
+        except RuntimeError:  # it finds none
+            return ""
+        return str(tool[0] if isinstance(tool, tuple) else tool.path)
 
 
 def _ptxas_version(path: str) -> str:

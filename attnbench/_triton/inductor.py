@@ -34,7 +34,8 @@ def _keep_inductor_offline() -> None:
     from torch._inductor.runtime import triton_helpers, triton_heuristics
 
     config.compile_threads = 1  # a worker process would know nothing of the stand-ins
-    config.use_static_cuda_launcher = False
+    if hasattr(config, "use_static_cuda_launcher"):  # an older torch has none
+        config.use_static_cuda_launcher = False
     # What was chosen here, with nothing to time, must never be found by a run on a GPU.
     config.fx_graph_cache = config.autotune_local_cache = autograd_config.enable_autograd_cache = False
     triton_helpers.set_driver_to_gpu = lambda: None

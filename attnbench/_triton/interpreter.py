@@ -12,8 +12,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import bounds, floats, handles, libdevice, limits, logic, loops, races
-from attnbench._triton.patches import wrap
+from attnbench._triton import bounds, floats, handles, libdevice, limits, logic, loops, races, unknown
+from attnbench._triton.patches import wrap, wrap_internal
 from attnbench._triton.targets import Target
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
@@ -35,16 +35,18 @@ def install(target: Target) -> None:
     _ignore_nans_in_extremes()
     JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
-    wrap(interpreter, "_implicit_cvt", _convert_argument)
-    wrap(interpreter, "_patch_lang", _redirect_once)
-    wrap(interpreter, "_patch_lang_tensor", _mend_tensor)
+    wrap_internal(interpreter, "_implicit_cvt", _convert_argument)
+    wrap_internal(interpreter, "_patch_lang", _redirect_once)
+    wrap_internal(interpreter, "_patch_lang_tensor", _mend_tensor)
     interpreter._get_np_dtype = _cached_by_name(interpreter._get_np_dtype)
 
 
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if limits.state.idle:
         raise limits.StandInLimit(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
-    handle = handles.Handle(executor, args, kwargs)
+    with unknown.ours("the interpreter's launches"):
+        handle = handles.Handle(executor, args, kwargs)
+        _skip_overflow_checks()
     if kwargs.get("warmup"):
         return handle
     # Launch options mean nothing here, and older releases know only some of them.
@@ -53,10 +55,13 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
         executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
     executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
-    _skip_overflow_checks()
     bounds.begin_launch()
     races.begin_launch()
-    original(executor, *args, **kwargs)
+    try:
+        original(executor, *args, **kwargs)
+    except Exception as error:  # which host code may catch, and go on without the kernel
+        limits.state.cut_short = limits.state.cut_short or limits.limit_of(error)
+        raise
     limits.state.interpreted.add(executor.fn.__name__)
     return handle
 
@@ -70,7 +75,8 @@ def _skip_overflow_checks() -> None:
 
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
     """Gluon ignores the interpreter. Its kernel would be compiled and not run, and its output then taken for wrong."""
-    raise limits.StandInLimit("Triton's interpreter cannot run Gluon kernels")
+    limits.state.cut_short = "Triton's interpreter cannot run Gluon kernels"
+    raise limits.StandInLimit(limits.state.cut_short)
 
 
 def _convert_argument(original: Any, value: Any, *rest: Any, **more: Any) -> Any:
@@ -124,7 +130,7 @@ def _ignore_nans_in_extremes() -> None:
     builder = interpreter.InterpreterBuilder
     builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
     builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
-    wrap(interpreter.ReduceOps, "min_max", _reduce_to_extreme)
+    wrap_internal(interpreter.ReduceOps, "min_max", _reduce_to_extreme)
 
 
 def _reduce_to_extreme(original: Any, operation: Any, values: Any, *rest: Any, **more: Any) -> Any:

@@ -46,6 +46,7 @@ class _State:
     overshot: bool = False  # a load went a little past a tensor
     stray_access: OutOfBounds | None = None
     race: Race | None = None
+    cut_short: str = ""  # the limit at which a launch ended
     made_up: set[str] = field(default_factory=set)  # the nominal figures of a compiled kernel that host code read
 
 
@@ -59,7 +60,7 @@ def begin_call() -> None:
 def begin_case(*, idle: bool) -> None:
     state.idle = idle
     state.interpreted, state.overshot, state.stray_access = set(), False, None
-    state.race, state.made_up = None, set()
+    state.race, state.made_up, state.cut_short = None, set(), ""
 
 
 def out_of_bounds(what: str) -> OutOfBounds:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench._records.evidence import KernelEvidence
-from attnbench._triton import assembler, elf, ir
+from attnbench._triton import assembler, elf, ir, unknown
 from attnbench._triton.artifact import Artifact
 
 LAUNCH_OPTIONS = ("num_warps", "num_stages")
@@ -37,7 +37,8 @@ def evidence_of(artifact: Artifact) -> KernelEvidence:
 
 def add_assembler_log(evidence: KernelEvidence, artifact: Artifact) -> None:
     if "ptx" in artifact.stages:
-        log = assembler.log_of(artifact)
+        with unknown.ours(assembler.HOOK):
+            log = assembler.log_of(artifact)
         evidence.registers = assembler.registers(log)
         evidence.spill_bytes = assembler.spill_bytes(log)
         evidence.notes = assembler.notes(log)

@@ -10,9 +10,10 @@ import importlib
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 from attnbench._records.toolchain import Platform
-from attnbench._triton import identity, limits
+from attnbench._triton import identity, limits, unknown
 from attnbench._triton.targets import target_named
 
 # After `start_compiler`, large tensors on this device cost neither memory nor time, and hold no values.
@@ -20,6 +21,8 @@ COMPILE_DEVICE = "cpu"
 # After `start_inductor`, every tensor is fake. Autograd cannot run on those, so only a forward pass can be compiled.
 INDUCTOR_DEVICE = "cuda"
 NATIVE_LIBRARY = "triton._C.libtriton"
+# Triton's interpreter before the first release may fail, or be silently wrong, with NumPy from the second.
+_NUMPY_MISMATCHES = (((3, 2), (2, 0)), ((3, 7), (2, 4)))
 
 
 def platform_of(target: str) -> Platform:
@@ -81,7 +84,7 @@ def interpreter_limit(error: BaseException) -> str:
 
 @functools.cache
 def interpreter_distrust() -> str:
-    """Why the interpreter's results cannot be believed here, or an empty string. Call it after `start_interpreter`."""
+    """Why NumPy keeps the interpreter from working here, or an empty string. Call it after `start_interpreter`."""
     if not identity.is_installed():
         return ""
     if not importlib.util.find_spec("numpy"):
@@ -89,14 +92,21 @@ def interpreter_distrust() -> str:
     import numpy
     import triton
 
+    if not any(_release(triton) < fixed and _release(numpy) >= first for fixed, first in _NUMPY_MISMATCHES):
+        return ""
     from attnbench._triton import probes
 
     pair = f"the interpreter of Triton {triton.__version__} with NumPy {numpy.__version__}"
     try:
-        wrong = probes.wrong_dtypes()
+        with unknown.surfacing():
+            wrong = probes.wrong_dtypes()
     except Exception as error:  # noqa: BLE001 - the probe is known to be right, so any failure is the interpreter's
         return f"{pair} fails on a known kernel: {str(error).partition(chr(10))[0]}"
     return f"{pair} computes a known kernel wrongly in {', '.join(wrong)}" if wrong else ""
+
+
+def _release(module: ModuleType) -> tuple[int, ...]:
+    return tuple(map(int, module.__version__.split(".")[:2]))
 
 
 def _import_triton(*, interpret: bool) -> None:

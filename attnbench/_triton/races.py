@@ -13,7 +13,7 @@ import numpy as np
 from triton.runtime import interpreter
 
 from attnbench._triton import bounds, limits
-from attnbench._triton.patches import wrap
+from attnbench._triton.patches import wrap_internal
 
 _LARGEST_STORAGE_BYTES = 1 << 28  # its ledger takes up to four times as much
 
@@ -32,10 +32,10 @@ _launch = _Launch()
 def install() -> None:
     """Before `bounds`, so that only addresses within the tensors get here."""
     builder = interpreter.InterpreterBuilder
-    wrap(builder, "create_masked_load", _load)
-    wrap(builder, "create_masked_store", _store)
-    wrap(builder, "create_atomic_rmw", _update)
-    wrap(builder, "create_atomic_cas", _synchronise)
+    wrap_internal(builder, "create_masked_load", _load)
+    wrap_internal(builder, "create_masked_store", _store)
+    wrap_internal(builder, "create_atomic_rmw", _update)
+    wrap_internal(builder, "create_atomic_cas", _synchronise)
 
 
 def begin_launch() -> None:

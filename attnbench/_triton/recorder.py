@@ -10,7 +10,6 @@ import contextlib
 import functools
 import importlib
 import sys
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,9 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from attnbench._records.evidence import KernelEvidence
-from attnbench._triton import artifact, assembler, identity, limits, measures
+from attnbench._triton import artifact, assembler, identity, limits, measures, unknown
 from attnbench._triton.artifact import Artifact
 from attnbench._triton.patches import wrap
+
+HOOK, INDUCTOR_HOOK = "the launch recorder", "the recorder's Inductor hook"
 
 # By Triton's cache key. A worker launches the same few kernels for case after case.
 _measured: dict[str, KernelEvidence] = {}
@@ -39,7 +40,7 @@ class Recording:
         """One entry for each distinct kernel, in the order of launch. It may be asked for after the block."""
         found: list[KernelEvidence] = []
         for key, (load, autotuned) in self._kernels.items():
-            with _tolerating_failure():
+            with unknown.ours("the compile evidence"):
                 if key not in _measured:
                     _measured[key] = _measure(load())
                 found.append(replace(_measured[key], autotuned=autotuned))
@@ -64,28 +65,28 @@ class Recording:
 
     def _on_run(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         returned = self._within("launch", original, function, *args, **kwargs)
-        if not kwargs.get("warmup") and function.fn.__name__ not in self.names:
-            self.names.append(function.fn.__name__)
+        with unknown.ours(HOOK):
+            if not kwargs.get("warmup") and function.fn.__name__ not in self.names:
+                self.names.append(function.fn.__name__)
         return returned
 
     def _on_autotuner(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._within("autotuner" if len(tuner.configs) > 1 else "launch", original, tuner, *args, **kwargs)
+        with unknown.ours(HOOK):
+            scope = "autotuner" if len(tuner.configs) > 1 else "launch"
+        return self._within(scope, original, tuner, *args, **kwargs)
 
-    def _on_launch(self, original: Any, kernel: Any, /, *args: Any) -> Any:
+    def _on_launch(self, original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Every launch of a compiled kernel asks it for its metadata, also one that bypasses the JIT."""
         if not self._inside["trial"] and not self._inside["inductor"]:
-            self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
-        return self._within("launch", original, kernel, *args)
+            with unknown.ours(HOOK):
+                self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
+        return self._within("launch", original, kernel, *args, **kwargs)
 
     def _on_inductor(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = self._within("inductor", original, tuner, *args, **kwargs)
-        with _tolerating_failure():
-            from torch._inductor.runtime.runtime_utils import triton_cache_dir
-
-            launcher = tuner.launchers[0]  # by now the only one left
-            folder = Path(triton_cache_dir(tuner.device_props.index or 0), launcher.cache_hash)
-            load = functools.partial(artifact.of_cache_folder, folder, _inductor_config(tuner, launcher))
-            self._kernels[launcher.cache_hash] = (load, len(getattr(tuner, "compile_results", ())) > 1)
+        with unknown.ours(INDUCTOR_HOOK):
+            key, load = _inductor_kernel(tuner)
+            self._kernels[key] = (load, len(getattr(tuner, "compile_results", ())) > 1)
         return result
 
     def _hooks(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -108,7 +109,7 @@ def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
     record = Recording(keep_ir)
     limits.begin_call()
     with contextlib.ExitStack() as hooks:
-        with _tolerating_failure():
+        with unknown.ours(HOOK):
             if identity.is_installed():
                 hooks.enter_context(assembler.keeping_logs())
                 for owner, name, wrapper in record._hooks():
@@ -118,21 +119,23 @@ def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
 
 def _measure(compiled: Artifact) -> KernelEvidence:
     evidence = measures.evidence_of(compiled)
-    with _tolerating_failure():
-        measures.add_assembler_log(evidence, compiled)
+    measures.add_assembler_log(evidence, compiled)
     return evidence
+
+
+def _inductor_kernel(tuner: Any) -> tuple[str, Callable[[], Artifact]]:
+    launcher = tuner.launchers[0]  # after a launch, the only one left
+    config = _inductor_config(tuner, launcher)
+    if not hasattr(launcher, "cache_hash"):  # an older torch, whose launcher keeps Triton's kernel
+        kernel = launcher.__globals__["bin"]
+        return kernel.hash, lambda: replace(artifact.of_compiled(kernel), constants=config)
+    from torch._inductor.runtime.runtime_utils import triton_cache_dir
+
+    folder = Path(triton_cache_dir(tuner.device_props.index or 0), launcher.cache_hash)
+    return launcher.cache_hash, functools.partial(artifact.of_cache_folder, folder, config)
 
 
 def _inductor_config(tuner: Any, launcher: Any) -> dict[str, Any]:
     """A template such as FlexAttention's has its tile sizes written into its source, among many other settings."""
     settings = tuner.inductor_meta.get("config_args") or {}
     return {**{name: value for name, value in settings.items() if name.startswith("BLOCK_")}, **launcher.config.kwargs}
-
-
-@contextlib.contextmanager
-def _tolerating_failure() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # noqa: BLE001 - evidence explains a result; a Triton that hides it has not failed
-        summary = traceback.format_exception_only(error)[-1].strip()
-        print(f"attnbench: some compile evidence is missing ({summary})", file=sys.stderr)

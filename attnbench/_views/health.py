@@ -29,7 +29,18 @@ def health_text(health: Health, *, colour: bool = False) -> str:
         words = " ".join(filter(None, [seen.backends.get(result.backend), "; ".join(state) + ".", health.mend(result)]))
         rows.append([result.backend, result.status.value, words])
     page.table(["backend", "status", ""], rows, left=3)
-    page.notes(toolchains.remarks(run, run.name))
+    proved = {where: sum(not why for why in hooks.values()) for where, hooks in health.proofs.items()}
+    if any(proved.values()):
+        counts = ", ".join(f"{count} for {where}" for where, count in proved.items())
+        page.line()
+        page.line(f"Hooks into Triton and Inductor that passed their proofs: {counts}.")
+    unproved = [
+        f"The proofs for {where} stopped at {hook}: {why}."
+        for where, hooks in health.proofs.items()
+        for hook, why in hooks.items()
+        if why
+    ]
+    page.notes([*unproved, *toolchains.remarks(run, run.name)])
     page.line()
     page.verdict(health.verdict)
     return str(page)

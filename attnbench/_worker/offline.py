@@ -60,7 +60,9 @@ def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Pa
         raise
     if recording.failures:
         cause = causes.cause_of_exception(recording.failures[0], "")
-        result.fallback = f"the host code caught: {cause.message}" + f" ({cause.location})" * bool(cause.location)
+        result.fallback = f"the host code caught: {cause.message}"
+        if cause.location:
+            result.fallback += f" ({cause.location})"
         result.notes.append(f"a Triton launch failed, and {result.fallback}")
     if recording.launches == len(recording.failures):
         result.fallback = result.fallback or "the host code takes another path"
@@ -118,6 +120,8 @@ def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted
     if state.race:
         attempt.result = _failed(attempt.result, Status.WRONG, state.race)
         attempt.result.checks = [Check.INTERPRETED]
+    if state.cut_short and attempt.result.status is Status.OK:
+        attempt.result.unchecked = f"the host code went on without a launch: {state.cut_short}"
     attempt.result.notes += [_OVERSHOT] * state.overshot
     if state.made_up:
         attempt.result.notes.append(f"the host code read {limits.made_up_figures()}")

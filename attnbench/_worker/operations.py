@@ -8,13 +8,14 @@ from pathlib import Path
 
 from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
+from attnbench._errors import ExecutionError
 from attnbench._records.case import Case, parse_case
 from attnbench._records.messages import Assignment, Compiled, Interpreted, Loaded, Survey
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.run import Method
 from attnbench._triton import offline as triton_offline
-from attnbench._triton import recorder
-from attnbench._worker import catalog, checks, offline, stages, survey, timers
+from attnbench._triton import recorder, unknown
+from attnbench._worker import catalog, checks, offline, proving, stages, survey, timers
 from attnbench._worker.device import Cpu, Gpu, open_device
 from attnbench._worker.trial import Raw, Trial
 
@@ -30,8 +31,15 @@ class Operations:
         stages.enter("looking at the environment")
         return survey.survey(self._assignment.device, self._assignment.target, modules)
 
+    @unknown.surfacing()
+    def prove(self) -> dict[str, dict[str, str]]:
+        """In a process that has loaded nothing."""
+        return proving.prove_all(self._assignment.device, self._assignment.target)
+
+    @unknown.surfacing()
     def load(self) -> Loaded:
         """Comes before every other request about a backend."""
+        proving.require(self._assignment)
         stages.enter("loading the backend")
         role, target = self._assignment.role, self._assignment.target
         self._device = open_device(self._assignment.device)
@@ -45,6 +53,7 @@ class Operations:
             version = offline.load(self._backend, self._platform)
         return Loaded(version, self._backend.uses_triton)
 
+    @unknown.surfacing()
     def check(self, case: str, memory_share: float) -> Result:
         self._device.limit_memory(memory_share)
         trial = Trial(self._backend, self._claimed(case), self._device.torch)
@@ -62,9 +71,11 @@ class Operations:
             examination.judge(thorough=True)
         return result
 
+    @unknown.surfacing()
     def compile(self, case: str) -> Compiled:
         return offline.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
 
+    @unknown.surfacing()
     def interpret(self, case: str, idle: bool) -> Interpreted:
         return offline.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
 
@@ -74,8 +85,12 @@ class Operations:
 
     def modules_tried(self) -> dict[str, str]:
         """In place of `load`, where that is known to fail: an edit to one of these may be why."""
-        with contextlib.suppress(Exception):  # which the cells have reported
+        try:
             self.load()
+        except ExecutionError:
+            raise
+        except Exception:  # noqa: BLE001 (the cells have reported it)
+            pass
         return self.modules()
 
     def warm(self, case: str, memory_share: float) -> None:

@@ -49,7 +49,7 @@ def test_evidence_is_complete(answers, minor):
     assert {"ir/fwd.ttgir", "ir/plain/fwd.ptx"} <= set(answers["cold"]["ir"])
 
 
-@pytest.mark.parametrize("scenario", ["warm", "compiled_elsewhere", "moved_and_reworded"])
+@pytest.mark.parametrize("scenario", ["warm", "compiled_elsewhere", "damaged_log", "moved_and_reworded"])
 def test_evidence_depends_on_neither_the_cache_nor_the_source_text(answers, scenario):
     assert answers[scenario]["evidence"] == answers["cold"]["evidence"]
 
@@ -74,9 +74,19 @@ def test_host_code_at_a_long_sequence_costs_no_memory(answers):
     assert answers["long_sequence"]["evidence"][0]["config"]["BLOCK"] == "8192"
 
 
-def test_recording_leaves_no_hook_and_never_fails_a_call(answers):
+def test_recording_leaves_no_hook(answers):
     assert answers["hooks_left"] == []
-    assert answers["unreadable_evidence"] == {"launches": 1, "evidence": []}
+
+
+def test_a_failure_to_collect_evidence_is_not_swallowed(answers):
+    assert answers["unreadable_evidence"] == "the compile evidence"
+
+
+def test_a_device_property_that_only_the_stand_in_lacks_is_excused(answers):
+    assert answers["device_properties"] == {
+        "mem_bus_width": "the device property mem_bus_width needs a GPU",
+        "no_such_property": "",
+    }
 
 
 @pytest.mark.parametrize("fault", sorted(blamed_lines()))

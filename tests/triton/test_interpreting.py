@@ -1,16 +1,18 @@
 import pytest
 
+from tests.triton.main_builds import DECEMBER, OCTOBER, SEPTEMBER
+
 pytestmark = pytest.mark.integration
 
-OTHERS = ["torch-2.11", *(f"triton-3.{minor}" for minor in range(2, 9))]
+OTHERS = ["torch-2.11", *(f"triton-3.{minor}" for minor in range(2, 9)), SEPTEMBER, OCTOBER]
 
 
 @pytest.fixture(
     scope="module",
-    params=["triton-3.1", "triton-3.9", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)],
+    params=["triton-3.1", "triton-3.9", DECEMBER, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)],
 )
-def environment(request):
-    return request.param
+def environment(request, main_build):
+    return main_build(request.param) if request.param in (SEPTEMBER, OCTOBER, DECEMBER) else request.param
 
 
 @pytest.fixture
@@ -39,6 +41,7 @@ def test_a_block_can_be_transposed_by_its_attribute(answers):
 
 def test_maxima_ignore_nan(answers):
     assert answers["extremes"] == [0, 3, 3]
+    assert answers["keeps_nan"] == "nan"  # where a kernel can ask for that
 
 
 def test_only_an_unguarded_update_by_several_programs_is_a_race(answers):
@@ -69,8 +72,3 @@ def test_limits_are_told_from_faults(answers):
 
 def test_gluon_is_refused_and_not_silently_skipped(scenarios):
     assert "Gluon" in scenarios("interpreting", "triton-3.9")["gluon"]
-
-
-def test_the_self_test_notices_a_wrong_interpreter(answers):
-    assert answers["distrust"] == ""
-    assert "a known kernel" in answers["distrust_without_the_mends"]

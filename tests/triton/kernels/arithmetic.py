@@ -40,6 +40,11 @@ def extremes(x_ptr, out_ptr):
 
 
 @triton.jit
+def largest_or_nan(x_ptr, out_ptr):
+    tl.store(out_ptr, tl.max(tl.load(x_ptr + tl.arange(0, 2)), 0, propagate_nan=tl.PropagateNan.ALL))
+
+
+@triton.jit
 def counters(out_ptr):
     for step in range(1):
         tl.store(out_ptr + step, (step - 3) // 2)

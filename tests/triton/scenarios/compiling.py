@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 from harness import KERNELS, KNOWN_KERNELS, failures, inputs, load, main, record
 
-from attnbench._triton import assembler, identity, offline
+from attnbench._triton import assembler, identity, offline, unknown
+from attnbench._triton.proofs import Group
 from attnbench._triton.targets import TARGETS
+from attnbench._worker import proving
 
 CONTROL = KNOWN_KERNELS / "base_ptr.py"
 
@@ -23,7 +25,7 @@ def cold():
 
 
 def warm():
-    assembler._assemble_again = None  # calling it would fail, and leave the evidence short
+    assembler.assemble_again = None  # calling it would fail
     return control()
 
 
@@ -70,7 +72,29 @@ def unreadable_evidence():
     from attnbench._triton import ir
 
     ir.count_instructions = None
+    try:
+        return control()
+    except unknown.UnknownTriton as error:
+        return error.hook
+
+
+def damaged_log():
+    for log in Path("cache").rglob(assembler.LOG_FILE):
+        log.write_bytes(b"\xff")
     return control()
+
+
+def device_properties():
+    import triton
+
+    offline.start_compiler("sm90")
+    properties, limits = triton.runtime.driver.active.utils.get_device_properties(0), {}
+    for name in ("mem_bus_width", "no_such_property"):
+        try:
+            properties[name]
+        except Exception as error:  # noqa: BLE001
+            limits[name] = offline.interpreter_limit(error)
+    return limits
 
 
 def faults():
@@ -82,6 +106,19 @@ def faults():
         "relaunches_without_constants relaunches_without_arguments"
     )
     return failures(load(KERNELS / "faults.py"), *names.split())
+
+
+def gpu_proofs_with_no_driver():
+    last = proving._prove(Group.GPU, "cpu")[-1]
+    return last.hook, last.cause
+
+
+def gpu_proofs():
+    from attnbench._triton import autotuner, driver
+
+    driver.install(TARGETS["sm90"])
+    autotuner._module.do_bench = driver.call_once
+    return gpu_proofs_with_no_driver()
 
 
 def refusals():
@@ -100,5 +137,6 @@ def other_assembler():
 
 main(
     *(cold, warm, compiled_elsewhere, moved_and_reworded, misaligned, amd, long_sequence, hooks_left),
-    *(unreadable_evidence, faults, refusals, described, other_assembler),
+    *(unreadable_evidence, damaged_log, device_properties, faults, refusals, described, other_assembler),
+    *(gpu_proofs, gpu_proofs_with_no_driver),
 )

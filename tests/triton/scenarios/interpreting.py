@@ -1,4 +1,5 @@
 import contextlib
+import inspect
 
 import torch
 from harness import KERNELS, failures, inputs, load, main
@@ -113,16 +114,15 @@ def gluon():
     return "it ran"
 
 
-def distrust():
+def keeps_nan():
     offline.start_interpreter("sm90")
-    return offline.interpreter_distrust()
+    import triton.language as tl
 
-
-def distrust_without_the_mends():
-    from attnbench._triton.offline import _import_triton
-
-    _import_triton(interpret=True)
-    return offline.interpreter_distrust()
+    if "propagate_nan" not in inspect.signature(tl.max.fn).parameters:
+        return "nan"
+    out = torch.zeros(1)
+    load(KERNELS / "arithmetic.py")["largest_or_nan"][(1,)](torch.tensor([float("nan"), 3.0]), out)
+    return str(out.item())
 
 
 main(
@@ -138,6 +138,5 @@ main(
     wrong_in_amd_libdevice,
     relaunched,
     gluon,
-    distrust,
-    distrust_without_the_mends,
+    keeps_nan,
 )

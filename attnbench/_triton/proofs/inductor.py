@@ -1,0 +1,66 @@
+"""The hooks by which Inductor compiles with no GPU. Imports torch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from attnbench._triton import offline, recorder
+from attnbench._triton.proofs import OutOfReach, Proof, Unprovable, expect
+
+OLDEST_TORCH = "2.11"  # that the hooks were made for; an older one is tried all the same
+
+
+class Doubling:
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    @functools.cached_property
+    def _compiled(self) -> Any:
+        return torch.compile(lambda x: x + x, dynamic=False, fullgraph=True)
+
+    def __call__(self) -> Any:
+        return self._compiled(torch.empty(32, device=self._device))
+
+    def prove_recorded(self) -> None:
+        with recorder.recording() as recording:
+            self()
+        evidence = recording.evidence()
+        expect("a launch is seen, with its evidence", bool(recording.launches and evidence))
+        if self._device.startswith("cuda"):
+            expect("its code and its registers", all(each.code_hash and each.registers for each in evidence))
+
+
+def proofs(target: str) -> Iterator[Proof]:
+    function = Doubling(offline.INDUCTOR_DEVICE)
+    yield Proof("Inductor's fake GPU", functools.partial(_compile, function, target))
+    yield Proof(recorder.INDUCTOR_HOOK, function.prove_recorded)
+
+
+def _compile(function: Doubling, target: str) -> None:
+    try:
+        offline.start_inductor(target)
+        function()
+    except Exception as error:
+        if not torch.backends.cuda.is_built():
+            raise OutOfReach("Inductor compiles for a GPU only in a build of torch for one") from error
+        if torch.__version__ < OLDEST_TORCH:
+            raise OutOfReach(f"Inductor compiles without a GPU only from torch {OLDEST_TORCH}") from error
+        if _triton_lacks_a_name(error):
+            raise Unprovable("this Inductor cannot use this Triton, on a GPU either") from error
+        raise
+    from torch._inductor import metrics
+
+    if not metrics.generated_kernel_count:
+        raise Unprovable("torch.compile runs its functions eagerly here")
+
+
+def _triton_lacks_a_name(error: BaseException | None) -> bool:
+    while error is not None:
+        if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "triton":
+            return True
+        error = error.__cause__ or error.__context__
+    return False

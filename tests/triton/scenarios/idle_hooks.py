@@ -1,0 +1,62 @@
+"""Which proof notices each hook doing nothing, as it would if Triton kept the name and stopped calling it."""
+
+import importlib
+import itertools
+import os
+import sys
+from pathlib import Path
+
+from harness import main
+
+from attnbench._triton import patches, unknown
+from attnbench._triton.proofs import Group
+from attnbench._worker import proving
+
+real_wrap = patches.wrap
+
+
+def leave_out(number):
+    """The hook of that number among those into Triton, counted by where each is installed. Its name goes to a file."""
+    seen = []
+
+    def wrap(owner, name, wrapper):
+        caller = sys._getframe(1)
+        caller = caller.f_back if caller.f_code.co_name == "wrap_internal" else caller
+        module = caller.f_globals["__name__"].rpartition(".")[2]
+        title = f"{module}: {owner.__name__.rpartition('.')[2]}.{name}"
+        if module != "disguise":
+            seen.extend({title} - set(seen))
+            if seen.index(title) == number:
+                Path("left out").write_text(title)
+                return lambda: None
+        return real_wrap(owner, name, wrapper)
+
+    patches.wrap = importlib.import_module("attnbench._triton.recorder").wrap = wrap
+
+
+def sweep(group):
+    os.environ["TRITON_CACHE_DIR"] = str(Path("cache").absolute())
+    noticed = {}
+    for number in itertools.count():
+        Path("left out").unlink(missing_ok=True)
+        leave_out(number)
+        try:
+            proving._prove(group, "sm90")
+            hook = None
+        except unknown.UnknownTriton as error:
+            hook = error.hook
+        if not Path("left out").exists():
+            return noticed | {"nothing": hook}
+        noticed[Path("left out").read_text()] = hook
+    return None
+
+
+def compiler():
+    return sweep(Group.COMPILER)
+
+
+def interpreter():
+    return sweep(Group.INTERPRETER)
+
+
+main(compiler, interpreter)
