@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from attnbench._records.messages import Usage
 from attnbench._records.run import Run
 
 _TOOLCHAIN = {"torch", "triton"}
-_EXTENSION = re.compile(r"\.cpython-(\d)(\d+)\w*-[^.]+\.so$")
 
 
 class OverlayUse:
@@ -28,18 +26,6 @@ class OverlayUse:
             if not modules & _TOOLCHAIN:
                 self.expected[str(site)] = sorted(modules - taken)
             taken |= modules
-
-    def require_fit(self, python: str) -> None:
-        """A package whose extensions are for another Python would fail in every cell, or quietly do without them."""
-        for site in self._environment.overlays:
-            for module in sorted(_TOOLCHAIN & sites.modules_in(site) or self.expected[str(site)]):
-                files = [*site.glob(f"{module}.*so"), *(site / module).rglob("*.so")]
-                built_for = {".".join(tag.groups()) for file in files if (tag := _EXTENSION.search(file.name))}
-                if built_for and not any(python.startswith(f"{version}.") for version in built_for):
-                    raise self._error(
-                        f"{module} in {site} is built for Python {min(built_for)}, and the environment has {python}. "
-                        "Build it with the environment's Python."
-                    )
 
     def observe(self, usage: Usage) -> None:
         self._used.update(usage.overlays)

@@ -96,7 +96,6 @@ class Side:
         self.survey = structure(answer, Survey)
         for module, promise in self.environment.promises.items():
             self._require_kept(module, promise)
-        self.overlay_use.require_fit(self.survey.fingerprint.python)
         self._observe(outcome)
         self._scratch.open(self._toolchain())
         self._machine = Machine(self.environment, self.survey.fingerprint, self._scratch)

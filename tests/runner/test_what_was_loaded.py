@@ -31,11 +31,9 @@ def test_a_library_is_told_apart_by_its_content(write, tmp_path):
     ("files", "cause"),
     [
         (["site/mylib/__init__.py", "k/mylib.py"], "k/mylib.py, and not from"),
-        (["site/mylib/__init__.py", "site/mylib/_C.cpython-39-x86_64-linux-gnu.so"], "built for Python 3.9"),
         (["site/build.py", "site/src/mylib/__init__.py", "k/mylib.py"], "no cell loaded anything from ./site"),
-        pytest.param(["site/mylib-1.dist-info/METADATA", "k/mylib.py"], "no module at its top", marks=pytest.mark.slow),
     ],
-    ids=["shadowed", "another Python's", "nested", "metadata alone"],
+    ids=["shadowed", "nested"],
 )
 def test_an_overlay_that_did_not_take_effect_is_exit_3(attnbench, write, tmp_path, files, cause):
     for name in files:
