@@ -98,7 +98,7 @@ def test_out_is_still_the_run_file_and_a_diff_follows(tmp_path, write, status, c
 def test_bench_triton_main_ends_in_a_diff_against_a_build_of_main(tmp_path):
     [commit] = make_standin(tmp_path / "triton", [MAIN])
     done = nox(
-        *("-s", "bench-triton-main", "--", "--target", "sm90", "--format", "json", "--runs", "runs"),
+        *("-s", "bench-triton-main", "--", "--backend=triton", "--target=sm90", "--format=json", "--runs", "runs"),
         cwd=tmp_path,
         PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         ATTNBENCH_SOURCE_TRITON=str(tmp_path / "triton"),
