@@ -113,6 +113,7 @@ FAULTS = {
     "Inductor's garbage": Fault(damage("*/torchinductor_cache_dir/*", "garbage"), warm=True, also="inductor"),
     "Inductor's libraries cut": Fault(damage("*.so", "truncated"), warm=True, also="inductor"),
     "full TMPDIR": Fault(FULL.format('"$TMPDIR"')),
+    "nearly full TMPDIR": Fault(TINY.format("8k", '"$TMPDIR"')),  # Python passes over one that is quite full
     "TMPDIR fills midway": Fault(TINY.format("64m", '"$TMPDIR"'), "cat /dev/zero >> $FIRST_TMPDIR/ballast"),
     "TMPDIR too small for Inductor": Fault(TINY.format("20m", '"$TMPDIR"'), also="inductor"),
     "TMPDIR deleted midway": Fault(midway='rm -rf "$FIRST_TMPDIR"'),
