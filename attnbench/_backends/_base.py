@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Collection, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attnbench._records.case import Case
@@ -34,6 +34,7 @@ class Inputs:
     bias: Tensor | None = None  # (1, H, Sq, Sk), added to the scaled scores; it takes no gradient
     cu_seqlens_q: Tensor | None = None  # int32, B + 1 offsets
     cu_seqlens_k: Tensor | None = None
+    of_variants: dict[str, Tensor] = field(default_factory=dict)  # the bias among them
 
 
 class Output(NamedTuple):

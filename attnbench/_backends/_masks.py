@@ -10,7 +10,9 @@ from attnbench._records.case import Case
 def visible(case: Case, diagonal: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
     """Whether queries see keys, broadcast. `diagonal` is the query's position plus the case's shift."""
     seen = key <= diagonal if case.causal else (key >= 0) & (diagonal == diagonal)
-    return seen & ((diagonal - key).abs() < case.window) if case.window else seen
+    for variant in case.variants.values():
+        seen = variant.mask(case, seen, diagonal, key)
+    return seen
 
 
 def packed_positions(case: Case, device: torch.device) -> tuple[torch.Tensor, ...]:
@@ -26,7 +28,7 @@ def dense_mask(case: Case, device: torch.device) -> torch.Tensor | None:
     if case.varlen:
         q_sequence, diagonal, k_sequence, key = packed_positions(case, device)
         return visible(case, diagonal[:, None], key) & (q_sequence[:, None] == k_sequence)
-    if not (case.causal or case.window):
+    if not case.masked:
         return None
     query, key = (torch.arange(length, device=device) for length in (case.seq_len, case.kv_len))
     return visible(case, query[:, None] + case.shift(case.seq_len, case.kv_len), key)

@@ -47,14 +47,10 @@ class UserKernel(Backend):
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         options: dict[str, Any] = {"causal": case.causal, "scale": case.softmax_scale}
-        extras: dict[str, dict[str, Any]] = {
-            "window": {"window": case.window},
-            "bias": {"bias": inputs.bias},
-            "dropout": {"dropout": case.dropout},
-            "varlen": {"cu_seqlens_q": inputs.cu_seqlens_q, "cu_seqlens_k": inputs.cu_seqlens_k},
-        }
-        for feature in case.features & extras.keys():
-            options |= extras[feature]
+        for name, variant in case.variants.items():
+            options |= variant.keywords(name, case, inputs.of_variants)
+        if case.varlen:
+            options |= {"cu_seqlens_q": inputs.cu_seqlens_q, "cu_seqlens_k": inputs.cu_seqlens_k}
         if "top_left" in case.features and "align" in inspect.signature(self._function).parameters:
             options["align"] = "top_left"
 

@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported
-from attnbench._records.case import FEATURES, Case
+from attnbench._records.case import Case
 from attnbench._records.toolchain import Platform
 
 if TYPE_CHECKING:
@@ -23,7 +23,18 @@ class Xformers(Backend):
 
     layout = "bshd"
     package = "xformers"
-    features: Collection[str] = FEATURES  # the operator is asked about each case
+    # The operator is asked about each case.
+    features: Collection[str] = (
+        "gqa",
+        "cross",
+        "bottom_right",
+        "top_left",
+        "window",
+        "bias",
+        "dropout",
+        "varlen",
+        "strided",
+    )
 
     def load(self, platform: Platform) -> str:
         import xformers

@@ -8,7 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Unavailable
-from attnbench._records.case import FEATURES, Case
+from attnbench._records.case import Case
 from attnbench._records.toolchain import Platform
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ _TAKES_RUNTIME_NAME = (1, 25)
 
 class Cudnn(Backend):
     min_sm = 80
-    features = FEATURES  # cuDNN is asked about each case
+    # cuDNN is asked about each case.
+    features = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "dropout", "varlen", "strided")
     head_dims = range(8, 257, 8)
     layout = "bshd"
     package = "cudnn"

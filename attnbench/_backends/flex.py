@@ -43,7 +43,7 @@ class Flex(Backend):
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         options: dict[str, Any] = {"scale": case.softmax_scale, "enable_gqa": "gqa" in case.features}
-        if case.causal or case.window or case.varlen:
+        if case.masked or case.varlen:
             if case not in self._block_masks:
                 self._block_masks[case] = self._block_mask(case, inputs)
             options["block_mask"] = self._block_masks[case]

@@ -6,13 +6,13 @@ import torch
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
 from attnbench._backends._masks import dense_mask
-from attnbench._records.case import FEATURES, Case
+from attnbench._records.case import Case
 
 
 class Naive(Backend):
     platforms = default_on = (*GPUS, "cpu")
     dtypes = ("fp16", "bf16", "fp32")
-    features = FEATURES
+    features = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "dropout", "varlen", "strided")
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         mask = dense_mask(case, inputs.q.device)

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
 from attnbench._kernels.tilings import Tiling
-from attnbench._records.case import FEATURES, Case
+from attnbench._records.case import Case
 from attnbench._records.toolchain import Platform
 
 AUTOTUNE_VARIABLE = "ATTNBENCH_AUTOTUNE"
@@ -23,7 +23,7 @@ class Triton(Backend):
     default_on: Collection[str] = (*GPUS, "cpu")
     min_sm = 80
     dtypes: Collection[str] = ("fp16", "bf16", "fp32", "fp8")
-    features: Collection[str] = tuple(feature for feature in FEATURES if feature != "dropout")
+    features: Collection[str] = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "varlen", "strided")
     head_dims: Container[int] = range(1, 257)
     package = "triton"
     uses_triton = True

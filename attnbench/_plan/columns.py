@@ -9,10 +9,11 @@ from typing import Any
 
 from attnbench._errors import InputError, suggestion
 from attnbench._records.case import Case
+from attnbench._variants import VARIANTS
 
 REQUIRED = ("batch", "heads", "seq_len", "head_dim")
 REMARK = "note"  # for the reader alone
-# Left out on purpose: N (batch in torch's docs, length in the papers) and window_size (FlashAttention's is one less).
+# Left out on purpose: N, which is the batch in torch's docs and the length in the papers.
 _OTHER_NAMES = {
     "batch": "b bs bsz z batch_size",
     "heads": "h nh hq n_head n_heads num_heads q_heads heads_q num_q_heads num_attention_heads",
@@ -24,11 +25,8 @@ _OTHER_NAMES = {
     "kv_len": "sk skv seq_len_k seq_len_kv kv_seq_len kv_length",
     "kv_heads": "hk hkv heads_kv n_heads_k n_heads_kv n_kv_heads num_kv_heads num_key_value_heads",
     "align": "alignment",
-    "window": "sliding_window",
-    "bias": "",
-    "dropout": "dropout_p",
+    **{name: " ".join(variant.other_names) for name, variant in VARIANTS.items()},
     "scale": "softmax_scale sm_scale",
-    "strided": "",
     "q_lens": "",
     "kv_lens": "",
     REMARK: "notes remark remarks name model label comment comments description id index",

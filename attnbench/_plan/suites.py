@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench._records.case import Case
+from attnbench._variants import VARIANTS
 
 _PASSES = ("fwd", "bwd")
 _HALVES = ("fp16", "bf16")
@@ -48,10 +49,11 @@ def _correctness(gpu: bool) -> list[Case]:
         Case(2, 8, 200, 64, kv_heads=1),
         *sweep([Case(5, 4, 200, 64, **ragged)], causal=_BOTH),
         Case(5, 4, 200, 128, "bf16", causal=True, kv_heads=2, kv_lens=(300, 40, 0, 67, 90), **ragged),
-        *sweep([Case(2, 4, 511, 64, window=100)], causal=_BOTH),
-        *sweep([Case(2, 4, 200, 64, bias=True)], causal=_BOTH),
-        *sweep([Case(2, 4, 200, 64, dropout=0.25)], causal=_BOTH),
-        *sweep([Case(2, 4, 200, 64, strided=True)], causal=_BOTH),
+        *(
+            case
+            for name, variant in VARIANTS.items()
+            for case in sweep([Case(2, 4, variant.test_length, 64)], **{name: [variant.test_value]}, causal=_BOTH)
+        ),
     ]
     forward_only = [
         Case(3, 8, 1, 128, "bf16", kv_len=4097),

@@ -9,6 +9,7 @@ from typing import Any
 
 from attnbench._errors import InputError, suggestion
 from attnbench._plan.columns import plain_word
+from attnbench._variants import VARIANTS
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
 _WHOLE = re.compile(r"(?P<number>\d{1,15}([.,]\d{1,15})?) ?(?P<unit>[km]?)", re.ASCII)
@@ -109,12 +110,11 @@ def _one_of(names: Mapping[str, str]) -> Callable[[str], str]:
 
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads"), _size),
-    **dict.fromkeys(("causal", "bias", "strided"), _switch),
+    "causal": _switch,
     **dict.fromkeys(("q_lens", "kv_lens"), _lengths),
     "dtype": _one_of(_DTYPES),
     "mode": _one_of(_MODES),
     "align": _one_of(_ALIGNMENTS),
-    "window": _whole,
-    "dropout": _real,
+    **{name: {bool: _switch, int: _whole, float: _real}[type(each.unused)] for name, each in VARIANTS.items()},
     "scale": _scale,
 }

@@ -6,16 +6,18 @@ import functools
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from attnbench._errors import InputError, suggestion
+from attnbench._variants import VARIANTS
+from attnbench._variants._base import Variant
 
 DTYPES = ("fp16", "bf16", "fp32", "fp8")
 MODES = ("fwd", "bwd", "fwd_bwd")
 ALIGNMENTS = ("bottom_right", "top_left")
 # What a case may ask for beyond dense attention with equal lengths. See Case.features.
-FEATURES = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "dropout", "varlen", "strided")
+FEATURES = ("gqa", "cross", "bottom_right", "top_left", "varlen", *VARIANTS)
 
 # Far beyond any device's memory: a larger tensor is a typing mistake.
 MAX_ELEMENTS = 2**38
@@ -24,9 +26,28 @@ MAX_HEAD_DIM = 4096
 _FLOPS_IN_FORWARDS = {"fwd": 1.0, "bwd": 2.5, "fwd_bwd": 3.5}
 
 
+# These came before the others. Their order stands in stored ids, and as arguments of Case.
+_FIRST_OPTIONS = ("window", "bias", "dropout", "scale", "strided")
+# The type of each option that an id may hold after the alignment, in that order.
+_OPTIONS: dict[str, type] = dict.fromkeys(_FIRST_OPTIONS, float) | {
+    name: type(variant.unused) for name, variant in VARIANTS.items()
+}
+_SIZES = ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads")
+_T = TypeVar("_T")
+
+
+def _with_variants(cls: type[_T]) -> type[_T]:
+    """Gives each variant that the class does not declare a field, so that a variant is one file."""
+    for name in sorted(VARIANTS.keys() - cls.__annotations__.keys()):
+        cls.__annotations__[name] = _OPTIONS[name].__name__
+        setattr(cls, name, field(default=VARIANTS[name].unused, kw_only=True))
+    return cls
+
+
 @dataclass(frozen=True)
+@_with_variants
 class Case:
-    """Query i sees key j unless `causal` and j > i + shift, or `window` and |i + shift - j| >= window.
+    """Query i sees key j unless `causal` and j > i + shift, or a variant's mask hides it.
 
     The shift is 0 at `top_left` alignment, and the key length less the query length at `bottom_right`.
     """
@@ -53,12 +74,8 @@ class Case:
     def __post_init__(self) -> None:
         # One problem has one spelling, so that cells of different runs match by id.
         fill = functools.partial(object.__setattr__, self)
-        for name in ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads", "window"):
-            fill(name, _whole(name, getattr(self, name)))
-        for name in ("dropout", "scale"):
-            fill(name, _real(name, getattr(self, name)))
-        for name in ("causal", "bias", "strided"):
-            fill(name, _switch(name, getattr(self, name)))
+        for name, kind in {**dict.fromkeys(_SIZES, int), "causal": bool, **_OPTIONS}.items():
+            fill(name, _CONVERTERS[kind](name, getattr(self, name)))
         fill("q_lens", tuple(_whole("q_lens", each) for each in self.q_lens))
         fill("kv_lens", tuple(_whole("kv_lens", each) for each in self.kv_lens) or self.q_lens)
         fill("kv_len", self.kv_len or max(self.kv_lens, default=self.seq_len))
@@ -70,7 +87,7 @@ class Case:
             fill("align", "bottom_right")
 
     def _size_problem(self) -> str:
-        for name in ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads"):
+        for name in _SIZES:
             if getattr(self, name) < 1:
                 return f"{name} is {getattr(self, name)}, and must be at least 1."
         if self.heads % self.kv_heads:
@@ -88,14 +105,26 @@ class Case:
         for name, known in (("dtype", DTYPES), ("mode", MODES), ("align", ALIGNMENTS)):
             if getattr(self, name) not in known:
                 return f"unknown {name} {getattr(self, name)!r}. {suggestion(getattr(self, name), known)}"
-        rules = (
-            (self.window >= 0, f"window is {self.window}, and must be a number of keys, or 0 for none."),
-            (0 <= self.dropout < 1, f"dropout is {self.dropout}, and must be at least 0 and under 1."),
-            (0 <= self.scale < math.inf, f"scale is {self.scale}, and must be positive."),
-            (self.dtype != "fp8" or self.mode == "fwd", "fp8 has no backward pass. Use the mode fwd."),
-            (not (self.varlen and self.bias), "packed sequences take no bias."),
-        )
-        return next((problem for holds, problem in rules if not holds), "")
+        if not 0 <= self.scale < math.inf:
+            return f"scale is {self.scale}, and must be positive."
+        if self.dtype == "fp8" and self.backward:
+            return "fp8 has no backward pass. Use the mode fwd."
+        return next(filter(None, (variant.problem(self) for variant in self.variants.values())), "")
+
+    @property
+    def variants(self) -> dict[str, Variant]:
+        """Those that it uses, by name."""
+        return {name: variant for name, variant in VARIANTS.items() if getattr(self, name) != variant.unused}
+
+    @functools.cached_property
+    def _band(self) -> tuple[float, float]:
+        """A query sees the keys from this far after its diagonal to that far."""
+        bands = [(-math.inf, 0 if self.causal else math.inf), *(each.band(self) for each in self.variants.values())]
+        return max(low for low, _ in bands), min(high for _, high in bands)
+
+    @property
+    def masked(self) -> bool:
+        return self._band != (-math.inf, math.inf)
 
     @property
     def varlen(self) -> bool:
@@ -115,7 +144,7 @@ class Case:
 
     @property
     def _needs_alignment(self) -> bool:
-        return self._lengths_differ and (self.causal or self.window > 0)
+        return self._lengths_differ and self.masked
 
     @property
     def features(self) -> frozenset[str]:
@@ -124,23 +153,17 @@ class Case:
             "gqa": self.kv_heads != self.heads,
             "cross": self._lengths_differ,
             self.align: self._needs_alignment,
-            "window": self.window > 0,
-            "bias": self.bias,
-            "dropout": self.dropout > 0,
             "varlen": self.varlen,
-            "strided": self.strided,
         }
-        return frozenset(name for name, wanted in asked.items() if wanted)
+        return frozenset([*(name for name, wanted in asked.items() if wanted), *self.variants])
 
     def shift(self, q_len: int, kv_len: int) -> int:
         return kv_len - q_len if self.align == "bottom_right" else 0
 
     def key_range(self, row: int, q_len: int, kv_len: int) -> range:
         """The keys that one query sees."""
-        diagonal = row + self.shift(q_len, kv_len)
-        first = diagonal - self.window + 1 if self.window else 0
-        stop = diagonal + 1 if self.causal else diagonal + self.window if self.window else kv_len
-        return range(max(first, 0), max(min(stop, kv_len), 0))
+        diagonal, (low, high) = row + self.shift(q_len, kv_len), self._band
+        return range(int(max(diagonal + low, 0)), int(max(min(diagonal + high + 1, kv_len), 0)))
 
     @property
     def flops(self) -> float:
@@ -152,14 +175,13 @@ class Case:
         return 4 * pairs * self.heads * self.head_dim * _FLOPS_IN_FORWARDS[self.mode]
 
     def _visible_pairs(self, q_len: int, kv_len: int) -> int:
-        def left_of(offset: int) -> int:
+        def left_of(offset: float) -> int:
             """The pairs with j < i + offset."""
-            return _ramp(offset + q_len, kv_len) - _ramp(offset, kv_len)
+            bounded = int(max(min(offset, kv_len), -q_len))
+            return _ramp(bounded + q_len, kv_len) - _ramp(bounded, kv_len)
 
-        shift = self.shift(q_len, kv_len)
-        right = 1 if self.causal else self.window
-        upper = left_of(shift + right) if right else q_len * kv_len
-        return upper - (left_of(shift - self.window + 1) if self.window else 0)
+        shift, (low, high) = self.shift(q_len, kv_len), self._band
+        return left_of(shift + high + 1) - left_of(shift + low)
 
     @functools.cached_property
     def id(self) -> str:
@@ -169,11 +191,10 @@ class Case:
             f"kv={self.kv_len}": self.kv_len != self.seq_len,
             f"kv_heads={self.kv_heads}": self.kv_heads != self.heads,
             "top_left": self.align == "top_left",
-            f"window={self.window}": self.window,
-            "bias": self.bias,
-            f"dropout={self.dropout!r}": self.dropout,
-            f"scale={self.scale!r}": self.scale,
-            "strided": self.strided,
+            **{
+                name if kind is bool else f"{name}={getattr(self, name)!r}": getattr(self, name)
+                for name, kind in _OPTIONS.items()
+            },
             f"q_lens={'+'.join(map(str, self.q_lens))}": self.varlen,
             f"kv_lens={'+'.join(map(str, self.kv_lens))}": self.kv_lens != self.q_lens,
         }
@@ -203,6 +224,9 @@ def _switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
+_CONVERTERS: dict[type, Callable[[str, Any], object]] = {float: _real, int: _whole, bool: _switch}
+
+
 def _ramp(stop: int, ceiling: int) -> int:
     """The sum of min(n, ceiling) over 0 <= n < stop."""
     rising = max(min(stop, ceiling), 0)
@@ -213,16 +237,15 @@ def _lengths(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split("+")))
 
 
-_SWITCHES = ("causal", "bias", "strided")
+_SWITCHES = ("causal", *(name for name, kind in _OPTIONS.items() if kind is bool))
 # How each other field of an id is read, and an example of its value.
 _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "kv": (int, "512"),
     "kv_heads": (int, "2"),
-    "window": (int, "128"),
-    "dropout": (float, "0.1"),
     "scale": (float, "0.2"),
     "q_lens": (_lengths, "130+67"),
     "kv_lens": (_lengths, "300+90"),
+    **{name: (_OPTIONS[name], str(each.test_value)) for name, each in VARIANTS.items() if name not in _SWITCHES},
 }
 
 

@@ -99,9 +99,12 @@ def violation(errors: Mapping[str, Accuracy]) -> str:
 
 
 def _problem(trial: Trial, piece: Piece, kept: torch.Tensor | None, device: Cpu) -> reference.Problem:
-    tensors = {"dout": None, "bias": trial.inputs.bias, **trial.tensors}
-    views = {name: None if tensor is None else piece.of(name, tensor) for name, tensor in tensors.items()}
-    return reference.Problem(trial.case, **views, kept=kept, chunk_elements=device.chunk_elements)
+    q, k, v, *dout = (piece.of(name, tensor) for name, tensor in trial.tensors.items())
+    heads = slice(piece.heads("q").start, piece.heads("q").stop)
+    variants = trial.inputs.of_variants
+    return reference.Problem(
+        trial.case, q, k, v, dout[0] if dout else None, heads, variants, kept, device.chunk_elements
+    )
 
 
 def _row_sizes(exact: torch.Tensor, terms: torch.Tensor) -> torch.Tensor:

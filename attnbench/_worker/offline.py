@@ -47,7 +47,7 @@ def load(backend: Backend, platform: Platform) -> str:
 def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Compiled:
     stages.enter(f"compiling for {assignment.target}")
     device = offline.INDUCTOR_DEVICE if assignment.role == "inductor" else offline.COMPILE_DEVICE
-    trial = Trial(backend, case, device, fill_bias=False)
+    trial = Trial(backend, case, device, fill_variants=False)
     result = Result(assignment.backend, case, Status.OK)
     started = time.perf_counter()
     try:

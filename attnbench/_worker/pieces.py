@@ -24,20 +24,20 @@ class Piece:
     def _group(self) -> int:
         return self.case.heads // self.case.kv_heads
 
-    def _heads(self, name: str) -> range:
+    def heads(self, name: str) -> range:
         group = 1 if name in KEY_SIDE else self._group
         return range(self.kv_heads.start * group, self.kv_heads.stop * group)
 
     def of(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """A view shaped (KV heads, query heads for each, length, size)."""
-        heads, rows = self._heads(name), self.keys if name in KEY_SIDE else self.queries
-        batch = 0 if self.case.varlen or name == "bias" else self.sequence
+        heads, rows = self.heads(name), self.keys if name in KEY_SIDE else self.queries
+        batch = 0 if self.case.varlen else self.sequence
         view = tensor.detach()[batch, heads.start : heads.stop, rows.start : rows.stop]
         return (view[..., None] if name == "lse" else view).unflatten(0, (len(self.kv_heads), -1))
 
     def place(self, name: str, flat_row: int) -> str:
         head, row = divmod(flat_row, len(self.keys if name in KEY_SIDE else self.queries))
-        return f"batch {self.sequence}, head {self._heads(name)[head]}, row {row}"
+        return f"batch {self.sequence}, head {self.heads(name)[head]}, row {row}"
 
 
 def all_pieces(case: Case, chunk_elements: int) -> list[Piece]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
 from attnbench._backends._masks import visible
 from attnbench._records.case import Case
+from attnbench._variants._base import Block, Variant
 from attnbench._worker import stages
 
 Tensors = dict[str, torch.Tensor]
@@ -23,7 +26,8 @@ class Problem:
     k: torch.Tensor
     v: torch.Tensor
     dout: torch.Tensor | None
-    bias: torch.Tensor | None
+    heads: slice  # of the queries
+    of_variants: Tensors
     kept: torch.Tensor | None  # the dropout mask
     chunk_elements: int
 
@@ -71,11 +75,24 @@ class _Solver:
     def _stored(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._storage[0]).to(tensor.dtype) if self._storage else tensor
 
-    def _probabilities(self, rows: slice, keys: slice) -> torch.Tensor:
-        case, bias = self._case, self._problem.bias
+    def _scores(self, rows: slice, keys: slice, variants: Iterable[Variant]) -> torch.Tensor:
+        case, block = self._case, Block(self._problem.heads, rows, keys, self._problem.of_variants)
         scores = self._stored(_product(self._q[:, :, rows], self._k[:, :, keys].mT)).mul_(case.softmax_scale)
-        scores = self._stored(scores if bias is None else scores.add_(bias[:, :, rows, keys]))
-        if case.causal or case.window:
+        for variant in variants:
+            scores = variant.scores(case, scores, block)
+        return scores
+
+    def _through_variants(self, gradients: torch.Tensor, rows: slice, keys: slice) -> torch.Tensor:
+        variants = list(self._case.variants.values())
+        while variants:
+            given = functools.partial(self._scores, rows, keys, variants[:-1])
+            gradients = variants.pop().score_gradients(self._case, gradients, given)
+        return gradients
+
+    def _probabilities(self, rows: slice, keys: slice) -> torch.Tensor:
+        case = self._case
+        scores = self._stored(self._scores(rows, keys, case.variants.values()))
+        if case.masked:
             query, key = (torch.arange(each.start, each.stop, device=scores.device) for each in (rows, keys))
             shift = case.shift(self._q.shape[2], self._k.shape[2])
             scores.masked_fill_(~visible(case, query[:, None] + shift, key), -math.inf)
@@ -98,7 +115,8 @@ class _Solver:
         if self._dout is not None:
             dout = self._dout[:, :, rows]
             dp = self._dropped(self._stored(_product(dout, self._v[:, :, keys].mT)), rows, keys)
-            ds = self._stored(dp.sub_((dout * out).sum(-1, keepdim=True)).mul_(p).mul_(self._case.softmax_scale))
+            ds = self._through_variants(dp.sub_((dout * out).sum(-1, keepdim=True)).mul_(p), rows, keys)
+            ds = self._stored(ds.mul_(self._case.softmax_scale))
             self._answers["dq"][:, :, rows] = _product(ds, self._k[:, :, keys])
             self._answers["dk"][:, :, keys] += _summed_over_queries(ds, self._q[:, :, rows])
             self._answers["dv"][:, :, keys] += _summed_over_queries(used, dout)

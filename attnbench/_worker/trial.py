@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -22,12 +22,8 @@ Raw = tuple[Output, tuple[Any, ...]]
 TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp8": torch.float8_e4m3fn}
 _GRADIENTS = {"dq": "q", "dk": "k", "dv": "v"}
 _DROPOUT_SEED = 7
-_BIAS_SEED = 11
+_VARIANT_SEED = 11
 _OTHER_LAYER_SEED = 5
-# Strided inputs are the first part of wider rows, as in a fused QKV projection. Kernels may assume 16-byte alignment.
-_ROW_PADDING = 16
-# Each has its own strides, as when Q and K have been through a rotary embedding and V has not.
-_PADDINGS = {"q": _ROW_PADDING, "k": 2 * _ROW_PADDING, "v": 3 * _ROW_PADDING, "dout": 4 * _ROW_PADDING}
 
 
 def wrong(reason: str) -> Failed:
@@ -35,40 +31,42 @@ def wrong(reason: str) -> Failed:
 
 
 class Trial:
-    def __init__(self, backend: Backend, case: Case, device: torch.device, *, fill_bias: bool = True) -> None:
+    def __init__(self, backend: Backend, case: Case, device: torch.device, *, fill_variants: bool = True) -> None:
         self.backend, self.case, self.device = backend, case, device
-        self.tensors: Tensors = {name: self._empty(name, strided=case.strided) for name in "qkv"}
+        self.tensors: Tensors = {name: self._empty(name, padded=True) for name in "qkv"}
         for tensor in self.tensors.values():
             tensor.requires_grad_(case.backward)
         self.inputs = Inputs(**self.tensors)
         if case.backward:
-            self.tensors["dout"] = self._empty("dout", strided=False)
-        if case.bias:
-            self.inputs.bias = self._bias(fill_bias)
+            self.tensors["dout"] = self._empty("dout", padded=False)
+        for variant in case.variants.values():
+            self.inputs.of_variants |= variant.inputs(case, self._allocate)
+        self.inputs.bias = self.inputs.of_variants.get("bias")
+        for tensor, values in self._variant_values() if fill_variants else ():
+            tensor.copy_(values)
         if case.varlen:
             self.inputs.cu_seqlens_q, self.inputs.cu_seqlens_k = map(self._offsets, (case.q_lens, case.kv_lens))
         self._call: Callable[[], Output] | None = None
 
-    def _empty(self, name: str, *, strided: bool) -> torch.Tensor:
+    def _allocate(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+
+    def _empty(self, name: str, *, padded: bool) -> torch.Tensor:
         case = self.case
+        padding = sum(variant.row_padding(name) for variant in case.variants.values()) if padded else 0
         queries = (case.heads, sum(case.q_lens) or case.seq_len)
         heads, length = (case.kv_heads, sum(case.kv_lens) or case.kv_len) if name in ("k", "v") else queries
-        swapped = self.backend.layout == "bshd" or case.varlen or strided
+        swapped = self.backend.layout == "bshd" or case.varlen or padding
         middle = (length, heads) if swapped else (heads, length)
-        shape = (1 if case.varlen else case.batch, *middle, case.head_dim + _PADDINGS[name] * strided)
-        memory = torch.empty(shape, dtype=TORCH_DTYPES[case.dtype], device=self.device)
-        if strided:
+        memory = self._allocate((1 if case.varlen else case.batch, *middle, case.head_dim + padding), case.dtype)
+        if padding:
             memory.fill_(math.nan)  # a kernel that reads between the rows must not get away with it
         view = memory[..., : case.head_dim]
         return (view.transpose(1, 2) if swapped else view).detach()
 
-    def _bias(self, fill: bool) -> torch.Tensor:
-        case = self.case
-        # Rows start at multiples of 16 elements, which fused kernels require.
-        shape = (1, case.heads, case.seq_len, -(-case.kv_len // _ROW_PADDING) * _ROW_PADDING)
-        dtype = TORCH_DTYPES["bf16" if case.dtype == "fp8" else case.dtype]
-        bias = torch.empty(shape, dtype=dtype, device=self.device)[..., : case.kv_len]
-        return bias.copy_(self._normal(bias.shape, _BIAS_SEED)) if fill else bias
+    def _variant_values(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for seed, tensor in enumerate(self.inputs.of_variants.values(), _VARIANT_SEED):
+            yield tensor, self._normal(tensor.shape, seed).to(tensor.dtype)
 
     def _offsets(self, lengths: tuple[int, ...]) -> torch.Tensor:
         return torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32, device=self.device)
@@ -90,9 +88,8 @@ class Trial:
     def overwritten(self, seed: int) -> str:
         """The first input that no longer holds what `fill` put there."""
         changed = [name for name, tensor in self.tensors.items() if not same_bits(tensor, self.values(name, seed))]
-        bias = self.inputs.bias
-        if bias is not None and not same_bits(bias, self._normal(bias.shape, _BIAS_SEED).to(bias.dtype)):
-            changed.append("bias")
+        filled = zip(self.inputs.of_variants, self._variant_values(), strict=True)
+        changed += [name for name, pair in filled if not same_bits(*pair)]
         return next(iter(changed), "")
 
     def reseed(self) -> None:
@@ -149,7 +146,7 @@ class Trial:
 
     def evaluate_with_strided_dout(self) -> Tensors:
         self.reseed()
-        dout = self._empty("dout", strided=True).copy_(self.tensors["dout"])
+        dout = self._empty("dout", padded=True).copy_(self.tensors["dout"])
         return self.results(self._backward(self.forward(), dout))
 
     def evaluate_around_another_layer(self) -> Tensors:

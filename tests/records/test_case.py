@@ -105,7 +105,7 @@ def test_a_value_of_another_kind_is_refused_by_name(field):
     [
         ("casual", "unknown field 'casual'. Did you mean 'causal'"),
         ("softcap=50", "unknown field 'softcap'. Choose from: bias,"),
-        ("window=wide", "cannot read 'window=wide'. It looks like window=128"),
+        ("window=wide", "cannot read 'window=wide'. It looks like window=100"),
         ("window", "cannot read 'window'"),
         ("causal=0", "causal takes no value"),
     ],
