@@ -10,12 +10,13 @@ from attnbench._bisect.bench import Bench, Opening
 from attnbench._bisect.blame import Acquittal, Blame, blame
 from attnbench._bisect.pursuit import Pursuit, Span
 from attnbench._bisect.records import Bisection, Component, Mark, Outcome
-from attnbench._bisect.trail import distinct, first_loss
+from attnbench._bisect.trail import distinct
 from attnbench._diff.comparison import Rules
 from attnbench._diff.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
 from attnbench._plan.selection import Selection
 from attnbench._records.result import Status
+from attnbench._records.wording import Part
 from attnbench._runner.progress import Progress
 from attnbench._views import phrases
 
@@ -98,8 +99,7 @@ def _remarks(proof: Blame, bench: Bench) -> list[str]:
 def _unfollowed(regressions: list[Finding]) -> list[str]:
     """They may have other culprits."""
     first, *others = distinct(regressions)
-    followed = first_loss(first)
-    notes = [f"Of this finding's losses, only the first was followed: {followed}"] * (followed != first.cause)
+    notes = [f"Of this finding's losses, only the first was followed: {first.causes[0]}"] if first.causes[1:] else []
     for finding in others[:_NOTES_ON_OTHERS]:
         flags = ["--case", finding.case.id, "--fail-on", finding.kind.value]
         flags += ["--target", finding.target] if finding.target else []
@@ -117,7 +117,7 @@ def _failing_at_both_ends(opening: Opening) -> list[str]:
         if result.status is Status.OK
     }
     causes = {
-        f"In {run.name}, {result.backend} is {result.status.value}: {result.cause}": None
+        f"In {run.name}, {result.backend} is {result.outcome}": None
         for run in opening.diff.runs
         for result in run.results
         if (result.backend, result.case.id, result.target) not in working and (result.status.failed or not working)
@@ -129,6 +129,12 @@ def _other_differences(bench: Bench, named: set[str]) -> list[Difference]:
     """The packages and overlays that no fingerprint covers."""
     environments = (bench.good.environment, bench.bad.environment)
     old, new = (inventory.take(each).by_slot for each in environments)
-    found = [Difference(name, old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new} - named)]
-    found.append(Difference("overlays", *(", ".join(site.name for site in each.overlays) for each in environments)))
+    found = [
+        Difference(Part.TOOL(name=name), old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new} - named)
+    ]
+    found.append(
+        Difference(
+            Part.TOOL(name="overlays"), *(", ".join(site.name for site in each.overlays) for each in environments)
+        )
+    )
     return [each for each in found if each.before != each.after]

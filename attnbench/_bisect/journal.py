@@ -23,7 +23,7 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
 from attnbench._plan.selection import Selection
 from attnbench._records import storage
-from attnbench._records.messages import plain
+from attnbench._records.protocol import plain
 from attnbench._records.run import Run
 
 # A bisection that has lain this long was given up.

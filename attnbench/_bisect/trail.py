@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from attnbench._bisect.causes import same_cause, without_figures
+from attnbench._bisect.causes import same_cause
 from attnbench._bisect.records import Judgement, Mark
 from attnbench._diff import cells, codegen
 from attnbench._diff.findings import REGRESSIONS, Finding, Kind
 from attnbench._diff.speed import Judge
 from attnbench._plan.selection import Selection
+from attnbench._records.message import Message
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Run
+from attnbench._records.wording import Cause
 
 # A busy machine causes these too.
 _UNSTEADY = (Status.TIMEOUT, Status.OOM)
-# The figures of a loss, and the tiling that it came with, differ from release to release.
-_ASIDES = re.compile(r" \(.*?\)|\bsome ")
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,12 @@ class Trail:
         """The last run is the one under test. For a time, the good end's comes before it, interleaved."""
         result = result_of(runs[-1], self.finding)
         if self.finding.kind is Kind.BROKE and result.status is not Status.OK and same_cause(self.bad, result):
-            return Judgement(Mark.BAD, _failure(result))
+            return Judgement(Mark.BAD, result.outcome)
+        if self.good.status is not Status.OK and result.status is self.good.status and same_cause(self.good, result):
+            return Judgement(Mark.GOOD, f"as at the good end, {result.outcome}")
         if result.status is not Status.OK:
             lasting = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
-            return Judgement(Mark.SKIP, f"another failure: {_failure(result)}", failed_otherwise=True, lasting=lasting)
+            return Judgement(Mark.SKIP, f"another failure: {result.outcome}", failed_otherwise=True, lasting=lasting)
         if self.timed:
             return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
         if self.bad.fallback and result.fallback == self.bad.fallback != self.good.fallback:
@@ -99,24 +100,20 @@ class Trail:
         if kind is Kind.CODEGEN:
             losses = codegen.regressions(self.good.evidence, result.evidence)
         else:
-            causes = (each.cause for each in cells.findings(self.good, result, None) if each.kind is kind)
-            losses = [loss for cause in causes for loss in cause.split("; ")]
+            losses = [
+                loss for each in cells.findings(self.good, result, None) if each.kind is kind for loss in each.causes
+            ]
         for loss in losses:
-            if kind is Kind.MORE_MEMORY or _nature(loss) == _nature(first_loss(self.finding)):
+            if kind is Kind.MORE_MEMORY or _nature(loss) == _nature(self.finding.causes[0]):
                 return Judgement(Mark.BAD, loss)
         return Judgement(Mark.GOOD, f"only another loss: {'; '.join(losses)}" if losses else "no worse")
 
 
-def first_loss(finding: Finding) -> str:
-    """A finding may name several losses. They can have different culprits, so only the first is followed."""
-    return finding.cause.split("; ")[0] if finding.kind in (Kind.CODEGEN, Kind.LESS_ACCURATE) else finding.cause
-
-
 def distinct(findings: Sequence[Finding]) -> list[Finding]:
     """The first of those that would be followed in the same way."""
-    found: dict[tuple[Kind, str, str], Finding] = {}
+    found: dict[Hashable, Finding] = {}
     for each in findings:
-        nature = _nature(first_loss(each)) if each.kind is Kind.CODEGEN else each.shared_cause
+        nature = _nature(each.causes[0]) if each.kind is Kind.CODEGEN else each.shared_cause
         found.setdefault((each.kind, each.backend, nature), each)
     return list(found.values())
 
@@ -133,12 +130,15 @@ def result_of(run: Run, finding: Finding) -> Result:
     return max(cell, key=lambda each: each.target == finding.target)
 
 
-def _failure(result: Result) -> str:
-    return f"{result.status.value}: {result.cause}"
+def _nature(loss: Message) -> Hashable:
+    """Without what differs from release to release: its figures, its degree, and the tiling that it came with.
 
-
-def _nature(loss: str) -> str:
-    return without_figures(_ASIDES.sub("", loss))
+    A finding may have several losses. They can have different culprits, so only the first is followed.
+    """
+    if loss.template not in (Cause.IN_KERNEL, Cause.IN_RETUNED_KERNEL):
+        return loss.gist
+    inner = loss.part("reason").template
+    return loss.values["kernel"], Cause.NO_PIPELINING if inner is Cause.LESS_PIPELINING else inner
 
 
 def _as_well_described(result: Result, bad: Result) -> bool:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from attnbench._bisect import wording
 from attnbench._bisect.records import Bisection, Mark, Outcome, Step
 from attnbench._diff.findings import Verdict
-from attnbench._records.messages import plain
+from attnbench._records.protocol import plain
 from attnbench._views import blocks, diff_sections, formats, phrases
 from attnbench._views.csv_view import safe_field
 from attnbench._views.reports import Report

@@ -8,14 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 from attnbench._diff import codegen
 from attnbench._diff.findings import Difference, Finding, Kind
 from attnbench._diff.matching import Pair
-from attnbench._diff.toolchains import MODULE, OVERLAY
+from attnbench._diff.toolchains import package_of
+from attnbench._records.message import Message
 from attnbench._records.result import Check, Result, Status
+from attnbench._records.wording import Part, Suspect
 
-_TRITON_PARTS = ("triton", "build of triton", "ptxas")
-_TRITON_VARIABLES = ("$TRITON", "$MLIR", "$LLVM", "$DISABLE_", "$PTXAS", "$AMDGCN")
+_TRITON_VARIABLES = ("TRITON", "MLIR", "LLVM", "DISABLE_", "PTXAS", "AMDGCN")
 # They change no GPU kernel by themselves, so they are named only when nothing else differs.
 _BYSTANDERS = ("python", "numpy", "image")
-_BORROWED_KERNELS = ("build of fa3", "xformers_flash3")
 
 
 class Attribution:
@@ -29,7 +29,6 @@ class Attribution:
         """`imports` holds the packages that each user's kernel loaded."""
         self._imports = imports
         self._parts, self._threshold = [each.part for each in differences], threshold
-        self._backends = {before.backend for before, _ in pairs}
         self._compiled = {
             before.backend for before, after in pairs if before.evidence or after.evidence or after.target
         }
@@ -39,61 +38,58 @@ class Attribution:
                 ratios.setdefault(before.backend, []).append(after.time_us / before.time_us)
         self._shifts = {backend: statistics.geometric_mean(values) - 1 for backend, values in ratios.items()}
 
-    def suspect(self, finding: Finding, before: Result, after: Result) -> str:
+    def suspect(self, finding: Finding, before: Result, after: Result) -> Message:
         parts = [part for part in self._parts if self._bears_on(part, finding)]
         if before.status is not Status.OK:
-            changed = f", or {_either(parts)}" if parts else ""
-            return f"the kernel{changed} (unsure: it gave no result before, so it may never have been right)"
+            return Suspect.NEVER_RIGHT(parts=_either(["the kernel", *parts]))
         if after.status.failed and Check.COMPILED in after.checks:  # so it was the interpreter that found the fault
             if before.unchecked:
-                return f"the kernel (unsure: it may have been wrong before, but went unchecked: {before.unchecked})"
-            parts = [part for part in parts if part != "ptxas"]
-        if f"source of {finding.backend}" in parts:
-            others = [part for part in parts if not part.startswith(("source of ", MODULE))]
-            if not others:
-                return "the kernel's source (likely: it was edited, and nothing else that it uses differs)"
-            return f"the kernel's source, or {_either(others)} (unsure: the kernel was edited too)"
+                return Suspect.UNCHECKED_BEFORE(reason=before.unchecked)
+            parts = [part for part in parts if not _is_tool(part, "ptxas")]
+        if any(part.template is Part.SOURCE for part in parts):
+            others = [part for part in parts if part.template not in (Part.SOURCE, Part.MODULE)]
+            return Suspect.EDITED_TOO(parts=_either(others)) if others else Suspect.EDITED()
         if finding.kind is Kind.SLOWER and self._everything_moved():
-            shared = [part for part in parts if part not in _TRITON_PARTS]
-            return f"{_either(['the machine', *shared])} (likely: every backend moved, controls included)"
+            shared = [part for part in parts if not _is_tool(part, "triton", "ptxas")]
+            return Suspect.ALL_MOVED(parts=_either(["the machine", *shared]))
         if not parts:
-            bystanders = [part for part in self._parts if part in _BYSTANDERS or part.startswith(OVERLAY)]
-            return (
-                f"{_either([*bystanders, 'the machine', 'a flaky kernel'])} (unsure: nothing else that it uses differs)"
-            )
-        if len(parts) == 1:
-            return f"{parts[0]} (likely: nothing else that it uses differs{self._controls(finding)})"
-        return self._narrowed(parts, finding, before, after)
+            bystanders = [part for part in self._parts if _is_tool(part, *_BYSTANDERS) or part.template is Part.OVERLAY]
+            return Suspect.NOTHING_DIFFERS(parts=_either([*bystanders, "the machine", "a flaky kernel"]))
+        if len(parts) > 1:
+            return self._narrowed(parts, finding, before, after)
+        if controls := self._steady_controls(finding):
+            return Suspect.ONLY_DIFFERENCE_AND_CONTROLS(parts=parts[0], controls=controls)
+        return Suspect.ONLY_DIFFERENCE(parts=parts[0])
 
-    def _narrowed(self, parts: list[str], finding: Finding, before: Result, after: Result) -> str:
+    def _narrowed(self, parts: list[Message], finding: Finding, before: Result, after: Result) -> Message:
+        triton, ptxas = ([part for part in parts if _is_tool(part, name)] for name in ("triton", "ptxas"))
         stage = codegen.first_differing_stage(before.evidence, after.evidence)
-        if "ptxas" in parts and stage == "machine code" and finding.kind is not Kind.BROKE:
-            return "ptxas (likely: it was given the same PTX, and made other code)"
-        triton_parts = [part for part in parts if part in _TRITON_PARTS]
-        if finding.kind is Kind.BROKE and "triton" in parts and _failed_in_tritons_compiler(after):
-            return "triton (likely: its compiler raised the error, before ptxas ran)"
-        if triton_parts and (controls := self._controls(finding)):
-            return f"{_either(triton_parts)} (likely{controls.replace(';', ':', 1)})"
-        return f"{_either(parts)} (unsure: they all differ; `attnbench bisect` tells them apart)"
+        if ptxas and stage == codegen.MACHINE_CODE and finding.kind is not Kind.BROKE:
+            return Suspect.SAME_PTX()
+        if triton and finding.kind is Kind.BROKE and _failed_in_tritons_compiler(after):
+            return Suspect.COMPILER_RAISED()
+        if (triton or ptxas) and (controls := self._steady_controls(finding)):
+            return Suspect.CONTROLS_STEADY(parts=_either(triton + ptxas), controls=controls)
+        return Suspect.ALL_DIFFER(parts=_either(parts))
 
-    def _bears_on(self, part: str, finding: Finding) -> bool:
-        backend = finding.backend
-        if part in _BYSTANDERS or part == "build of triton":
-            return False
-        if part in _TRITON_PARTS or part.startswith(_TRITON_VARIABLES):
-            return backend in self._compiled
-        if part.startswith((MODULE, OVERLAY)):
-            package = part.partition(" ")[2].partition(".")[0]
-            told_by_overlay = part.startswith(MODULE) and OVERLAY + package in self._parts
-            return package in self._imports.get(backend, ()) and not told_by_overlay
-        if part == "cudnn":
-            return "cudnn" in backend
-        if part in ("device", "driver", "cuda"):
-            return not finding.target
-        if part.startswith("build of "):  # xformers serves several backends, and one of them calls FlashAttention-3
-            return backend.startswith(part.removeprefix("build of ")) or (part, backend) == _BORROWED_KERNELS
-        owner = part.removeprefix("source of ")
-        return owner == backend or owner not in self._backends
+    def _bears_on(self, part: Message, finding: Finding) -> bool:
+        backend, kind, name = finding.backend, part.template, part.values["name"]
+        if kind is Part.TOOL:
+            return {
+                **dict.fromkeys(_BYSTANDERS, False),
+                **dict.fromkeys(("triton", "ptxas"), backend in self._compiled),
+                **dict.fromkeys(("device", "driver", "cuda"), not finding.target),
+                "cudnn": "cudnn" in backend,
+            }.get(name, True)
+        if kind is Part.VARIABLE:
+            return backend in self._compiled or not name.startswith(_TRITON_VARIABLES)
+        if kind in (Part.MODULE, Part.OVERLAY):
+            overlaid = (package_of(each) for each in self._parts if each.template is Part.OVERLAY)
+            told_by_overlay = kind is Part.MODULE and package_of(part) in overlaid
+            return package_of(part) in self._imports.get(backend, ()) and not told_by_overlay
+        if kind is Part.BUILD:  # xformers serves several backends, and one of them calls FlashAttention-3
+            return name != "triton" and (backend.startswith(name) or (name, backend) == ("fa3", "xformers_flash3"))
+        return name == backend
 
     def _control_shifts(self) -> dict[str, float]:
         return {backend: shift for backend, shift in self._shifts.items() if backend not in self._compiled}
@@ -102,16 +98,22 @@ class Attribution:
         moved = all(shift > self._threshold for shift in self._shifts.values())
         return moved and len(self._shifts) > 1 and bool(self._control_shifts())
 
-    def _controls(self, finding: Finding) -> str:
+    def _steady_controls(self, finding: Finding) -> str:
         shifts = self._control_shifts()
         steady = shifts and all(abs(shift) < self._threshold for shift in shifts.values())
-        if finding.kind is Kind.SLOWER and finding.backend in self._compiled and steady:
-            return f"; only Triton-compiled kernels moved, not {_either(sorted(shifts))}"
-        return ""
+        return (
+            _either(sorted(shifts))
+            if finding.kind is Kind.SLOWER and finding.backend in self._compiled and steady
+            else ""
+        )
+
+
+def _is_tool(part: Message, *names: str) -> bool:
+    return part.template is Part.TOOL and part.values["name"] in names
 
 
 def _failed_in_tritons_compiler(result: Result) -> bool:
-    return "triton/compiler/" in result.detail and "ptxas" not in result.reason.lower()
+    return "triton/compiler/" in result.detail and "ptxas" not in result.reason.quoted.lower()
 
 
 def _either(names: Sequence[str]) -> str:

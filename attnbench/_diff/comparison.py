@@ -37,6 +37,7 @@ from attnbench._diff.gaps import Gap, Why
 from attnbench._diff.matching import Match, Pair, match
 from attnbench._diff.rules import Rules as Rules
 from attnbench._errors import InputError, suggestion
+from attnbench._records.message import NOTHING
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Method, Run
 
@@ -122,7 +123,7 @@ class _Pairing:
         if finding.kind in REGRESSIONS:
             finding.suspect = attribution.suspect(finding, before, after)
             seen = self._new.environment
-            finding.expected = expectations.excuse(self._rules.known, finding.kind, finding.cause, after, seen)
+            finding.expected = expectations.excuse(self._rules.known, finding.kind, finding.causes, after, seen)
             if before.status is not Status.OK:  # a shipped entry must not excuse the return of a fault that was fixed
                 finding.expected = finding.expected or upstream_faults.excuse(after)
         return finding
@@ -145,7 +146,7 @@ class _Pairing:
             self._labels[1],
             before=before.status if before else None,
             after=after.status,
-            cause_before=before.outcome if before else "",
+            cause_before=before.outcome if before else NOTHING,
             evidence=list(result.notes),
             command="",
             expected=verdicts.known_reason(result, run, self._rules.known),

@@ -15,6 +15,8 @@ from packaging.version import InvalidVersion, Version
 from attnbench._diff.findings import REGRESSIONS, Kind
 from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError, suggestion
+from attnbench._records import migration
+from attnbench._records.message import Message
 from attnbench._records.result import Result
 from attnbench._records.toolchain import Fingerprint
 
@@ -45,10 +47,14 @@ class Expectation:
         return all(fnmatch.fnmatchcase(name, pattern) for name, pattern in names) and all(in_range)
 
 
-def excuse(known: Sequence[Expectation], kind: Kind, cause: str, result: Result, seen: Fingerprint) -> str:
+def excuse(
+    known: Sequence[Expectation], kind: Kind, causes: Sequence[Message], result: Result, seen: Fingerprint
+) -> str:
     """The reason for which this was expected, or an empty string."""
-    matching = (each for each in known if each.kind is kind and each.cause in cause and each.covers(result, seen))
-    return next((each.reason for each in matching), "")
+    for each in (each for each in known if each.kind is kind and each.covers(result, seen)):
+        if each.cause in "; ".join(causes) or each.cause in "; ".join(map(migration.first_wording, causes)):
+            return each.reason
+    return ""
 
 
 def mended(known: Sequence[Expectation], results: Sequence[Result], seen: Fingerprint) -> list[str]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
-import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from attnbench._diff.gaps import Gap, Requirement, has_numerics
 from attnbench._records.case import Case
+from attnbench._records.message import Message
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Run
 
@@ -30,12 +30,6 @@ REGRESSIONS = frozenset({Kind.BROKE, Kind.LESS_ACCURATE, Kind.SLOWER, Kind.MORE_
 # What a cell that works on neither side is called. It is no finding, since nothing changed for the worse.
 FAILING = "failing"
 TIMING_KINDS = frozenset({Kind.SLOWER, Kind.FASTER, Kind.INCONCLUSIVE})
-# The figures of a wrong result, and the place where it is worst, differ from cell to cell.
-_FIGURES = re.compile(r": error \S+, bound .*| in \d+ rows, .*")
-
-
-def shared_cause(cause: str) -> str:
-    return _FIGURES.sub("", cause)
 
 
 @dataclass(frozen=True)
@@ -64,19 +58,18 @@ class Finding:
     before: Status = Status.OK
     after: Status = Status.OK
     change: Change | None = None
-    evidence: list[str] = field(default_factory=list)
+    evidence: list[Message] = field(default_factory=list)
     suspect: str = ""  # the part of the toolchain, how sure that is, and why
     command: str = ""  # reproduces it
     expected: str = ""  # the reason, if it is a known failure
     detail: str = ""
+    causes: list[Message] = field(default_factory=list)  # those that `cause` joins
 
     @property
-    def shared_cause(self) -> str:
-        """The part of the cause that the cells of one group have in common."""
-        if self.kind in (Kind.BROKE, Kind.FIXED):
-            return shared_cause(self.cause)
-        untimed = self.kind is Kind.CODEGEN or (self.kind is Kind.INCONCLUSIVE and not self.change)
-        return re.sub(r"\d+", "N", self.cause) if untimed else ""
+    def shared_cause(self) -> Hashable:
+        """What the cells of one group have in common."""
+        by_cause = self.kind in (Kind.BROKE, Kind.FIXED, Kind.CODEGEN, Kind.INCONCLUSIVE) and not self.change
+        return tuple(cause.gist for cause in self.causes) if by_cause else ()
 
 
 @dataclass
@@ -85,13 +78,13 @@ class Failing:
 
     backend: str
     case: Case
-    cause: str  # of the later side that fails
+    cause: Message  # of the later side that fails
     target: str
     environment: str
     before: Status | None  # None where the baseline does not hold the cell
     after: Status
-    cause_before: str
-    evidence: list[str]
+    cause_before: Message
+    evidence: list[Message]
     command: str
     expected: str  # the reason, if it is a known failure
     detail: str
@@ -105,7 +98,7 @@ class CodeChange:
     kernel: str
     target: str
     cases: list[Case]
-    changes: list[str]
+    changes: list[Message]
     first_differing_stage: str  # empty where the code is the same
 
 
@@ -132,7 +125,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Difference:
-    part: str
+    part: Message  # a wording.Part
     before: str
     after: str
 
@@ -191,7 +184,7 @@ class Comparison:
     @property
     def groups(self) -> list[list[Finding]]:
         """Findings with one cause, worst first."""
-        groups: dict[tuple[str, ...], list[Finding]] = {}
+        groups: dict[Hashable, list[Finding]] = {}
         for finding in self.findings:
             backend = "" if finding.kind in (Kind.BROKE, Kind.FIXED, Kind.INCONCLUSIVE) else finding.backend
             groups.setdefault((finding.kind, backend, finding.shared_cause, finding.expected), []).append(finding)

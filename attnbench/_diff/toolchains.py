@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from attnbench._diff import clocks
 from attnbench._diff.findings import Difference
+from attnbench._records.message import Message
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
+from attnbench._records.wording import Part
 
 _PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy", "image")
 # Their version is Triton's, which has a row of its own.
@@ -19,7 +21,6 @@ _OWN_KERNELS = ("triton", "triton_tma", "gluon")
 # The shipped environments that put another Triton under torch, which is their purpose.
 _TRITON_PRESET = re.compile(r"triton-(?:main\b|(\d+\.\d+))")
 _PINNED_MAIN = re.compile(r"triton-main(?:\+|$)")
-MODULE, OVERLAY = "module ", "overlay "
 
 
 def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
@@ -28,45 +29,47 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
             "triton", (old.triton, old.triton_commit, old.triton_hash), (new.triton, new.triton_commit, new.triton_hash)
         ),
         _build("torch", (old.torch, old.torch_commit), (new.torch, new.torch_commit)),
-        *(Difference(part, getattr(old, part), getattr(new, part)) for part in _PLAIN_PARTS),
+        *(Difference(Part.TOOL(name=name), getattr(old, name), getattr(new, name)) for name in _PLAIN_PARTS),
         _build("device", (old.device, old.device_id), (new.device, new.device_id)),
-        *_shared("", old.backends, new.backends),
-        *_shared("build of ", old.builds, new.builds),
-        *_shared("source of ", old.kernel_sources, new.kernel_sources),
+        *_of(Part.BACKEND, old.backends, new.backends, (name for name in new.backends if name not in _OWN_KERNELS)),
+        *_of(Part.BUILD, old.builds, new.builds, new.builds),
+        *_of(Part.SOURCE, old.kernel_sources, new.kernel_sources, new.kernel_sources),
         *_edited_modules(old, new),
-        *(
-            Difference(OVERLAY + name, old.overlays.get(name, ""), new.overlays.get(name, ""))
-            for name in sorted(old.overlays.keys() | new.overlays.keys())
-        ),
-        *(
-            Difference(f"${name}", old.variables.get(name, ""), new.variables.get(name, ""))
-            for name in sorted(old.variables.keys() | new.variables.keys())
-        ),
+        *_with_absent(Part.OVERLAY, old.overlays, new.overlays),
+        *_with_absent(Part.VARIABLE, old.variables, new.variables),
     ]
     return [each for each in found if each.before != each.after]
 
 
-def _build(part: str, old: tuple[str, ...], new: tuple[str, ...]) -> Difference:
+def _build(name: str, old: tuple[str, ...], new: tuple[str, ...]) -> Difference:
     """By version, or where two builds share one, by the first mark that tells them apart."""
     marks = [(a, b) for a, b in zip(old[1:], new[1:], strict=True) if a != b]
     if old[0] != new[0] or not marks:
-        return Difference(part, old[0], new[0])
-    return Difference(part, f"{old[0]} ({marks[0][0][:12]})", f"{new[0]} ({marks[0][1][:12]})")
+        return Difference(Part.TOOL(name=name), old[0], new[0])
+    return Difference(Part.TOOL(name=name), f"{old[0]} ({marks[0][0][:12]})", f"{new[0]} ({marks[0][1][:12]})")
 
 
-def _shared(prefix: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
-    names = (name for name in old if name in new and (prefix or name not in _OWN_KERNELS))
-    return (Difference(prefix + name, old[name], new[name]) for name in names)
+def _of(part: Part, old: dict[str, str], new: dict[str, str], names: Iterable[str]) -> Iterator[Difference]:
+    """Of those names that the old side has too."""
+    return (Difference(part(name=name), old[name], new[name]) for name in names if name in old)
+
+
+def _with_absent(part: Part, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
+    return (Difference(part(name=name), old.get(name, ""), new.get(name, "")) for name in sorted(old | new))
 
 
 def _edited_modules(old: Fingerprint, new: Fingerprint) -> list[Difference]:
     """The first in each package. Only those that both sides loaded count: one may have failed half-way."""
     found: dict[str, Difference] = {}
-    for backend, modules in sorted(old.kernel_modules.items()):
-        for each in _shared(MODULE, dict(sorted(modules.items())), new.kernel_modules.get(backend, {})):
+    for backend, modules in sorted(new.kernel_modules.items()):
+        for each in _of(Part.MODULE, old.kernel_modules.get(backend, {}), modules, sorted(modules)):
             if each.before != each.after:
-                found.setdefault(each.part.partition(".")[0], each)
+                found.setdefault(package_of(each.part), each)
     return list(found.values())
+
+
+def package_of(part: Message) -> str:
+    return part.values["name"].partition(".")[0]
 
 
 def imported_packages(*sides: Fingerprint) -> dict[str, set[str]]:

@@ -60,7 +60,7 @@ def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectat
 
 
 def _listed(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:
-    return expectations.excuse(known, Kind.BROKE, result.outcome, result, run.environment)
+    return expectations.excuse(known, Kind.BROKE, [result.outcome], result, run.environment)
 
 
 def _has_known(comparison: Comparison) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from attnbench._records.case import Case
 from attnbench._records.evidence import KernelEvidence
+from attnbench._records.message import NOTHING, Message
+from attnbench._records.wording import Reason
 
 
 class Status(str, enum.Enum):
@@ -74,12 +76,12 @@ class Result:
     backend: str
     case: Case
     status: Status
-    reason: str = ""  # one line
+    reason: Message = NOTHING  # one line
     location: str = ""  # the kernel's file and line
     detail: str = ""  # the end of the traceback or log
     target: str = ""  # what it was compiled for, with no GPU
     checks: list[Check] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
     kernel: str = ""  # what really ran, where the backend chooses
     accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by "out", "lse", "dq", "dk", "dv"
     checked_case: Case | None = None  # where the interpreter ran a smaller one
@@ -92,6 +94,9 @@ class Result:
     peak_memory_bytes: int | None = None  # beyond the inputs
     evidence: list[KernelEvidence] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text
 
     @property
     def time_us(self) -> float | None:
@@ -106,9 +111,13 @@ class Result:
         return self.case.flops / time_us / 1e6 if time_us else None
 
     @property
-    def cause(self) -> str:
-        return f"{self.reason} ({self.location})" if self.location else self.reason
+    def cause(self) -> Message:
+        return located(self.reason, self.location)
 
     @property
-    def outcome(self) -> str:
-        return f"{self.status.value}: {self.cause}"
+    def outcome(self) -> Message:
+        return Reason.OUTCOME(status=self.status.value, reason=self.cause)
+
+
+def located(reason: Message, location: str) -> Message:
+    return Reason.LOCATED(reason=reason, location=location) if location else reason

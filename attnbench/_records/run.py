@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from attnbench._records.message import Message
 from attnbench._records.result import Result
 from attnbench._records.toolchain import Fingerprint
 
@@ -53,9 +54,12 @@ class Run:
     comparison: str = ""  # shared by runs whose rounds were interleaved
     complete: bool = True
     kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)  # only in a run that was spread
     flags: Flags = field(default_factory=Flags)
+
+    def __post_init__(self) -> None:
+        self.notes = list(map(Message, self.notes))  # the API takes any text
 
     @property
     def name(self) -> str:

@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 import cattrs
 
 from attnbench._errors import InputError
+from attnbench._records import migration
 from attnbench._records.case import Case, parse_case
-from attnbench._records.messages import plain
+from attnbench._records.message import Message, from_record
+from attnbench._records.protocol import plain
 from attnbench._records.result import Result, Round
 from attnbench._records.run import Run
 
@@ -23,6 +25,9 @@ MAX_FILE_BYTES = 1 << 30
 # Beyond any error or time, and small enough for arithmetic on it to stay finite.
 _LARGEST_NUMBER = 1e100
 _SHORTEST_SAMPLE_US = 1e-3
+
+# Beside the text of a reason and of notes, this holds what they were made from.
+_TYPED = "typed"
 
 _T = TypeVar("_T")
 
@@ -65,6 +70,7 @@ def _make_converter() -> cattrs.Converter:
     converter = cattrs.Converter()
     # cattrs would make "None" of a null, and true of any text.
     converter.register_structure_hook(str, lambda value, kind: kind(_exactly(str)(value, str)))  # enums too
+    converter.register_structure_hook(Message, lambda value, _: from_record(value))
     converter.register_structure_hook(bool, _exactly(bool))
     converter.register_structure_hook(int, _integer)
     converter.register_structure_hook(float, _number)
@@ -93,6 +99,8 @@ def result_line(result: Result) -> str:
     """Empty fields are left out, and the figures that scripts want are added; reading derives those again."""
     record = plain(result)
     kept = {name: value for name, value in record.items() if value not in (None, "", [], {}) or name == "reason"}
+    if result.reason or result.notes:
+        kept[_TYPED] = plain({"reason": result.reason, "notes": result.notes}, typed=True)
     if result.time_us:
         kept |= {"time_us": round(result.time_us, 3), "tflops": float(f"{result.tflops:.5g}")}
     return json.dumps(kept, allow_nan=False)
@@ -101,6 +109,7 @@ def result_line(result: Result) -> str:
 def run_text(run: Run, lines: Iterable[str] | None = None) -> str:
     """One result to a line. `lines` spares a caller who saves often from encoding every result each time."""
     head = {name: plain(getattr(run, name)) for name in run.__dataclass_fields__ if name != "results"}
+    head[_TYPED] = plain({"notes": run.notes}, typed=True)
     body = ",\n".join(map(result_line, run.results) if lines is None else lines)
     return json.dumps({"format": FORMAT, **head}, indent=1).removesuffix("\n}") + f',\n "results": [\n{body}\n]}}\n'
 
@@ -129,13 +138,44 @@ def load_run(path: Path) -> Run:
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this attnbench reads up to {FORMAT}. Upgrade attnbench.")
     try:
-        run = structure(record, Run)
+        run = run_from(record)
     except cattrs.BaseValidationError as error:
         problem = cattrs.transform_error(error, format_exception=_problem)[0]
         raise InputError(f"{path} is damaged: {problem}. Restore it, or run the suite again.") from None
     _require_distinct_cells(run, path)
     run.environment.name = run.environment.name or path.stem
     return run
+
+
+def run_from(record: dict[str, Any]) -> Run:
+    """`record` is a run file's JSON."""
+    results = record["results"]
+    return structure(
+        {**_with_messages(record), "results": list(map(_with_messages, results)) if type(results) is list else results},
+        Run,
+    )
+
+
+def _with_messages(record: Any) -> Any:
+    """Its reason and notes as messages. They keep their stored words."""
+    if type(record) is not dict or not (record.get("reason") or record.get("notes")):
+        return record
+    typed = record[_TYPED] if type(record.get(_TYPED)) is dict else {}
+    return record | {name: _message(record[name], typed.get(name)) for name in ("reason", "notes") if name in record}
+
+
+def _message(text: object, typed: Any) -> object:
+    if type(text) is list:
+        return list(
+            map(_message, text, typed if type(typed) is list and len(typed) == len(text) else [None] * len(text))
+        )
+    if type(text) is not str:
+        return text  # to be refused, with its place
+    try:
+        made = from_record(typed)
+    except ValueError:  # the file is older than typed messages, or newer than this one
+        return migration.typed(text)
+    return Message(text, made.template, made.values)
 
 
 def _problem(error: BaseException, kind: type | None) -> str:

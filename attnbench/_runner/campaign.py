@@ -17,6 +17,7 @@ from attnbench._plan.selection import Selection
 from attnbench._records.case import Case
 from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
+from attnbench._records.wording import Note
 from attnbench._runner import resumption
 from attnbench._runner.lane import may_be_a_neighbours
 from attnbench._runner.progress import Progress
@@ -194,14 +195,14 @@ class Campaign:
             result = seat.time(result, index)
         on_card = result.rounds[-1].gpu_processes if result.rounds else None
         if (on_card or 0) > sum(each.processes for each in seats):
-            seat.side.ledger.note("Another process was using the GPU, so the times may be disturbed.")
+            seat.side.ledger.note(Note.GPU_SHARED())
         self._record(seat, result)
 
     def _record(self, seat: Seat, result: Result) -> None:
         seat.side.note_recoveries()
         seat.side.ledger.record(result)
         if result.status in (Status.TIMEOUT, Status.CRASH):
-            self._progress.say(f"{seat.label(result.case)}: {result.status.value}: {result.cause}")
+            self._progress.say(f"{seat.label(result.case)}: {result.outcome}")
 
 
 def _require_one_kind_of_device(sides: list[Side], selection: Selection) -> bool:

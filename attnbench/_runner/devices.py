@@ -15,7 +15,7 @@ from pathlib import Path
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError, InputError
 from attnbench._plan.selection import DEFAULT_TARGET, Selection
-from attnbench._records.messages import Assignment, Failed, Survey
+from attnbench._records.protocol import Assignment, Failed, Survey
 from attnbench._records.result import Status
 from attnbench._records.storage import structure
 from attnbench._runner.lane import value_of

@@ -11,13 +11,14 @@ from dataclasses import replace
 from typing import Any
 
 from attnbench._errors import ExecutionError
-from attnbench._records.messages import Assignment, Failed, Failure, Loaded
+from attnbench._records.protocol import Assignment, Failed, Failure, Loaded
 from attnbench._records.result import Result, Status
 from attnbench._records.storage import structure
+from attnbench._records.wording import Reason
 from attnbench._runner.faults import MachineError
 from attnbench._runner.machine import Machine
 from attnbench._runner.scratch import Folders
-from attnbench._runner.worker import LOST_SUPERVISOR, Worker
+from attnbench._runner.worker import Worker
 from attnbench._runner.worker_process import Outcome, WorkerProcess
 
 # Imports are not the case's work, so a short --timeout does not apply to them.
@@ -128,4 +129,4 @@ def value_of(outcome: Outcome) -> Any:
 
 def may_be_a_neighbours(fault: Failure | Result) -> bool:
     """Lanes share their memory and their supervisor."""
-    return fault.status is Status.OOM or LOST_SUPERVISOR in fault.reason
+    return fault.status is Status.OOM or fault.reason.made_from(Reason.FORK_SERVER_LOST)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attnbench._errors import ExecutionError
 from attnbench._records import storage
+from attnbench._records.message import Message
 from attnbench._records.privacy import shareable
 from attnbench._records.result import Result
 from attnbench._records.run import Run
@@ -43,9 +44,10 @@ class Ledger:
 
     def record(self, result: Result) -> None:
         """Adds a result, or saves a change to one."""
-        result.reason = " ".join(shareable(result.reason).split())[:_REASON_CHARACTERS]
+        result.reason = result.reason.edited(lambda text: " ".join(shareable(text).split())[:_REASON_CHARACTERS])
         result.detail = shareable(result.detail)[-_DETAIL_CHARACTERS:]
-        result.location, result.notes = shareable(result.location), list(map(shareable, result.notes))
+        result.location, result.notes = shareable(result.location), [note.edited(shareable) for note in result.notes]
+        result.unchecked, result.fallback = shareable(result.unchecked), shareable(result.fallback)
         with self._lock:
             self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
             self._unsaved = True
@@ -61,9 +63,9 @@ class Ledger:
         with self._lock:
             return self._text()
 
-    def note(self, text: str) -> None:
-        if text not in self.run.notes:
-            self.run.notes.append(text)
+    def note(self, note: Message) -> None:
+        if (note := note.edited(shareable)) not in self.run.notes:
+            self.run.notes.append(note)
 
     def save(self) -> None:
         with self._lock:

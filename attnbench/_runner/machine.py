@@ -6,17 +6,16 @@ import re
 from collections.abc import Callable, Hashable
 
 from attnbench._envs.environment import Environment
-from attnbench._records.messages import Ending
+from attnbench._records.protocol import Ending
 from attnbench._records.result import Status
 from attnbench._records.toolchain import Fingerprint
 from attnbench._runner import faults, hosts
 from attnbench._runner.scratch import Folders, Scratch
-from attnbench._runner.worker import LOST_SUPERVISOR
 from attnbench._runner.worker_process import Outcome
 
 # No kernel ends its process in these ways. It can bring about the others, as by using up the memory.
 _FROM_OUTSIDE = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR2", Ending.STOPPED.value)
-_PERHAPS_FROM_OUTSIDE = ("SIGKILL", LOST_SUPERVISOR)
+_PERHAPS_FROM_OUTSIDE = ("SIGKILL", Ending.FORK_SERVER_LOST.value)
 _BUILDERS = {"C": re.compile(r"triton/runtime/build\.py"), "C++": re.compile(r"cpp_builder\.py|cpp_extension\.py")}
 _READS_A_CACHE = re.compile(r"triton/runtime/cache\.py|_inductor/codecache\.py")
 _WAITS_FOR_A_LOCK = re.compile(r"file_baton\.py|filelock")

@@ -13,11 +13,10 @@ from attnbench._records.case import Case
 from attnbench._records.privacy import shareable
 from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
+from attnbench._records.wording import Note, Reason
 from attnbench._runner import cards, resumption
 from attnbench._runner.ledger import Ledger
 from attnbench._runner.share import Report
-
-_SHARED_CPU = "Several jobs timed their cells on one CPU at once, so the times may be disturbed."
 
 
 class Merger:
@@ -49,7 +48,7 @@ class Merger:
         for ledger, part in zip(self._ledgers, report.runs, strict=True):
             ledger.run.environment.backends |= part.environment.backends
             ledger.run.environment.kernel_modules |= part.environment.kernel_modules
-            for note in (*part.notes, *[_SHARED_CPU] * crowded):
+            for note in [*part.notes, Note.CPU_SHARED()] if crowded else part.notes:
                 ledger.note(note)
         # A cell is replaced on all sides at once, so that its sides never come from two cards.
         arrived = resumption.table(report.runs)
@@ -59,7 +58,7 @@ class Merger:
 
     def give_up(self, cases: Sequence[Case], why: str) -> None:
         """A cell that some side did not check becomes `unavailable` on all, which no diff reads as a change."""
-        reason, unchecked = shareable(f"{resumption.LOST}{why}"), 0
+        reason, unchecked = Reason.JOB_LOST(reason=shareable(why)), 0
         for backend, case in ((backend, case) for backend in self.backends for case in cases):
             sides = self._cells.get((backend, case.id))
             if sides and all(resumption.is_checked(side, self._selection.planned_targets) for side in sides):
@@ -68,9 +67,8 @@ class Merger:
             self._cells[backend, case.id] = [[Result(backend, case, Status.UNAVAILABLE, reason)] for _ in self._paths]
             self._owners.pop((backend, case.id), None)
             unchecked += 1
-        lost = f"{unchecked} of a job's {len(cases) * len(self.backends)} cell(s), and the others may lack rounds"
         for ledger in self._ledgers:
-            ledger.note(shareable(f"{resumption.LOST}{lost}: {why}. --resume runs them."))
+            ledger.note(Note.CELLS_LOST(lost=unchecked, cells=len(cases) * len(self.backends), reason=why))
         self._save()
 
     def finish(self) -> list[Run]:

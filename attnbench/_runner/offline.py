@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable
 
 from attnbench._records.case import Case
-from attnbench._records.messages import Compiled, Failed, Interpreted
+from attnbench._records.message import Message
+from attnbench._records.protocol import Compiled, Failed, Interpreted
 from attnbench._records.result import Result, Status
 from attnbench._records.storage import structure
+from attnbench._records.wording import Note, Reason
 from attnbench._runner import reduction
 from attnbench._runner.lane import Lane
 from attnbench._triton.limits import NEEDS_A_GPU
@@ -29,8 +31,8 @@ def wants_a_gpu(native: Result) -> bool:
     """Whether a run on the CPU ended as it did for want of a GPU."""
     if native.status not in (Status.ERROR, Status.UNSUPPORTED):
         return False
-    words = " ".join([native.reason, *_SOURCE_LINE.findall(native.detail)[-1:]])
-    return bool(NEEDS_A_GPU.search(native.reason) or _NAMES_A_GPU.search(words))
+    words = " ".join([native.reason.quoted, *_SOURCE_LINE.findall(native.detail)[-1:]])
+    return bool(NEEDS_A_GPU.search(native.reason.quoted) or _NAMES_A_GPU.search(words))
 
 
 class Offline:
@@ -58,14 +60,14 @@ class Offline:
             return _unchecked(built, doubt, notes)
         result = copy.deepcopy(attempt.result)
         if result.status is Status.CRASH:
-            result.reason = f"in the interpreter: {result.reason}"
+            result.reason = Reason.IN_INTERPRETER(reason=result.reason)
         result.case, result.checked_case = built.case, result.case if result.case != built.case else None
         result.target, result.evidence, result.first_call_s = built.target, built.evidence, built.first_call_s
         result.checks, result.notes = built.checks + result.checks, built.notes + notes + result.notes
         result.fallback, result.unchecked = built.fallback, ""
         return result
 
-    def _decisive_attempt(self, compiled: Compiled) -> tuple[Interpreted, list[str]]:
+    def _decisive_attempt(self, compiled: Compiled) -> tuple[Interpreted, list[Message]]:
         """A pass at the reduced case settles it. Anything else may be owed to a shape that nobody asked for."""
         case = compiled.result.case
         # Where no Triton kernel runs, there is none by which to tell that a shorter case took the same path.
@@ -80,7 +82,7 @@ class Offline:
             second = self._attempt(reduction.faithful(case), compiled)
         if second.result.status is seen.status:
             return second, []
-        return second, [f"at {seen.case}, which was not asked for, it is {seen.status.value}: {seen.cause}"]
+        return second, [Note.AT_OTHER_CASE(case=seen.case, reason=seen.outcome)]
 
     def _attempt(self, case: Case, compiled: Compiled) -> Interpreted:
         key = (case, compiled.idle)
@@ -103,7 +105,7 @@ class Offline:
             return "" if compiled.result.fallback else seen.unchecked
         if seen.status is Status.WRONG or attempt.out_of_bounds:
             return ""
-        if seen.status is Status.CRASH and _MEMORY_FAULT.search(seen.reason):
+        if seen.status is Status.CRASH and _MEMORY_FAULT.search(f"{seen.reason.value('how')} {seen.reason.quoted}"):
             return ""
         if seen.status is Status.ERROR and exact and compiled.idle and not attempt.in_triton:
             return ""  # plain torch, on the very case: the interpreter had no part in it
@@ -117,11 +119,11 @@ def _missed(attempt: Interpreted, compiled: Compiled) -> list[str]:
     return [name for name in compiled.kernels if name not in attempt.kernels]
 
 
-def _unchecked(built: Result, why: str, notes: list[str]) -> Result:
+def _unchecked(built: Result, why: str, notes: list[Message]) -> Result:
     built.notes += notes
     if built.checks:
-        built.unchecked = why
-        built.notes.append(f"numerics unchecked: {why}")
+        built.unchecked = str(why)
+        built.notes.append(Note.NUMERICS_UNCHECKED(reason=why))
     else:
-        built.status, built.reason = Status.UNAVAILABLE, f"it needs a real GPU: {why}"
+        built.status, built.reason = Status.UNAVAILABLE, Reason.NEEDS_GPU(reason=why)
     return built

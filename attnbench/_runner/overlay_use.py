@@ -8,7 +8,7 @@ from pathlib import Path
 from attnbench._envs import overlays, requirements, sites, syntax
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
-from attnbench._records.messages import Usage
+from attnbench._records.protocol import Usage
 from attnbench._records.run import Run
 
 _TOOLCHAIN = {"torch", "triton"}

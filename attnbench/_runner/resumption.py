@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +12,11 @@ from attnbench._records import storage
 from attnbench._records.case import Case
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Run
+from attnbench._records.wording import Note, Reason
 from attnbench._runner.schedule import owes
 
-# Starts the reason of a cell, and the note of a run, whose job was lost.
-LOST = "not run: "
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
-_ENDED_FROM_OUTSIDE = re.compile(r"SIGTERM|SIGHUP|the loss of its parent process")
+_ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
 _AFRESH = "or leave out --resume to start afresh"
 
 Key = tuple[str, str]  # backend, case id
@@ -58,16 +56,16 @@ def salvaged(runs: list[Run]) -> list[Run]:
     """Takes out, in place, all that the interruption itself left behind."""
     for run in runs:
         run.results = [result for result in run.results if run.complete or not _is_stand_in(result)]
-        run.notes = [note for note in run.notes if not note.startswith(LOST)]
+        run.notes = [note for note in run.notes if note.template is not Note.CELLS_LOST]
     for sides in table(runs).values():
         drop_unpaired_rounds(sides)
     return runs
 
 
 def _is_stand_in(result: Result) -> bool:
-    if result.status is Status.UNAVAILABLE:
-        return result.reason.startswith(LOST)
-    return result.status is Status.CRASH and bool(_ENDED_FROM_OUTSIDE.search(result.reason))
+    if result.reason.made_from(Reason.JOB_LOST, Reason.FORK_SERVER_LOST):
+        return True
+    return result.status is Status.CRASH and result.reason.value("how") in _ENDED_FROM_OUTSIDE
 
 
 def drop_unpaired_rounds(sides: list[list[Result]]) -> None:
@@ -85,7 +83,7 @@ def differences(old: Run, new: Run, *, any_card: bool = False) -> str:
     seen = new.environment
     if any_card:
         seen = replace(seen, device_id=old.environment.device_id, driver=old.environment.driver)
-    parts = [(each.part, each.before, each.after) for each in toolchains.differences(old.environment, seen)]
+    parts = [(str(each.part), each.before, each.after) for each in toolchains.differences(old.environment, seen)]
     parts += [("the method", str(old.method), str(new.method)), ("attnbench", old.attnbench, new.attnbench)]
     return "; ".join(
         f"{part} was {was or 'absent'}, and is {now or 'absent'}" for part, was, now in parts if was != now

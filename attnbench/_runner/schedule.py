@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from attnbench._diff import speed
 from attnbench._records.result import Check, Result, Status
+from attnbench._records.wording import Note
 
 _FIRST_ROUNDS = 3
 _MOST_ROUNDS = {True: 14, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
@@ -15,7 +16,7 @@ _MOST_ROUNDS = {True: 14, False: 5}  # by whether there is a GPU: on a CPU, more
 def owes(result: Result, index: int) -> bool:
     """Whether it can be timed in this round, and has not been."""
     able = result.status is Status.OK and (Check.TIMED if index else Check.EXECUTED) in result.checks
-    declined = any(note.startswith("not timed") for note in result.notes)
+    declined = any(note.template is Note.NOT_TIMED for note in result.notes)
     return able and not declined and all(each.index != index for each in result.rounds)
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment
+from attnbench._records.message import Message
+from attnbench._records.wording import Note
 from attnbench._runner import cache_index, faults
 from attnbench._runner.plain_path import is_plain, plain_path
 
@@ -47,7 +49,7 @@ class Scratch:
     current: Folders
 
     def __init__(self, environment: Environment) -> None:
-        self.notes: list[str] = []
+        self.notes: list[Message] = []
         self._lock = threading.RLock()
         self._made: list[Path] = []
         self._full_disks: set[int] = set()
@@ -74,7 +76,7 @@ class Scratch:
             folders = self.current
         try:
             if count := cache_index.drop_damaged(folders.triton):
-                self.notes.append(f"{count} of the entries in {folders.triton} could not be trusted, and were removed.")
+                self.notes.append(Note.CACHE_ENTRIES_REMOVED(count=count, folder=folders.triton))
         except OSError as error:
             self._move(folders, f"{folders.triton} cannot be repaired ({error.strerror})", cache=True)
 
@@ -110,7 +112,7 @@ class Scratch:
         with self._lock:
             if used == self.current:
                 self.current, self._spare = self.spare(), None
-                self.notes.append(f"A failure came only with the compile cache {used.cache}, so that was removed.")
+                self.notes.append(Note.CACHE_REMOVED(folder=used.cache))
                 shutil.rmtree(used.cache, ignore_errors=True)
 
     def _leave(self, used: Folders, cause: str, *, temporary: bool) -> None:
@@ -128,7 +130,7 @@ class Scratch:
                     folder / "cache" if cache else used.cache, folder if temporary else used.temporary
                 )
                 self._spare = None
-                self.notes.append(f"{cause}, so a temporary folder was used.")
+                self.notes.append(Note.OTHER_FOLDER(reason=cause))
 
     def _new_folder(self, cause: str) -> Path:
         for place in filter(is_plain, self._places):

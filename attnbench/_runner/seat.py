@@ -6,9 +6,11 @@ import contextlib
 from collections.abc import Iterator
 
 from attnbench._records.case import Case
-from attnbench._records.messages import Failed
+from attnbench._records.message import Message
+from attnbench._records.protocol import Failed
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.storage import structure
+from attnbench._records.wording import Note, Reason
 from attnbench._runner.lane import Lane
 from attnbench._runner.offline import Offline, wants_a_gpu
 from attnbench._runner.side import Side
@@ -30,7 +32,7 @@ class Seat:
     def check(self, case: Case, memory_share: float) -> list[Result]:
         """One result, or with no GPU one for each target."""
         if cause := self.side.environment.build_failures.get(self.backend):
-            return [Result(self.backend, case, Status.ERROR, f"its build failed: {cause}")]
+            return [Result(self.backend, case, Status.ERROR, Reason.BUILD_FAILED(reason=cause))]
         results = [self._executed(case, memory_share)] if self.side.gpu else self._without_gpu(case, memory_share)
         results += self._generated_by_inductor(case)
         for lane in self._lanes.values():
@@ -50,10 +52,10 @@ class Seat:
             answer = self._lane().ask("time", case=result.case.id, checked_hash=result.outputs_hash)
         except Failed as error:
             failed = error.failure.result(self.backend, result.case)
-            failed.notes.append(f"it passed its checks, and failed in round {index + 1} of timing")
+            failed.notes.append(Note.FAILED_IN_TIMING(round=index + 1))
             return failed
         if isinstance(answer, str):
-            result.notes.append(f"not timed: {answer}")
+            result.notes.append(Note.NOT_TIMED(reason=answer))
             self._lane().stop()
             return result
         result.rounds.append(structure({**answer, "index": index}, Round))
@@ -100,7 +102,9 @@ class Seat:
             if compiled.idle:
                 continue
             if result.status is Status.OK and not result.checks:
-                yield Result(self.backend, case, Status.UNAVAILABLE, "; ".join(result.notes), target=result.target)
+                yield Result(
+                    self.backend, case, Status.UNAVAILABLE, Message("; ".join(result.notes)), target=result.target
+                )
             else:
                 yield result
 

@@ -17,11 +17,12 @@ from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
 from attnbench._plan import plugins
 from attnbench._plan.kernel_files import KernelFile
-from attnbench._plan.selection import DEFAULT_TARGET, Selection
+from attnbench._plan.selection import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Selection
 from attnbench._records import privacy
-from attnbench._records.messages import Assignment, Failed, Survey
+from attnbench._records.message import Message
+from attnbench._records.protocol import Assignment, Failed, Survey
 from attnbench._records.result import Status
-from attnbench._records.run import Run
+from attnbench._records.run import Flags, Run
 from attnbench._records.storage import structure
 from attnbench._records.toolchain import Fingerprint
 from attnbench._runner import faults, hosts, overlay_hashes
@@ -107,13 +108,13 @@ class Side:
 
     def note_recoveries(self) -> None:
         for note in self._scratch.notes:
-            self.ledger.note(privacy.shareable(note))
+            self.ledger.note(note)
 
     def _observe(self, outcome: Outcome) -> None:
         self._edits.require_unedited(outcome.usage.files)
         self.overlay_use.observe(outcome.usage)
         if outcome.failure and outcome.failure.missing_module:
-            outcome.failure.notes.append(how_to_add(outcome.failure.missing_module, self.environment))
+            outcome.failure.notes.append(Message(how_to_add(outcome.failure.missing_module, self.environment)))
 
     def _preload(self, device: str, backward: bool) -> None:
         self.worker.send(op="preload", device=device, backward=backward)
@@ -124,7 +125,7 @@ class Side:
 
     def new_run(self, backends: list[str], comparison: str, earlier: Run | None = None) -> Run:
         """The backends whose versions `earlier` holds are loaded, since only that shows what they are now."""
-        method = self._selection.method
+        selection, method = self._selection, self._selection.method
         run = Run(
             self.fingerprint(backends),
             method=method if self.gpu else replace(method, timer="wall", sustained=False, warm_l2=False),
@@ -132,6 +133,11 @@ class Side:
             attnbench=attnbench.__version__,
             comparison=comparison,
             complete=False,
+            flags=Flags(
+                device="" if selection.device == "auto" or not self.gpu else selection.device,
+                timeout_s=0.0 if selection.timeout_s == DEFAULT_TIMEOUT_S else selection.timeout_s,
+                rounds=selection.rounds,
+            ),
             kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
         )
         for name in earlier.environment.backends.keys() & backends if earlier else ():

@@ -133,7 +133,8 @@ class _Dispatch:
         except OSError:  # it has not started yet, or a network disk is catching up with its rename
             return
         if data != share.last_read:
-            report = storage.structure(json.loads(data), Report)
+            record = json.loads(data)
+            report = Report(**record | {"runs": list(map(storage.run_from, record.get("runs", ())))})
             if report.runs:
                 self._merger.absorb(report, share.order.index)
             share.last_read, share.report = data, report  # last, so that an interrupted read is made again

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from attnbench._records.case import Case
-from attnbench._records.messages import BackendInfo
+from attnbench._records.protocol import BackendInfo
 
 # What each further process adds to a wave, by whether there is a GPU. Its driver makes contexts one at a time;
 # without one, each batch imports Triton twice, to compile and to interpret.

@@ -13,13 +13,12 @@ from typing import Any
 
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
-from attnbench._records.messages import Assignment, decode, encode
+from attnbench._records.protocol import Assignment, Ending, decode, encode
 from attnbench._runner import faults
 from attnbench._runner.hosts import Connection
 
 Inbox = queue.SimpleQueue[dict[str, Any]]
 
-LOST_SUPERVISOR = "the loss of its parent process"
 # Importing torch from a cold network drive can take minutes.
 _START_TIMEOUT_S = 600
 _WAIT_STEP_S = 1.0
@@ -108,7 +107,7 @@ class Worker:
             if inboxes is self._inboxes:
                 self._alive = False
             for inbox in list(inboxes.values()):
-                inbox.put({"died": LOST_SUPERVISOR, "log": ""})
+                inbox.put({"died": Ending.FORK_SERVER_LOST.value, "log": ""})
 
 
 def awaited(inbox: Inbox, timeout_s: float) -> dict[str, Any]:

@@ -7,9 +7,11 @@ import queue
 from dataclasses import dataclass, field
 from typing import Any
 
-from attnbench._records.messages import Assignment, Ending, Failure, Usage
+from attnbench._records.message import from_record
+from attnbench._records.protocol import Assignment, Ending, Failure, Usage
 from attnbench._records.result import Status
 from attnbench._records.storage import structure
+from attnbench._records.wording import Reason
 from attnbench._runner.worker import Worker, awaited
 from attnbench._worker import causes
 
@@ -44,15 +46,16 @@ class Outcome:
             result["status"] in (Status.OK, Status.WRONG) and result["checks"] and not result["fallback"]
         ):
             return ()
-        return (Status(result["status"]), result["reason"], result["fallback"])
+        return (Status(result["status"]), from_record(result["reason"]), result["fallback"])
 
     @property
     def words(self) -> str:
         """In which a fault of the machine may show, also one that the kernel's host code caught."""
         result = self.result if self.symptom else {}
-        parts = [self.trace, self.fatal, self.ending, self.failure.reason if self.failure else ""]
-        parts += [result.get(name, "") for name in ("detail", "reason", "fallback")]
-        return "\n".join([*result.get("notes", ()), *parts])
+        parts = [self.trace, self.fatal, self.ending, self.failure.reason.quoted if self.failure else ""]
+        parts += [result.get(name, "") for name in ("detail", "fallback")]
+        messages = map(from_record, [*result.get("notes", ()), result.get("reason", "")])
+        return "\n".join([*(each.quoted for each in messages), *parts])
 
 
 class WorkerProcess:
@@ -115,10 +118,11 @@ class WorkerProcess:
 
     def _death(self, how: str, log: str, stage: str) -> Failure:
         if how == Ending.TIMED_OUT:
-            reason = f"no answer for {self._timeout_s:g} s during {stage}; if it is only slow, raise --timeout"
+            reason = Reason.TIMED_OUT(seconds=f"{self._timeout_s:g}", stage=stage)
             return Failure(Status.TIMEOUT, reason, causes.cause_of_death("SIGKILL", log).location, log)
         if how == "SIGKILL":
-            reason = "killed by SIGKILL, which the system sends when it runs out of memory"
-            return Failure(Status.OOM, reason, detail=log)
+            return Failure(Status.OOM, Reason.KILLED(), detail=log)
+        if how == Ending.FORK_SERVER_LOST:
+            return Failure(Status.CRASH, Reason.FORK_SERVER_LOST())
         cause = causes.cause_of_death(how, log)
         return Failure(Status.OOM if "std::bad_alloc" in log else Status.CRASH, cause.message, cause.location, log)

@@ -14,10 +14,11 @@ from attnbench._diff.findings import (
     Kind,
     Mean,
     Verdict,
-    shared_cause,
 )
+from attnbench._records.message import Message
 from attnbench._records.result import Status
 from attnbench._records.run import Run
+from attnbench._records.wording import Cause
 from attnbench._views import extent, phrases
 from attnbench._views.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table, Tone
 from attnbench._views.text import figure
@@ -57,7 +58,7 @@ def groups(comparison: Comparison, verdict: Verdict, *, gpu: bool) -> list[Group
     found = [group(findings, gpu=gpu) for findings in comparison.groups]
     failing = defaultdict(list)
     for cell in comparison.failing:
-        failing[shared_cause(cell.cause), cell.before, cell.after, cell.expected].append(cell)
+        failing[cell.cause.gist, cell.before, cell.after, cell.expected].append(cell)
     return [
         *(each for each in found if each.tone == "bad"),
         *map(_failing_group, failing.values()),
@@ -101,13 +102,13 @@ def history(cell: Failing) -> str:
     return f"{cell.before.value} before and {cell.after.value} now"
 
 
-def failing_evidence(cell: Failing) -> list[str]:
-    otherwise = cell.before and cell.before.failed and shared_cause(cell.cause_before) != shared_cause(cell.cause)
-    return [f"it was {cell.cause_before}", *cell.evidence] if otherwise else cell.evidence
+def failing_evidence(cell: Failing) -> list[Message]:
+    otherwise = cell.before and cell.before.failed and cell.cause_before.gist != cell.cause.gist
+    return [Cause.WAS(reason=cell.cause_before), *cell.evidence] if otherwise else cell.evidence
 
 
 def _member(finding: Finding) -> Member:
-    evidence = [line for line in finding.evidence if line not in finding.cause]
+    evidence = [line for line in finding.evidence if line not in finding.causes]
     return Member(finding.backend, phrases.cell(finding), finding.cause, evidence, finding.suspect, finding.command)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from attnbench._diff import gaps
-from attnbench._diff.findings import Comparison, Diff, Verdict
+from attnbench._diff.findings import Comparison, Diff, Finding, Verdict
 from attnbench._diff.matrix import matrix
 from attnbench._records import storage
-from attnbench._records.messages import plain
+from attnbench._records.protocol import plain
 from attnbench._records.run import Run
 from attnbench._views.csv_view import cell_record
 from attnbench._views.reports import Report
@@ -46,10 +46,14 @@ def _listed(name: str, records: Iterable[object]) -> str:
 def _cells(comparisons: Sequence[Comparison]) -> list[str]:
     unchecked = ({**plain(gap), "environment": each.environment} for each in comparisons for gap in each.unchecked)
     return [
-        _listed("findings", (finding for each in comparisons for finding in each.findings)),
+        _listed("findings", (_finding(finding) for each in comparisons for finding in each.findings)),
         _listed("failing", (cell for each in comparisons for cell in each.failing)),
         _listed("unchecked", unchecked),
     ]
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in finding.__dataclass_fields__ if name != "causes"}
 
 
 def _trends(report: Report) -> list[str]:

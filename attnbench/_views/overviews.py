@@ -18,7 +18,7 @@ def environments(sheets: Sequence[Sheet]) -> Table:
     """The main parts, and every other that differs from the first run's. Those that differ come first."""
     seen = [sheet.run.environment if sheet.run else None for sheet in sheets]
     first = next(filter(None, seen), None)
-    changes = [{d.part: d for d in toolchains.differences(first, each)} if first and each else {} for each in seen]
+    changes = [{str(d.part): d for d in toolchains.differences(first, each)} if first and each else {} for each in seen]
     before = {part: difference.before for changed in changes for part, difference in changed.items()}
     rows = []
     for part in dict.fromkeys([*before, *_ALWAYS_SHOWN]):

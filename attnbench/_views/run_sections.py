@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
-from attnbench._diff.findings import shared_cause
 from attnbench._diff.gaps import Requirement, Why
+from attnbench._records.message import Message
 from attnbench._records.result import Status
 from attnbench._views import extent
 from attnbench._views.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table
@@ -60,13 +60,16 @@ def _row(reading: Reading) -> Row:
 
 def reasons(sheet: Sheet) -> Groups:
     """Why cells failed, were skipped or were checked less, with those of one cause together."""
-    found: dict[tuple[str, str, str, str], list[Reading]] = defaultdict(list)
+    found: dict[tuple[str, str, Hashable, str], list[Reading]] = defaultdict(list)
     for reading in sorted(sheet.readings, key=lambda each: not each.failed):
         if reading.failed or reading.skipped:
-            found[reading.backend, reading.status, shared_cause(reading.cause), reading.known].append(reading)
+            found[reading.backend, reading.status, Message(reading.cause).gist, reading.known].append(reading)
         for note in reading.notes:
             found[reading.backend, _NOTE, note, ""].append(reading)
-    groups = [_group(kind, cause, readings) for (_, kind, cause, _), readings in found.items()]
+    groups = [
+        _group(kind, str(cause) if kind == _NOTE else readings[0].cause, readings)
+        for (_, kind, cause, _), readings in found.items()
+    ]
     return Groups(sorted(groups, key=lambda group: (group.tone == "dim", group.members[0].backend)), brief=True)
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
+from attnbench._records.message import Message
 from attnbench._records.result import Accuracy
+from attnbench._records.wording import Reason
 from attnbench._worker import reference
 from attnbench._worker.device import Cpu
 from attnbench._worker.pieces import Piece
@@ -87,15 +89,15 @@ def measure(
     return [{name: _bounded(tally, plains[name], roundoff) for name, tally in each.items()} for each in ours]
 
 
-def violation(errors: Mapping[str, Accuracy]) -> str:
+def violation(errors: Mapping[str, Accuracy]) -> Message | None:
     for name, error in errors.items():
-        if error.overall > error.overall_bound:
-            figures = f"error {error.overall:.2g}, bound {error.overall_bound:.2g}"
-            return f"{name} is wrong: {figures}; worst at {error.where}"
-        if error.worst_row > error.worst_row_bound:
-            figures = f"error {error.worst_row:.2g}, bound {error.worst_row_bound:.2g}"
-            return f"{name} is wrong in some rows: {figures} at {error.where}"
-    return ""
+        for reason, found, bound in (
+            (Reason.INACCURATE, error.overall, error.overall_bound),
+            (Reason.INACCURATE_ROWS, error.worst_row, error.worst_row_bound),
+        ):
+            if found > bound:
+                return reason(tensor=name, error=f"{found:.2g}", bound=f"{bound:.2g}", where=error.where)
+    return None
 
 
 def _problem(trial: Trial, piece: Piece, kept: torch.Tensor | None, device: Cpu) -> reference.Problem:

@@ -9,8 +9,9 @@ from pathlib import Path
 from attnbench._backends import builtin_names
 from attnbench._backends._base import Backend, Unavailable
 from attnbench._backends._user import UserKernel, import_file
-from attnbench._records.messages import Assignment, BackendInfo
+from attnbench._records.protocol import Assignment, BackendInfo
 from attnbench._records.toolchain import Platform
+from attnbench._records.wording import Reason
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -54,8 +55,8 @@ def _misfit(backend: Backend, platform: Platform) -> str:
 
 
 def _absence(backend: Backend, platform: Platform) -> str:
-    missing = [name for name in (backend.package, "triton" * backend.uses_triton) if not installed(name)]
-    return _misfit(backend, platform) or (f"{missing[0]} is not installed" if missing else "")
+    missing = [name for name in (backend.package, "triton" if backend.uses_triton else "") if not installed(name)]
+    return _misfit(backend, platform) or (Reason.NOT_INSTALLED(package=missing[0]) if missing else "")
 
 
 def installed(module: str) -> bool:

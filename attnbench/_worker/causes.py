@@ -6,6 +6,8 @@ import re
 import traceback
 from dataclasses import dataclass
 
+from attnbench._records.message import Message
+from attnbench._records.wording import Reason
 from attnbench._triton import sources
 
 MAX_LENGTH = 200  # two lines of a table's cell; the whole error is kept elsewhere
@@ -49,7 +51,7 @@ STACK_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 
 @dataclass(frozen=True)
 class Cause:
-    message: str
+    message: Message
     location: str = ""  # "file.py:LINE" in the kernel's own source, where that is known
 
 
@@ -62,7 +64,7 @@ def cause_of_exception(error: BaseException, log: str) -> Cause:
         message = _compiler_failure(log) or message
         places = _diagnosed_places(log) + places
     places += [place for link in chain for place in sources.running_places(link)]
-    return Cause(_tidy(message), sources.first_own(places))
+    return Cause(Message(_tidy(message)), sources.first_own(places))
 
 
 def cause_of_death(how: str, log: str) -> Cause:
@@ -71,13 +73,13 @@ def cause_of_death(how: str, log: str) -> Cause:
     frames = STACK_FRAME.findall(after) + STACK_FRAME.findall(before)
     places = _diagnosed_places(log) + [(file, int(line)) for file, line, _ in frames]
     if words := _last_words(log) or _diagnosis(log):
-        message = f"{how}: {words}"
+        message = Reason.DIED_SAYING(how=how, reason=_tidy(words))
     elif frames and sources.TRITON_FILE.search(frames[0][0]):
         part = "interpreter" if frames[0][0].endswith("interpreter.py") else frames[0][2]
-        message = f"{how} in Triton's {part}"
+        message = Reason.DIED_IN_TRITON(how=how, part=part)
     else:
-        message = how
-    return Cause(_tidy(message), sources.first_own(places))
+        message = Reason.DIED(how=how)
+    return Cause(message, sources.first_own(places))
 
 
 def _innermost_first(error: BaseException) -> list[BaseException]:

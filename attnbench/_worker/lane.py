@@ -15,7 +15,8 @@ import torch
 
 from attnbench._backends._base import Unavailable, Unsupported
 from attnbench._errors import ExecutionError
-from attnbench._records.messages import Assignment, Failed, Failure, decode, encode
+from attnbench._records.message import Message
+from attnbench._records.protocol import Assignment, Failed, Failure, decode, encode
 from attnbench._records.result import Status
 from attnbench._worker import causes, process, stages
 from attnbench._worker.operations import Operations
@@ -79,7 +80,8 @@ def _failure(error: BaseException, log: str) -> Failure:
     if isinstance(error, Failed):
         return error.failure
     if isinstance(error, (Unsupported, Unavailable)):
-        return Failure(Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.UNAVAILABLE, str(error))
+        status = Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.UNAVAILABLE
+        return Failure(status, next((each for each in error.args if isinstance(each, Message)), Message(str(error))))
     cause = causes.cause_of_exception(error, log)
     out_of_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
     detail = "".join(traceback.format_exception(error))

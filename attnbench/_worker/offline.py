@@ -11,16 +11,14 @@ from pathlib import Path
 
 from attnbench._backends._base import Backend, Unavailable, Unsupported
 from attnbench._records.case import Case
-from attnbench._records.messages import Assignment, Compiled, Interpreted
-from attnbench._records.result import Check, Result, Status
+from attnbench._records.protocol import Assignment, Compiled, Interpreted
+from attnbench._records.result import Check, Result, Status, located
 from attnbench._records.toolchain import Platform
+from attnbench._records.wording import Note, Reason
 from attnbench._triton import limits, offline, recorder, tuning
 from attnbench._worker import causes, checks, stages
 from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial
-
-_OVERSHOT = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
-_UNDO_TRIALS = "only after the autotuner's trial launch, which needs reset_to_zero or restore_value"
 
 
 def start(role: str, target: str) -> None:
@@ -40,7 +38,7 @@ def load(backend: Backend, platform: Platform) -> str:
         return backend.load(platform)
     except Exception as error:
         if limit := offline.interpreter_limit(error):
-            raise Unavailable(f"it needs a real GPU: {limit}") from error
+            raise Unavailable(Reason.NEEDS_GPU(reason=limit)) from error
         raise
 
 
@@ -55,15 +53,13 @@ def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Pa
             trial.timed_call()()
     except Exception as error:
         if limit := offline.interpreter_limit(error):
-            result.notes.append(f"not compiled: {limit}")
+            result.notes.append(Note.NOT_COMPILED(reason=limit))
             return Compiled(result, recording.names)
         raise
     if recording.failures:
         cause = causes.cause_of_exception(recording.failures[0], "")
-        result.fallback = f"the host code caught: {cause.message}"
-        if cause.location:
-            result.fallback += f" ({cause.location})"
-        result.notes.append(f"a Triton launch failed, and {result.fallback}")
+        result.fallback = f"the host code caught: {located(cause.message, cause.location)}"
+        result.notes.append(Note.LAUNCH_FAILED(reason=result.fallback))
     if recording.launches == len(recording.failures):
         result.fallback = result.fallback or "the host code takes another path"
         return Compiled(result, idle=True)
@@ -82,7 +78,7 @@ def interpreted(name: str, backend: Backend, case: Case, *, idle: bool) -> Inter
     if first.result.status is not Status.OK:
         tuning.begin()
         if plan.tried and examine().result.status is Status.OK:
-            first.result.reason = f"{_UNDO_TRIALS}: {first.result.reason}"
+            first.result.reason = Reason.AFTER_TRIAL_LAUNCH(reason=first.result.reason)
         return first
     tuning.settled.update(plan.tried)
     # One that a whole backward case leaves out is probably never used, and must not cost every case a call.
@@ -97,7 +93,7 @@ def _with_other_configs(examine: Callable[[], Interpreted]) -> Interpreted | Non
         attempt = examine()
         if attempt.result.status is Status.WRONG or attempt.out_of_bounds:
             configs = "; ".join(f"{kernel} at {values}" for kernel, values in plan.others.items())
-            attempt.result.reason = f"with another autotune config ({configs}): {attempt.result.reason}"
+            attempt.result.reason = Reason.ON_OTHER_CONFIG(configs=configs, reason=attempt.result.reason)
             return attempt
     return None
 
@@ -122,9 +118,10 @@ def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted
         attempt.result.checks = [Check.INTERPRETED]
     if state.cut_short and attempt.result.status is Status.OK:
         attempt.result.unchecked = f"the host code went on without a launch: {state.cut_short}"
-    attempt.result.notes += [_OVERSHOT] * state.overshot
+    if state.overshot:
+        attempt.result.notes.append(Note.OVERREAD())
     if state.made_up:
-        attempt.result.notes.append(f"the host code read {limits.made_up_figures()}")
+        attempt.result.notes.append(Note.MADE_UP_VALUES(what=limits.made_up_figures()))
     attempt.kernels = sorted(state.interpreted)
     return attempt
 

@@ -10,9 +10,10 @@ from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
 from attnbench._errors import ExecutionError
 from attnbench._records.case import Case, parse_case
-from attnbench._records.messages import Assignment, Compiled, Interpreted, Loaded, Survey
+from attnbench._records.protocol import Assignment, Compiled, Interpreted, Loaded, Survey
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.run import Method
+from attnbench._records.wording import Note
 from attnbench._triton import offline as triton_offline
 from attnbench._triton import recorder, unknown
 from attnbench._worker import catalog, checks, offline, proving, stages, survey, timers
@@ -66,7 +67,7 @@ class Operations:
         result.kernel = self._backend.kernel_name(trial.case)
         result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
         if "torch._inductor.compile_fx" in sys.modules and not isinstance(self._device, Gpu):
-            result.notes.append("compiled to C++ for the CPU: Triton was not exercised")
+            result.notes.append(Note.COMPILED_TO_CPP())
         with checks.recorded_in(result):
             examination.judge(thorough=True)
         return result

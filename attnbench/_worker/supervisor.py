@@ -19,7 +19,7 @@ import traceback
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
-from attnbench._records.messages import Assignment, Ending, decode, encode
+from attnbench._records.protocol import Assignment, Ending, decode, encode
 from attnbench._worker import process
 
 # A death is seen by polling, since a grandchild may hold the lane's socket open.

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from attnbench._backends._base import Unavailable
-from attnbench._records.messages import Survey
+from attnbench._records.protocol import Survey
 from attnbench._records.toolchain import Fingerprint
 from attnbench._triton import identity
 from attnbench._worker import catalog

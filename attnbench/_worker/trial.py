@@ -11,8 +11,10 @@ import torch
 
 from attnbench._backends._base import Backend, Inputs, Output, Unsupported
 from attnbench._records.case import Case
-from attnbench._records.messages import Failed, Failure
+from attnbench._records.message import Message
+from attnbench._records.protocol import Failed, Failure
 from attnbench._records.result import Status
+from attnbench._records.wording import Reason
 from attnbench._worker.digest import same_bits
 
 _T = TypeVar("_T")
@@ -26,7 +28,7 @@ _VARIANT_SEED = 11
 _OTHER_LAYER_SEED = 5
 
 
-def wrong(reason: str) -> Failed:
+def wrong(reason: Message) -> Failed:
     return Failed(Failure(Status.WRONG, reason))
 
 
@@ -159,9 +161,11 @@ class Trial:
 
     def _checked(self, name: str, value: object, like: torch.Tensor) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):
-            raise wrong(f"{name} is {'missing' if value is None else 'a ' + type(value).__name__}, not a tensor")
+            raise wrong(
+                Reason.NO_TENSOR(tensor=name, found="missing" if value is None else f"a {type(value).__name__}")
+            )
         if value.shape != like.shape:
-            raise wrong(f"{name} has the shape {tuple(value.shape)}, not {tuple(like.shape)}")
+            raise wrong(Reason.OTHER_SHAPE(tensor=name, found=tuple(value.shape), expected=tuple(like.shape)))
         if name == "out" and self.case.dtype != "fp8" and value.dtype != like.dtype:
-            raise wrong(f"out is {value.dtype}, not {like.dtype}")
+            raise wrong(Reason.OTHER_DTYPE(found=value.dtype, expected=like.dtype))
         return value

@@ -11,7 +11,7 @@ from attnbench._errors import ExecutionError, InputError
 from attnbench._plan.selection import Selection
 from attnbench._plan.suites import SUITES
 from attnbench._records import storage
-from attnbench._records.messages import Failed, Failure, plain
+from attnbench._records.protocol import Failed, Failure, plain
 from attnbench._records.result import Status
 from attnbench._runner import devices, resumption, share, spread
 from attnbench._runner.progress import Progress

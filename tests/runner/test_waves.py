@@ -1,7 +1,7 @@
 import pytest
 
 from attnbench._records.case import Case
-from attnbench._records.messages import BackendInfo
+from attnbench._records.protocol import BackendInfo
 from attnbench._runner.waves import waves
 
 

@@ -70,7 +70,7 @@ def test_a_mask_may_drop_every_weight(attnbench):
 CORNERS = """
 import torch
 from attnbench._records.case import Case
-from attnbench._records.messages import Failed
+from attnbench._records.protocol import Failed
 from attnbench._worker import fairness, pieces
 
 corners = pieces.corner_pieces(Case(3, 4, 100, 64))

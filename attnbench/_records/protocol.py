@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from attnbench._records.case import Case
+from attnbench._records.message import Message
 from attnbench._records.result import Result, Status
 from attnbench._records.toolchain import Fingerprint
 
@@ -35,6 +36,7 @@ class Ending(str, enum.Enum):
     """How a worker process ended, other than by a signal or with an exit code."""
 
     TIMED_OUT = "timed out"
+    FORK_SERVER_LOST = "its fork server was lost"
     NOT_STARTED = "not started"
     STOPPED = "stopped for minutes"  # as by SIGSTOP
 
@@ -94,11 +96,11 @@ class Interpreted:
 @dataclass
 class Failure:
     status: Status
-    reason: str
+    reason: Message
     location: str = ""
     detail: str = ""
     missing_module: str = ""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
 
     def result(self, backend: str, case: Case, target: str = "") -> Result:
         return Result(backend, case, self.status, self.reason, self.location, self.detail, target, notes=[*self.notes])
@@ -112,23 +114,23 @@ class Failed(Exception):
         self.failure = failure
 
 
-def plain(value: Any) -> Any:
-    """A record as JSON's types."""
+def plain(value: Any, *, typed: bool = False) -> Any:
+    """A record as JSON's types. A message is its text, or if `typed` what it was made from."""
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, (str, int, float)) or value is None:
-        return value
+        return value.record() if typed and isinstance(value, Message) else value
     if isinstance(value, (list, tuple)):
-        return [plain(item) for item in value]
+        return [plain(item, typed=typed) for item in value]
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(item, typed=typed) for key, item in value.items()}
     if isinstance(value, Case):
         return value.id
-    return {name: plain(getattr(value, name)) for name in value.__dataclass_fields__}
+    return {name: plain(getattr(value, name), typed=typed) for name in value.__dataclass_fields__}
 
 
 def encode(message: dict[str, Any]) -> bytes:
-    return MARK + json.dumps(plain(message)).encode() + b"\n"
+    return MARK + json.dumps(plain(message, typed=True)).encode() + b"\n"
 
 
 def decode(line: bytes) -> dict[str, Any] | None:
