@@ -15,6 +15,7 @@ from attnbench._install.api import BuildError
 from attnbench._install.store import builds_dir
 from attnbench._plan.selection import Selection
 from attnbench._records.case import Case
+from attnbench._records.migration import typed
 from attnbench._records.result import Check, Result, Round, Status
 from attnbench._records.run import Run
 from attnbench._records.toolchain import Fingerprint
@@ -43,7 +44,7 @@ def working(**fields) -> Result:
 
 
 def failing(reason="the call is gone", status=Status.ERROR, **fields) -> Result:
-    return Result("triton", CASE, status, reason, target="sm90", **fields)
+    return Result("triton", CASE, status, typed(reason), target="sm90", **fields)
 
 
 def timed(*times_us) -> Result:

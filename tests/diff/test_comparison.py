@@ -12,6 +12,7 @@ from attnbench._diff.matrix import matrix
 from attnbench._records.evidence import KernelEvidence
 from attnbench._records.result import Check, Status
 from attnbench._records.run import Method
+from attnbench._records.wording import Reason
 from attnbench._views.formats import render_diff
 from tests.records.builders import CASE, error, result, run
 
@@ -87,7 +88,10 @@ def test_findings_come_worst_first_and_one_cause_is_one_group():
 
 @pytest.mark.parametrize(
     ("reasons", "groups"),
-    [(("error A", "error B"), 2), (("out is wrong: error 0.1, bound 0.01", "out is wrong: error 0.3, bound 0.02"), 1)],
+    [
+        (("error A", "error B"), 2),
+        ([Reason.INACCURATE(tensor="out", error=each, bound=each / 9, where=f"row {each}") for each in (1, 3)], 1),
+    ],
 )
 def test_only_figures_are_left_out_of_a_shared_cause(reasons, groups):
     failed = [result(name, status="error", reason=reason) for name, reason in zip("ab", reasons, strict=True)]

@@ -9,6 +9,7 @@ from attnbench._errors import InputError
 from attnbench._records import storage
 from attnbench._records.result import Check, Result, Status
 from attnbench._records.run import Card, Method
+from attnbench._records.wording import Reason
 from attnbench._runner import resumption
 from attnbench._runner.ledger import Ledger
 from attnbench._runner.schedule import Schedule
@@ -40,7 +41,10 @@ def test_a_side_that_failed_takes_no_round_from_the_other(saved):
 
 
 def test_a_crash_stays_unless_the_interruption_made_it(saved):
-    real, ended = Result("naive", SHORT, Status.CRASH, "SIGSEGV"), Result("naive", LONG, Status.CRASH, "SIGTERM")
+    real, ended = (
+        Result("naive", SHORT, Status.CRASH, Reason.DIED(how="SIGSEGV")),
+        Result("naive", LONG, Status.CRASH, Reason.DIED(how="SIGTERM")),
+    )
     [run] = resumption.load(saved(unfinished(real, ended, comparison="")))
     assert run.results == [real]
 
