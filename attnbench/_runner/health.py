@@ -11,7 +11,7 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 from attnbench._plan.selection import DEFAULT_TARGET, Selection
 from attnbench._records.case import Case
-from attnbench._records.messages import Failed
+from attnbench._records.protocol import Failed
 from attnbench._records.result import Result, Status
 from attnbench._records.run import Run
 from attnbench._runner import campaign

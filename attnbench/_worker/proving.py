@@ -18,7 +18,7 @@ from pathlib import Path
 from attnbench import _triton
 from attnbench._backends._base import Unavailable
 from attnbench._errors import ExecutionError
-from attnbench._records.messages import Assignment
+from attnbench._records.protocol import Assignment
 from attnbench._records.toolchain import Platform
 from attnbench._triton import identity, offline, proofs, unknown
 from attnbench._triton.proofs import Group
