@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from attnbench._api import compare, diff, load, run
     from attnbench._backends._base import Backend, Inputs, Output, Unavailable, Unsupported
-    from attnbench._diff.findings import Diff, Finding, Kind
+    from attnbench._compare.findings import Diff, Finding, Kind
     from attnbench._errors import AttnbenchError, ExecutionError, InputError
-    from attnbench._records.case import Case
-    from attnbench._records.result import Result, Status
-    from attnbench._records.run import Run
-    from attnbench._records.toolchain import Platform
+    from attnbench._model.case import Case
+    from attnbench._model.result import Result, Status
+    from attnbench._model.run import Run
+    from attnbench._model.toolchain import Platform
 
 __version__ = "0.1.0"
 

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from attnbench._cli import stages
-from attnbench._diff.comparison import Rules, diff_runs
-from attnbench._diff.findings import Diff
-from attnbench._diff.speed import DEFAULT_THRESHOLD
+from attnbench._compare.comparison import Rules, diff_runs
+from attnbench._compare.findings import Diff
+from attnbench._compare.speed import DEFAULT_THRESHOLD
 from attnbench._errors import InputError, suggestion
-from attnbench._foreign.files import load_own
-from attnbench._plan.kernel_files import read_kernel
-from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
-from attnbench._records.case import Case, parse_case
-from attnbench._records.run import Run
+from attnbench._model.case import Case, parse_case
+from attnbench._model.run import Run
+from attnbench._report.foreign.files import load_own
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

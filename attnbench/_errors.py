@@ -5,11 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-from attnbench._records.privacy import without_secrets
+from attnbench._model.privacy import without_secrets
 
 
 class AttnbenchError(Exception):
-    """Its message names the cause and the mend."""
+    """Its message names the cause and the fix."""
 
     exit_code = 3
 

@@ -19,13 +19,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._records import storage
-from attnbench._records.case import Case
-from attnbench._records.evidence import KernelEvidence
-from attnbench._records.result import Accuracy, Check, Result, Round, Status
-from attnbench._records.run import Run
-from attnbench._records.toolchain import Fingerprint
-from attnbench._views.formats import FORMATS
+from attnbench._model import storage
+from attnbench._model.case import Case
+from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import Accuracy, Check, Result, Round, Status
+from attnbench._model.run import Run
+from attnbench._model.toolchain import Fingerprint
+from attnbench._report.formats import FORMATS
 
 DIFF_SECONDS, DIFF_MEGABYTES, HELP_SECONDS = 5.0, 500, 0.3
 GROWTH, MOST_COST_GROWTH = 10, 12

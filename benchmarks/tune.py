@@ -31,9 +31,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from attnbench._backends._base import Inputs
 from attnbench._kernels import tilings
 from attnbench._kernels.tilings import Tiling
-from attnbench._records.case import Case
-from attnbench._records.run import Method
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.run import Method
+from attnbench._model.toolchain import Platform
 from attnbench._worker.device import Gpu
 from attnbench._worker.timers import take_round
 

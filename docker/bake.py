@@ -14,13 +14,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attnbench
+from attnbench._build.api import RECIPES, Request
 from attnbench._cache import cache_dir
 from attnbench._envs import conda_lock, resolve, venvs
 from attnbench._envs.environment import Environment
 from attnbench._envs.specs import Spec
 from attnbench._errors import AttnbenchError, ExecutionError, InputError, suggestion
-from attnbench._install.api import RECIPES, Request
-from attnbench._records.privacy import HIDDEN, without_secrets
+from attnbench._model.privacy import HIDDEN, without_secrets
 
 LOCAL = Path(__file__).with_name("local")
 # No built environment needs these parts of the cache.

@@ -1,1 +1,1 @@
-"""One recipe in each file. attnbench._install finds and runs them, and docs/recipes.md describes them."""
+"""One recipe in each file. attnbench._build finds and runs them, and docs/recipes.md describes them."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._install import pins
-from attnbench._install.recipe import Recipe, sm
+from attnbench._build import pins
+from attnbench._build.recipe import Recipe, sm
 
 # Code for one of these runs on the later cards of its generation.
 _ARCHITECTURES = (80, 90, 100, 120)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._install import pins
-from attnbench._install.recipe import Option, Recipe, sm
+from attnbench._build import pins
+from attnbench._build.recipe import Option, Recipe, sm
 
 _DISABLE = "FLASH_ATTENTION_DISABLE_"
 _HEAD_DIMS = ("64", "96", "128", "192", "256")

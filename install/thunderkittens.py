@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._install import pins
-from attnbench._install.recipe import Recipe
+from attnbench._build import pins
+from attnbench._build.recipe import Recipe
 
 _PACKAGING = Path(__file__).with_name("thunderkittens_wheel")
 _KERNELS = ("kernels/attn/h100/h100.cu", "kernels/attention/mha_h100/mha_h100.cu")

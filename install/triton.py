@@ -6,9 +6,9 @@ import platform
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._install import pins
-from attnbench._install.recipe import Recipe
-from attnbench._install.store import sources_dir
+from attnbench._build import pins
+from attnbench._build.recipe import Recipe
+from attnbench._build.store import sources_dir
 
 
 class Triton(Recipe):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._install import pins
-from attnbench._install.recipe import BuildError, Option, Recipe, is_amd, sm
+from attnbench._build import pins
+from attnbench._build.recipe import BuildError, Option, Recipe, is_amd, sm
 
 _CUTLASS = "third_party/cutlass"
 _CK = "third_party/composable_kernel_tiled"

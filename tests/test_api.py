@@ -4,10 +4,10 @@ import sys
 import pytest
 
 import attnbench
-from attnbench._plan import plugins
-from attnbench._records import storage
-from attnbench._records.result import Check
-from attnbench._records.toolchain import Fingerprint
+from attnbench._model import storage
+from attnbench._model.result import Check
+from attnbench._model.toolchain import Fingerprint
+from attnbench._suites import plugins
 
 CASE = attnbench.Case(1, 2, 64, 16)
 BACKEND = """

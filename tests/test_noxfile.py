@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from attnbench._build.pins import TRITON
 from attnbench._cli.main import build_parser
 from attnbench._envs import specs
-from attnbench._install.pins import TRITON
-from attnbench._records import storage
-from attnbench._records.result import Check, Status
-from tests.install.standin import MAIN, make_standin
+from attnbench._model import storage
+from attnbench._model.result import Check, Status
+from tests.builds.standin import MAIN, make_standin
 
 ROOT = Path(__file__).parents[1]
 

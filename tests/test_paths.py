@@ -7,7 +7,7 @@ import pytest
 from attnbench._cache import cache_dir
 from attnbench._cli.main import main
 from attnbench._errors import InputError
-from attnbench._runner import containers
+from attnbench._runner.transports import containers
 
 TYPO = "~no-such-user/folder"
 

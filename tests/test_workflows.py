@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from attnbench._build.api import RECIPES, Request
 from attnbench._cli.main import build_parser
 from attnbench._envs import specs
-from attnbench._install.api import RECIPES, Request
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / ".github" / "workflows").glob("*.yml"))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,7 +8,7 @@ import torch
 
 from attnbench._backends._base import Inputs, Output
 from attnbench._backends._cudnn_graph import Graph, Tensors
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 _SEEDS = 2**62
 

@@ -10,7 +10,7 @@ import cudnn
 import torch
 
 from attnbench._backends._base import Unsupported
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 Tensors = Mapping[str, torch.Tensor]
 

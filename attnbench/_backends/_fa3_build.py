@@ -7,8 +7,8 @@ import runpy
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 _HEAD_DIMS = (64, 96, 128, 192, 256)
 _HOPPER = 90

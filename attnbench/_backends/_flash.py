@@ -7,7 +7,7 @@ from collections.abc import Collection, Container
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Output
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 
 def visible(case: Case, diagonal: torch.Tensor, key: torch.Tensor) -> torch.Tensor:

@@ -10,8 +10,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 # torch explains why it passed over every kernel, those that were switched off included.
 _NOISE = re.compile(r"not used because|runtime disabled")

@@ -14,8 +14,8 @@ from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
 from attnbench._backends._dynamo import prepare_for_sweeps
 from attnbench._backends._imports import ImportWatch
 from attnbench._errors import suggestion
-from attnbench._records.case import FEATURES, Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import FEATURES, Case
+from attnbench._model.toolchain import Platform
 
 _DECLARABLE = (*FEATURES, "fp8")
 # What autograd says of a Function that defines only its forward pass.

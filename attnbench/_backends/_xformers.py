@@ -10,8 +10,8 @@ from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from attnbench._backends._flash import Flash, passes
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 # Beyond this, the backward pass with dropout needs the shared memory of an A100 or an H100.
 _SMALL_CARD_HEAD_DIM = 192

@@ -8,8 +8,8 @@ from typing import Any
 from attnbench._backends._fa3_build import load_fa3
 from attnbench._backends._flash import Flash, passes
 from attnbench._backends._versions import installed_version
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 
 class FlashAttention3(Flash):

@@ -9,8 +9,8 @@ from typing import Any
 from attnbench._backends._base import Unavailable
 from attnbench._backends._flash import Flash, passes
 from attnbench._backends._versions import installed_version
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 _HOPPER = 90
 

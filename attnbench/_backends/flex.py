@@ -10,8 +10,8 @@ import torch
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
 from attnbench._backends._dynamo import prepare_for_sweeps
 from attnbench._backends._masks import packed_positions, visible
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 _MODULE = "torch.nn.attention.flex_attention"
 _BLOCK = 128

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from attnbench._backends.triton_tma import TritonTma
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 # Beyond it, dK and dV no longer fit a consumer's registers.
 _MAX_BACKWARD_HEAD_DIM = 128

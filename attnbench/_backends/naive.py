@@ -6,7 +6,7 @@ import torch
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
 from attnbench._backends._masks import dense_mask
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 
 class Naive(Backend):

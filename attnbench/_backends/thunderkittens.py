@@ -7,8 +7,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from attnbench._backends._base import Backend, Call, Inputs, Output
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 if TYPE_CHECKING:
     from torch import Tensor

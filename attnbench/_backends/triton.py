@@ -10,8 +10,8 @@ from types import MappingProxyType
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
 from attnbench._kernels.tilings import Tiling
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 AUTOTUNE_VARIABLE = "ATTNBENCH_AUTOTUNE"
 # The first with matrix instructions for fp8.

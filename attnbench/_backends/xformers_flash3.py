@@ -7,8 +7,8 @@ import importlib.util
 from attnbench._backends._base import Unavailable
 from attnbench._backends._fa3_build import load_fa3
 from attnbench._backends._xformers import Xformers
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 
 class XformersFlash3(Xformers):

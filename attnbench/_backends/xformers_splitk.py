@@ -7,8 +7,8 @@ from typing import Any
 
 from attnbench._backends._base import Inputs
 from attnbench._backends._xformers import Xformers
-from attnbench._records.case import Case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.toolchain import Platform
 
 
 class XformersSplitK(Xformers):

@@ -18,14 +18,14 @@ class Blame:
 
 
 @dataclass(frozen=True)
-class Acquittal:
+class NoCulprit:
     """No component causes it alone."""
 
-    needed: list[Component]  # the bad end is mended by taking any one of these from the good end
+    needed: list[Component]  # the bad end is fixed by taking any one of these from the good end
     untested: list[Component]  # could be swapped in neither direction
 
 
-def blame(differing: Sequence[Component], swap: Swap) -> Blame | Acquittal:
+def blame(differing: Sequence[Component], swap: Swap) -> Blame | NoCulprit:
     """No swap is asked for twice."""
     forward: dict[Component, Mark] = {}
     backward: dict[Component, Mark] = {}
@@ -41,7 +41,7 @@ def blame(differing: Sequence[Component], swap: Swap) -> Blame | Acquittal:
     if {Component.TRITON, Component.PTXAS} <= set(differing) and swap(Component.TRITON_WHEEL, Mark.GOOD) is Mark.BAD:
         return Blame(Component.TRITON_WHEEL, Mark.GOOD)
     backward |= {each: swap(each, Mark.BAD) for each in differing if each not in backward}
-    return Acquittal(
+    return NoCulprit(
         needed=[each for each in differing if backward[each] is Mark.GOOD],
         untested=[each for each in differing if forward[each] is backward[each] is Mark.SKIP],
     )

@@ -6,9 +6,9 @@ import difflib
 import re
 from collections.abc import Hashable
 
-from attnbench._records.message import Message
-from attnbench._records.result import Result, Status
-from attnbench._records.wording import Reason
+from attnbench._model.message import Message
+from attnbench._model.result import Result, Status
+from attnbench._model.wording import Reason
 
 # A message that was touched up keeps most of its words. Two faults on one line of a kernel share few.
 _ALIKE = 0.7

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attnbench._bisect.journal import journals_dir
-from attnbench._bisect.mixtures import Report
+from attnbench._bisect.swaps import Report
+from attnbench._build.api import Request
+from attnbench._build.git import GitError, Repository
 from attnbench._envs import store
 from attnbench._errors import InputError
-from attnbench._install.api import Request
-from attnbench._install.git import GitError, Repository
-from attnbench._plan.kernel_files import Kernel, read_kernel
+from attnbench._suites.kernel_files import Kernel, read_kernel
 
 
 class Checkout:

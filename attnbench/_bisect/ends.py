@@ -9,15 +9,15 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from attnbench._bisect.records import Component
+from attnbench._build.api import Request
+from attnbench._build.store import builds_dir
 from attnbench._envs import resolve
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
-from attnbench._install.api import Request
-from attnbench._install.store import builds_dir
-from attnbench._plan.kernel_files import KernelFile
-from attnbench._records.toolchain import Fingerprint
+from attnbench._model.toolchain import Fingerprint
+from attnbench._suites.kernel_files import KernelFile
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from attnbench._cache import cache_dir
 from attnbench._envs import inventory, store
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
-from attnbench._plan.selection import Selection
-from attnbench._records import storage
-from attnbench._records.protocol import plain
-from attnbench._records.run import Run
+from attnbench._model import storage
+from attnbench._model.protocol import plain
+from attnbench._model.run import Run
+from attnbench._suites.selection import Selection
 
 # A bisection that has lain this long was given up.
 _KEPT_FOR_S = 14 * 24 * 3600

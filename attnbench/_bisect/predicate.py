@@ -6,17 +6,17 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from attnbench._bisect import ends, mixtures, wording
-from attnbench._bisect.bench import Bench, Opening, Trial
+from attnbench._bisect import ends, swaps, wording
+from attnbench._bisect.bisection import of_ends
 from attnbench._bisect.checkout import Checkout
-from attnbench._bisect.inquiry import of_ends
 from attnbench._bisect.records import Component, Judgement, Mark
-from attnbench._diff.comparison import Rules
+from attnbench._bisect.steps import Ends, StepRunner, Trial
+from attnbench._compare.comparison import Rules
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
-from attnbench._plan.kernel_files import read_kernel
-from attnbench._plan.selection import Selection
 from attnbench._runner.progress import Progress
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import Selection
 
 EXIT_CODES = {Mark.GOOD: 0, Mark.BAD: 1, Mark.SKIP: 125}
 
@@ -35,22 +35,24 @@ class Predicate:
         if len(names) == 1:
             [base] = environments
             environments = [
-                replace(mixtures.with_build(checkout.triton(commit), base, say), name=wording.short(commit))
+                replace(swaps.with_build(checkout.triton(commit), base, say), name=wording.short(commit))
                 for commit in checkout.first_marks()
             ]
-        bench = self._bench(environments, self.selection)
+        runner = self._runner(environments, self.selection)
         if len(names) == 2:
-            self._require_triton_at_fault(bench)
+            self._require_triton_at_fault(runner)
         # With its own ptxas: a commit that only moves to another ptxas is a culprit like any other.
-        build = functools.partial(mixtures.with_build, request, bench.good.environment, say)
-        return bench.test(Trial("predicate", bench.good, Component.TRITON_WHEEL, checkout.head, build), remember=False)
+        build = functools.partial(swaps.with_build, request, runner.good.environment, say)
+        return runner.test(
+            Trial("predicate", runner.good, Component.TRITON_WHEEL, checkout.head, build), remember=False
+        )
 
     def of_environment(self, name: str, names: Sequence[str]) -> Judgement:
         """For a Triton that the user has just built, by their own means."""
         *environments, tested = self._resolve([*names, name])
-        bench = self._bench(environments, self.selection)
-        trial = Trial("predicate", bench.good, Component.TRITON_WHEEL, tested.name, lambda: tested)
-        return bench.test(trial, remember=False)
+        runner = self._runner(environments, self.selection)
+        trial = Trial("predicate", runner.good, Component.TRITON_WHEEL, tested.name, lambda: tested)
+        return runner.test(trial, remember=False)
 
     def of_kernel(self, name: str, arguments: Sequence[str]) -> Judgement:
         checkout, [environment] = Checkout(), self._resolve([name])
@@ -60,32 +62,32 @@ class Predicate:
             kernels[argument] = replace(good, argument=argument, files=good.files + bad.files)
         selection = replace(self.selection, kernels=tuple(kernels.values()), backends=())
         selection.validate(sides=2)
-        bench = self._bench([replace(environment, name=wording.short(commit)) for commit in commits], selection)
-        argument = next(text for text, kernel in kernels.items() if kernel.name == bench.trail.finding.backend)
+        runner = self._runner([replace(environment, name=wording.short(commit)) for commit in commits], selection)
+        argument = next(text for text, kernel in kernels.items() if kernel.name == runner.regression.finding.backend)
         try:
             [file] = read_kernel(argument).files
         except InputError as error:  # it is sound at both ends, so the fault is this commit's
             return Judgement(Mark.SKIP, str(error))
-        trial = Trial("predicate", bench.good, Component.KERNEL, checkout.head, lambda: environment, kernel=file)
-        return bench.test(trial, remember=False)
+        trial = Trial("predicate", runner.good, Component.KERNEL, checkout.head, lambda: environment, kernel=file)
+        return runner.test(trial, remember=False)
 
     def _resolve(self, names: Sequence[str]) -> list[Environment]:
         return ends.prepared(names, self.progress.say)
 
-    def _bench(self, environments: Sequence[Environment], selection: Selection) -> Bench:
-        opening = Opening(environments, selection, self.rules, self.progress, self.fresh)
+    def _runner(self, environments: Sequence[Environment], selection: Selection) -> StepRunner:
+        opening = Ends(environments, selection, self.rules, self.progress, self.fresh)
         bisection = of_ends(opening)
         if not bisection.finding:
             opening.journal.close()
             raise InputError("\n".join([bisection.verdict, *bisection.notes, "Choose other ends, or other cases."]))
         self.progress.say(f"Following {wording.followed(bisection.finding)}")
-        return Bench(opening, bisection.finding)
+        return StepRunner(opening, bisection.finding)
 
-    def _require_triton_at_fault(self, bench: Bench) -> None:
+    def _require_triton_at_fault(self, runner: StepRunner) -> None:
         """Otherwise every commit would pass, and git would name the last one."""
-        take = functools.partial(mixtures.with_package_of, bench.bad, "triton", bench.good, self.progress.say)
-        version = ends.versions(Component.TRITON, bench.good, bench.bad)[1]
-        judgement = bench.test(Trial("swap", bench.good, Component.TRITON_WHEEL, version, take))
+        take = functools.partial(swaps.with_package_of, runner.bad, "triton", runner.good, self.progress.say)
+        version = ends.versions(Component.TRITON, runner.good, runner.bad)[1]
+        judgement = runner.test(Trial("swap", runner.good, Component.TRITON_WHEEL, version, take))
         if judgement.mark is not Mark.BAD:
             raise InputError(
                 f"The bad end's Triton does not bring the regression to the good end ({judgement.reason}). "

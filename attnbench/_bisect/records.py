@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
-from attnbench._diff.findings import Diff, Difference, Finding
+from attnbench._compare.findings import Diff, Difference, Finding
 
 
 class Component(str, enum.Enum):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from attnbench._bisect.blame import Acquittal
+from attnbench._bisect.blame import NoCulprit
 from attnbench._bisect.records import Component, Step
-from attnbench._diff.findings import Comparison, Finding, Kind
-from attnbench._views.text import counted
+from attnbench._compare.findings import Comparison, Finding, Kind
+from attnbench._text import counted
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _SHORT_COMMIT = 12
@@ -42,14 +42,14 @@ def narrowed(component: Component, last_good: str, first_bad: str, undecided: Se
     return f"{opening}; the first bad version may also be one that gave no answer: {names}{more}."
 
 
-def unexplained(differing: Sequence[Component], acquittal: Acquittal) -> str:
+def unexplained(differing: Sequence[Component], no_culprit: NoCulprit) -> str:
     if not differing:
         return "No culprit: there is a regression, but both ends have the same Triton, ptxas, torch, NumPy and kernel."
     sentences = [f"No culprit: none of the components that differ ({_listed(differing)}) explains it alone."]
-    if acquittal.needed:
-        sentences.append(f"It takes several changes together, among them: {_listed(acquittal.needed)}.")
-    if acquittal.untested:
-        sentences.append(f"Could not be swapped in either direction: {_listed(acquittal.untested)}.")
+    if no_culprit.needed:
+        sentences.append(f"It takes several changes together, among them: {_listed(no_culprit.needed)}.")
+    if no_culprit.untested:
+        sentences.append(f"Could not be swapped in either direction: {_listed(no_culprit.untested)}.")
     return " ".join(sentences)
 
 

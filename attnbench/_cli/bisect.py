@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from attnbench._cli import options
 from attnbench._errors import AttnbenchError, InputError
-from attnbench._views.formats import chosen
-from attnbench._views.text import printable
+from attnbench._report.formats import chosen
+from attnbench._text import printable
 
 if TYPE_CHECKING:
     from attnbench._bisect.records import Judgement
@@ -52,9 +52,10 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _bisect(args: argparse.Namespace) -> int:
-    from attnbench._bisect import inquiry, views
+    from attnbench._bisect import bisection
     from attnbench._cli import stages
     from attnbench._cli.rules import rules_from
+    from attnbench._report import bisection
     from attnbench._runner import progress
 
     if not (args.good and args.bad):
@@ -64,8 +65,8 @@ def _bisect(args: argparse.Namespace) -> int:
     selection, rules = stages.selection_from(args, sides=2), rules_from(args)
     stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
-        bisection = inquiry.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
-    stages.emit(lambda colour: views.render(bisection, chosen(args.format, args.out), colour=colour), args.out)
+        bisection = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
+    stages.emit(lambda colour: bisection.render(bisection, chosen(args.format, args.out), colour=colour), args.out)
     return bisection.outcome.exit_code
 
 

@@ -22,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import output, stages
     from attnbench._cli.rules import rules_from
-    from attnbench._diff.comparison import diff_runs
-    from attnbench._views import reports
+    from attnbench._compare.comparison import diff_runs
+    from attnbench._report import reports
 
     names = args.environments
     if len(names) < 2:

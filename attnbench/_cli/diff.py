@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import output, stages
     from attnbench._cli.rules import rules_from
-    from attnbench._diff.comparison import diff_runs
-    from attnbench._foreign.files import load_own
-    from attnbench._views import reports
+    from attnbench._compare.comparison import diff_runs
+    from attnbench._report import reports
+    from attnbench._report.foreign.files import load_own
 
     rules = rules_from(args)
     stages.require_writable(args.out, [*args.runs, args.known])

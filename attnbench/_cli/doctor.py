@@ -15,10 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
     from attnbench._envs.resolve import resolve
-    from attnbench._runner import health, progress
-    from attnbench._views.health import health_text
+    from attnbench._report.doctor import health_text
+    from attnbench._runner import doctor, progress
 
     with progress.shown() as shown:
-        report = health.examine(resolve(args.env, report=shown.say), args.device, shown)
+        report = doctor.examine(resolve(args.env, report=shown.say), args.device, shown)
     stages.emit(lambda colour: health_text(report, colour=colour), None)
     return report.verdict.exit_code

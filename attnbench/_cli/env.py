@@ -53,10 +53,10 @@ def _list(args: argparse.Namespace) -> int:
     import json
 
     from attnbench._cache import cache_dir
-    from attnbench._envs import upkeep
-    from attnbench._views.page import Page
+    from attnbench._envs import manage
+    from attnbench._report.page import Page
 
-    entries = upkeep.entries()
+    entries = manage.entries()
     if args.format == "json":
         print(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=1))
         return 0
@@ -92,32 +92,32 @@ def _build(args: argparse.Namespace) -> int:
 
 
 def _lock(args: argparse.Namespace) -> int:
-    from attnbench._envs import conda_layers, conda_lock, upkeep
+    from attnbench._envs import conda_layers, conda_lock, manage
 
-    chosen = upkeep.lockable(args.envs, upgrade=args.upgrade)
+    chosen = manage.lockable(args.envs, upgrade=args.upgrade)
     if args.conda:
-        upkeep.lockable([])  # the layers, too, are shipped locks
+        manage.lockable([])  # the layers, too, are shipped locks
         for layer in conda_lock.LAYERS:
             _report(f"Locking the {layer} layer")
             print(conda_layers.renew(layer), flush=True)
     for spec in chosen:
-        if args.upgrade and args.envs and upkeep.has_pin(spec) and (file := upkeep.move_pin(spec, _report)):
+        if args.upgrade and args.envs and manage.has_pin(spec) and (file := manage.move_pin(spec, _report)):
             print(file, flush=True)
-        if not upkeep.is_read_only(spec):
-            print(upkeep.lock(spec, upgrade=args.upgrade, report=_report), flush=True)
+        if not manage.is_read_only(spec):
+            print(manage.lock(spec, upgrade=args.upgrade, report=_report), flush=True)
     return 0
 
 
 def _remove(args: argparse.Namespace) -> int:
-    from attnbench._envs import store, upkeep
-    from attnbench._records.privacy import without_secrets
+    from attnbench._envs import manage, store
+    from attnbench._model.privacy import without_secrets
 
     if args.all == bool(args.envs):
         raise InputError("Name the environments to remove, or else give --all.")
     if args.all:
-        upkeep.remove_all(_report)
+        manage.remove_all(_report)
         print("Removed every environment")
-    for text, folders in [(text, upkeep.removable(text)) for text in args.envs]:
+    for text, folders in [(text, manage.removable(text)) for text in args.envs]:
         removed = [store.remove(folder, _report) for folder in folders]
         print(without_secrets(f"Removed {text}" if any(removed) else f"{text} has nothing in the cache"))
     return 0

@@ -14,7 +14,7 @@ from typing import NoReturn
 import attnbench
 from attnbench._cli import streams
 from attnbench._errors import AttnbenchError, InputError
-from attnbench._views.text import one_line, printable
+from attnbench._text import one_line, printable
 
 COMMANDS = {
     "run": "run the suite in one environment",
@@ -23,7 +23,7 @@ COMMANDS = {
     "bisect": "find the component and the release or commit that caused a regression",
     "report": "show stored runs: one, several side by side, or their trend",
     "env": "list, build, lock or remove environments",
-    "doctor": "say what loads here, what does not, and the mend",
+    "doctor": "say what loads here, what does not, and the fix",
 }
 _EXIT_CODES = "Exit codes: 0 nothing wrong, 1 a regression or a failed case, 2 bad input, 3 could not be carried out."
 _INTERRUPTED = 128 + signal.SIGINT

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from attnbench._errors import InputError
-from attnbench._views.formats import FORMATS
+from attnbench._report.formats import FORMATS
 
 ENV_HELP = (
     "a name (pytorch, triton-3.6, torch-2.11, triton-main@REF), current, a path, or docker:IMAGE; "
@@ -102,8 +102,8 @@ def _words(text: str) -> list[str]:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    from attnbench._plan.columns import REQUIRED
-    from attnbench._plan.values import read_value
+    from attnbench._suites.columns import REQUIRED
+    from attnbench._suites.values import read_value
 
     sizes = re.split(r"\s*[,x]\s*", text.strip("() "))
     if len(sizes) != len(REQUIRED):

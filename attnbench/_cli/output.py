@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from attnbench._cli import stages
-from attnbench._views import formats
-from attnbench._views.reports import Report
-from attnbench._views.text import one_line
+from attnbench._report import formats
+from attnbench._report.reports import Report
+from attnbench._text import one_line
 
 
 def show(report: Report, form: str | None, out: Path | None) -> int:

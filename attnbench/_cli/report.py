@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from attnbench._cli import collector, options
 from attnbench._errors import InputError
-from attnbench._views import formats
+from attnbench._report import formats
 
 if TYPE_CHECKING:
-    from attnbench._views.reports import Report
+    from attnbench._report.reports import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,11 +45,11 @@ def execute(args: argparse.Namespace) -> int:
 
 def _report(args: argparse.Namespace) -> Report:
     from attnbench._cli.rules import rules_from
-    from attnbench._diff import trend
-    from attnbench._diff.comparison import diff_runs
-    from attnbench._foreign.files import load
-    from attnbench._records.run import Run
-    from attnbench._views import reports
+    from attnbench._compare import trend
+    from attnbench._compare.comparison import diff_runs
+    from attnbench._model.run import Run
+    from attnbench._report import reports
+    from attnbench._report.foreign.files import load
 
     rules = rules_from(args)
     sources = [load(path) for path in args.runs]
@@ -66,9 +66,9 @@ def _report(args: argparse.Namespace) -> Report:
 
 
 def _write_plots(report: Report, folder: Path) -> None:
-    from attnbench._records.storage import write_whole
-    from attnbench._views import plots, svg
-    from attnbench._views.text import counted, printable
+    from attnbench._model.storage import write_whole
+    from attnbench._report import plots, svg
+    from attnbench._text import counted, printable
 
     files = plots.by_file_name([*plots.trend_plots(report), *plots.speed_plots(report)])
     for name, plot in files.items():

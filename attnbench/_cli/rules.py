@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Collection
 
-from attnbench._diff import expectations, speed
-from attnbench._diff.comparison import Rules
-from attnbench._diff.findings import FAILING, REGRESSIONS, Kind
-from attnbench._diff.gaps import Requirement
+from attnbench._compare import expectations, speed
+from attnbench._compare.comparison import Rules
+from attnbench._compare.findings import FAILING, REGRESSIONS, Kind
+from attnbench._compare.gaps import Requirement
 from attnbench._errors import InputError, suggestion
 
 

@@ -22,8 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import output, stages
     from attnbench._cli.rules import known_from, required_from
-    from attnbench._diff.speed import DEFAULT_THRESHOLD
-    from attnbench._views import reports
+    from attnbench._compare.speed import DEFAULT_THRESHOLD
+    from attnbench._report import reports
 
     selection, known, required = stages.selection_from(args, sides=1), known_from(args), required_from(args)
     if args.list:

@@ -10,18 +10,19 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from attnbench._cli import run_files, streams
-from attnbench._cli.run_files import run_paths as run_paths
-from attnbench._diff import speed
+from attnbench._cli import streams
+from attnbench._compare import speed
 from attnbench._envs import resolve
 from attnbench._errors import AttnbenchError, ExecutionError, InputError
-from attnbench._plan.kernel_files import read_kernel
-from attnbench._plan.selection import DEFAULT_TIMEOUT_S, Selection
-from attnbench._plan.values import read_value
-from attnbench._records import storage
-from attnbench._records.case import parse_case
-from attnbench._records.run import Method, Run
-from attnbench._runner import campaign, devices, progress, resumption, run_lock, slurm, spread
+from attnbench._model import storage
+from attnbench._model.case import parse_case
+from attnbench._model.run import Method, Run
+from attnbench._runner import progress, resuming, run_files, run_lock, scheduler
+from attnbench._runner.run_files import run_paths as run_paths
+from attnbench._runner.shards import devices, dispatch, slurm
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
+from attnbench._suites.values import read_value
 
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:
@@ -64,7 +65,7 @@ def measure(
     threshold: float = speed.DEFAULT_THRESHOLD,
     *,
     resume: bool = False,
-    launcher: spread.Launcher | None = None,
+    launcher: dispatch.Launcher | None = None,
     advice: Callable[[list[Path]], str] | None = None,
 ) -> list[Run]:
     """Builds and runs. `paths` is asked once the environments are ready, so that a typo leaves no empty folder.
@@ -74,7 +75,7 @@ def measure(
     order = resolve.build_order(names)
     with contextlib.ExitStack() as locks, progress.shown() as shown:
         files = _locked(paths(), locks) if resume else []
-        earlier = resumption.load(files)
+        earlier = resuming.load(files)
         ready = {name: resolve.resolve(name, report=shown.say, needs=selection.needs) for name in order}
         environments = [ready[name] for name in names]
         files, unfinished = files or _locked(paths(), locks), True
@@ -82,14 +83,14 @@ def measure(
         before = list(map(run_files.version_of, files))
         try:
             if launcher:
-                runs = spread.execute(environments, selection, files, shown, threshold, earlier, launcher)
+                runs = dispatch.execute(environments, selection, files, shown, threshold, earlier, launcher)
             else:
                 places: Sequence[Path | None] = files or [None] * len(names)
-                runs = campaign.execute(environments, selection, places, shown, threshold, earlier, every_overlay=True)
+                runs = scheduler.execute(environments, selection, places, shown, threshold, earlier, every_overlay=True)
             unfinished = not all(run.complete for run in runs)
             return runs
         except AttnbenchError:
-            unfinished = False  # it names its own mend
+            unfinished = False  # it names its own fix
             raise
         finally:
             if saved := [
@@ -147,7 +148,7 @@ def require_run_file(path: Path, selection: Selection, *, resume: bool) -> None:
         run_files.replaced_run(path)
 
 
-def _launcher_from(args: argparse.Namespace, names: Sequence[str], selection: Selection) -> spread.Launcher | None:
+def _launcher_from(args: argparse.Namespace, names: Sequence[str], selection: Selection) -> dispatch.Launcher | None:
     if args.on == "slurm" and args.devices:
         raise InputError("A Slurm job has one GPU, so --devices does not apply. For more jobs, use --slurm-jobs.")
     if args.on == "slurm":

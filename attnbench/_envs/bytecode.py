@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from attnbench._build.process import run_guarded
 from attnbench._errors import ExecutionError
-from attnbench._install.process import run_guarded
 
 
 def borrow(site: Path, donors: Iterable[Path]) -> None:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import yaml
 
+from attnbench._build.process import run_guarded
 from attnbench._envs import conda_lock, mirrors
 from attnbench._errors import ExecutionError
-from attnbench._install.process import run_guarded
 
 # conda-lock's own defaults rule CUDA 13 out.
 _VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "13.0"}

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from attnbench._build.process import run_guarded
 from attnbench._cache import cache_dir
 from attnbench._envs import mirrors
 from attnbench._errors import ExecutionError, InputError
-from attnbench._install.process import run_guarded
 
 _JOB = Path(__file__).with_name("rattler_job.py")
 

@@ -42,18 +42,18 @@ def take(environment: Environment) -> Inventory:
 def probe(python: str, *, isolated: bool = False) -> tuple[tuple[int, int], list[Path]]:
     """The interpreter's version and search path."""
     command = [python, *(["-I"] if isolated else []), "-c", _PROBE]
-    mend = "Give the path of a working Python interpreter, venv or conda prefix."
+    fix = "Give the path of a working Python interpreter, venv or conda prefix."
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_PROBE_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"{python} does not start: {getattr(error, 'strerror', 'it hangs')}. {mend}") from error
+        raise InputError(f"{python} does not start: {getattr(error, 'strerror', 'it hangs')}. {fix}") from error
     try:
         (major, minor), path = json.loads(done.stdout.strip().rpartition("\n")[2])
     except (ValueError, TypeError) as error:
         said = done.stderr.strip().rpartition("\n")[2] or "no answer"
-        raise InputError(f"{python} does not run Python code ({said}). {mend}") from error
+        raise InputError(f"{python} does not run Python code ({said}). {fix}") from error
     return (major, minor), [Path(entry) for entry in path]
 
 

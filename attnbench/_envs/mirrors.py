@@ -80,7 +80,7 @@ def _pip_settings() -> dict[str, str]:
         parser.read(_pip_files(), encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
         where = getattr(error, "source", "pip.conf")
-        raise InputError(f"pip's configuration cannot be read: mend {where}.") from error
+        raise InputError(f"pip's configuration cannot be read: fix {where}.") from error
     items = [item for section in ("global", "install") if parser.has_section(section) for item in parser.items(section)]
     items += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value]
     return {name.lower().replace("_", "-"): value for name, value in items}

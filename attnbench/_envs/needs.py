@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._install.api import RECIPES, Recipe
+from attnbench._build.api import RECIPES, Recipe
 
 
 @dataclass(frozen=True)

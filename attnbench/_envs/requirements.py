@@ -51,8 +51,8 @@ def parse(text: str, where: str) -> Requirement:
     try:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError) as error:
-        mend = "Write it as pip does, such as triton==3.4.0."
-        raise InputError(f"{where}: {text!r} is not a requirement. {mend}") from error
+        fix = "Write it as pip does, such as triton==3.4.0."
+        raise InputError(f"{where}: {text!r} is not a requirement. {fix}") from error
     if requirement.url and not re.match(r"https?://", requirement.url):
         raise InputError(
             f"{where}: {text!r} cannot be pinned by a hash. "

@@ -29,8 +29,8 @@ def check(path: Path) -> None:
     elif path.suffix == ".whl" and path.is_file():
         wheel_folder(path)
     else:
-        mend = "Unpack it, and give the folder" if path.suffix in _ARCHIVES else "Give one of those, or a requirement"
-        raise InputError(f"{path} is neither a folder nor a wheel, so it cannot be laid over an environment. {mend}.")
+        fix = "Unpack it, and give the folder" if path.suffix in _ARCHIVES else "Give one of those, or a requirement"
+        raise InputError(f"{path} is neither a folder nor a wheel, so it cannot be laid over an environment. {fix}.")
 
 
 def site_of(path: Path, report: store.Report) -> Path:

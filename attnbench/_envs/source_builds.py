@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import attnbench
+from attnbench._build.api import RECIPES, BuildError, Built, Request, Source, build, fetch
 from attnbench._envs import gpu, inventory, outcomes, overlays, sites, store
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
@@ -16,7 +17,6 @@ from attnbench._envs.outcomes import Outcome
 from attnbench._envs.specs import RecipeChoice, Spec
 from attnbench._envs.toolchain import toolchain_prefix
 from attnbench._errors import ExecutionError
-from attnbench._install.api import RECIPES, BuildError, Built, Request, Source, build, fetch
 
 HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
 

@@ -76,7 +76,7 @@ def _load(path: Path) -> dict[str, Any]:
     if table["format"] != FORMAT:
         raise InputError(
             f"{path} has format {table['format']!r}, and this attnbench reads `format = {FORMAT}`. "
-            "Mend that line, or upgrade attnbench."
+            "Fix that line, or upgrade attnbench."
         )
     return table
 

@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from attnbench._build.process import run_guarded
 from attnbench._cache import cache_dir
 from attnbench._envs import mirrors
 from attnbench._envs.specs import Indexes
 from attnbench._errors import ExecutionError, InputError
-from attnbench._install.process import run_guarded
 
 # These would change what is installed, or where, without changing the lock's hash.
 _IGNORED_VARIABLES = re.compile(
@@ -21,7 +21,7 @@ _IGNORED_VARIABLES = re.compile(
     r"|REQUIRE_HASHES|NO_VERIFY_HASHES|VENV_SEED)|PYTHONPATH|PYTHONHOME"
 )
 _OUT_OF_REACH = re.compile(r"Failed to fetch|Request failed|error sending request|network was disabled|40[13] ")
-_MENDS = (
+_FIXES = (
     ("No space left", "Free some space, or set ATTNBENCH_CACHE to a larger disk."),
     ("(?i)certificate", "Set SSL_CERT_FILE, or pip's `cert`, to your network's CA bundle."),
     ("(?i)hash mismatch", "The index serves other files than the lock names. Check the mirror, or lock it again."),
@@ -65,7 +65,7 @@ def _failure(doing: str, output: str) -> InputError | ExecutionError:
     flat = " ".join(output.split())  # uv wraps its lines
     if "No solution found" in flat and not _OUT_OF_REACH.search(flat):
         return NoSolutionError(message + "Choose versions that have wheels, or name the index that holds them.")
-    return ExecutionError((message + next((mend for sign, mend in _MENDS if re.search(sign, flat)), "")).strip())
+    return ExecutionError((message + next((fix for sign, fix in _FIXES if re.search(sign, flat)), "")).strip())
 
 
 def _program() -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from attnbench._kernels.tilings import MAX_BLOCK, Tiling, padded_head_dim
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 # Triton would compile a kernel anew when one of these is 1 or a multiple of 16, and gain nothing.
 SIZES = ["batches", "heads", "group", "max_q", "max_kv", "left", "right", "bottom_right", "cohort"]

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 TABLE = Path(__file__).with_name("tilings.json")
 # No block is longer. Buffers with one entry for each query are padded to a multiple of it.

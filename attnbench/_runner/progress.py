@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from attnbench._views.text import printable
+from attnbench._text import printable
 
 _LOG_INTERVAL_S = 15
 _REDRAW_INTERVAL_S = 0.25

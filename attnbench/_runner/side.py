@@ -15,27 +15,28 @@ from packaging.version import InvalidVersion, Version
 import attnbench
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
-from attnbench._plan import plugins
-from attnbench._plan.kernel_files import KernelFile
-from attnbench._plan.selection import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Selection
-from attnbench._records import privacy
-from attnbench._records.message import Message
-from attnbench._records.protocol import Assignment, Failed, Survey
-from attnbench._records.result import Status
-from attnbench._records.run import Flags, Run
-from attnbench._records.storage import structure
-from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import faults, hosts, overlay_hashes
-from attnbench._runner.edits import EditWatch
-from attnbench._runner.lane import Lane, value_of
-from attnbench._runner.ledger import Ledger
-from attnbench._runner.machine import Machine
-from attnbench._runner.overlay_use import OverlayUse
-from attnbench._runner.scratch import Scratch
-from attnbench._runner.worker import Worker, how_to_add
-from attnbench._runner.worker_process import Outcome, WorkerProcess
+from attnbench._model import privacy
+from attnbench._model.message import Message
+from attnbench._model.protocol import Assignment, Failed, Probe
+from attnbench._model.result import Status
+from attnbench._model.run import Flags, Run
+from attnbench._model.storage import structure
+from attnbench._model.toolchain import Fingerprint
+from attnbench._runner.connections.fork_server import ForkServer, how_to_add
+from attnbench._runner.connections.worker import Worker, value_of
+from attnbench._runner.connections.worker_process import Outcome, WorkerProcess
+from attnbench._runner.guards import faults, overlay_hashes
+from attnbench._runner.guards.edits import EditWatch
+from attnbench._runner.guards.machine import Machine
+from attnbench._runner.guards.overlay_use import OverlayUse
+from attnbench._runner.guards.scratch import Scratch
+from attnbench._runner.run_writer import RunWriter
+from attnbench._runner.transports import hosts
+from attnbench._suites import plugins
+from attnbench._suites.kernel_files import KernelFile
+from attnbench._suites.selection import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Selection
 
-SURVEY_TIMEOUT_S = 300
+PROBE_TIMEOUT_S = 300
 _TOOLCHAIN_FIELDS = (
     "python",
     "torch",
@@ -49,8 +50,8 @@ _TOOLCHAIN_FIELDS = (
 
 
 class Side:
-    survey: Survey
-    ledger: Ledger
+    probe: Probe
+    writer: RunWriter
 
     def __init__(self, index: int, environment: Environment, selection: Selection) -> None:
         self.environment, self._selection, self._index = hosts.pinned(environment), selection, index
@@ -68,13 +69,13 @@ class Side:
         readable += self._scratch.readable
         writable = [*self._scratch.writable, *filter(None, [selection.keep_ir])]
         cpu_only = selection.wanted_device == "cpu"
-        self.worker = Worker(
+        self.fork_server = ForkServer(
             environment, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)
         )
 
     @property
     def gpu(self) -> bool:
-        return self.survey.device != "cpu"
+        return self.probe.device != "cpu"
 
     def open(self) -> None:
         """Starts the worker, and holds what it loads against what the environment promised."""
@@ -82,11 +83,11 @@ class Side:
         if not self.environment.image:  # which has limits of its own
             faults.require_usable_limits()
         assignment = Assignment(self._selection.wanted_device, target=target, overlays=self.overlay_use.expected)
-        process = WorkerProcess(self.worker, assignment)
-        process.send("survey", SURVEY_TIMEOUT_S, {"modules": list(self.environment.promises)})
+        process = WorkerProcess(self.fork_server, assignment)
+        process.send("probe", PROBE_TIMEOUT_S, {"modules": list(self.environment.promises)})
         wanted = self._selection.wanted_device
         backward = any(case.backward for case in self._selection.planned_cases(gpu=wanted != "cpu"))
-        self._preload(wanted, backward)  # it and the survey take seconds each, and so run side by side
+        self._preload(wanted, backward)  # it and the probe take seconds each, and so run side by side
         outcome = process.outcome()
         faults.require_no_sign(outcome.words)
         try:
@@ -94,21 +95,21 @@ class Side:
         except Failed as error:
             raise ExecutionError(f"Cannot run in {self.environment.name}: {error.failure.reason}.") from None
         process.stop()
-        self.survey = structure(answer, Survey)
+        self.probe = structure(answer, Probe)
         for module, promise in self.environment.promises.items():
             self._require_kept(module, promise)
         self._observe(outcome)
         self._scratch.open(self._toolchain())
-        self._machine = Machine(self.environment, self.survey.fingerprint, self._scratch)
-        self._preload(self.survey.device, backward)
+        self._machine = Machine(self.environment, self.probe.fingerprint, self._scratch)
+        self._preload(self.probe.device, backward)
 
     def close(self) -> None:
-        self.worker.close()
+        self.fork_server.close()
         self._scratch.close()
 
     def note_recoveries(self) -> None:
         for note in self._scratch.notes:
-            self.ledger.note(note)
+            self.writer.note(note)
 
     def _observe(self, outcome: Outcome) -> None:
         self._edits.require_unedited(outcome.usage.files)
@@ -117,11 +118,11 @@ class Side:
             outcome.failure.notes.append(Message(how_to_add(outcome.failure.missing_module, self.environment)))
 
     def _preload(self, device: str, backward: bool) -> None:
-        self.worker.send(op="preload", device=device, backward=backward)
+        self.fork_server.send(op="preload", device=device, backward=backward)
 
     def begin(self, run: Run, path: Path | None) -> None:
-        self.ledger = Ledger(run, path)
-        self.ledger.save()
+        self.writer = RunWriter(run, path)
+        self.writer.save()
 
     def new_run(self, backends: list[str], comparison: str, earlier: Run | None = None) -> Run:
         """The backends whose versions `earlier` holds are loaded, since only that shows what they are now."""
@@ -141,10 +142,10 @@ class Side:
             kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
         )
         for name in earlier.environment.backends.keys() & backends if earlier else ():
-            lane = self.lane(name)
+            worker = self.worker(name)
             with contextlib.suppress(Failed):  # as does one that can only be compiled here
-                run.environment.backends[name] = lane.load().version
-            lane.stop()
+                run.environment.backends[name] = worker.load().version
+            worker.stop()
         if earlier:
             self._modules = {
                 name: self._reloaded(name, old) for name, old in earlier.environment.kernel_modules.items()
@@ -155,29 +156,29 @@ class Side:
     def is_users(self, backend: str) -> bool:
         return backend in self.kernels and bool(self.kernels[backend].function)
 
-    def note_modules(self, backend: str, lane: Lane) -> None:
-        """Adds to the fingerprint what a user's kernel has loaded in this lane."""
-        if hashes := self._modules_in(backend, lane) if self.is_users(backend) else {}:
+    def note_modules(self, backend: str, worker: Worker) -> None:
+        """Adds to the fingerprint what a user's kernel has loaded in this worker."""
+        if hashes := self._modules_in(backend, worker) if self.is_users(backend) else {}:
             with self._modules_lock:  # and a new dict, since another thread may be saving the old one
                 self._modules = self._modules | {backend: hashes | self._modules.get(backend, {})}
-                self.ledger.run.environment.kernel_modules = self._modules
+                self.writer.run.environment.kernel_modules = self._modules
 
     def _reloaded(self, backend: str, earlier: dict[str, str]) -> dict[str, str]:
         if not self.is_users(backend):
             return earlier
-        lane = self.lane(backend)
-        hashes = self._modules_in(backend, lane)
-        lane.stop()
+        worker = self.worker(backend)
+        hashes = self._modules_in(backend, worker)
+        worker.stop()
         return earlier | hashes
 
-    def _modules_in(self, backend: str, lane: Lane) -> dict[str, str]:
+    def _modules_in(self, backend: str, worker: Worker) -> dict[str, str]:
         try:
-            return dict(lane.ask("modules"))
+            return dict(worker.ask("modules"))
         except Failed as error:  # its cells report that
             if error.failure.status is not Status.ERROR or backend in self._unloadable:
                 return {}
         self._unloadable.add(backend)
-        spare = self.lane(backend)
+        spare = self.worker(backend)
         try:
             return dict(spare.request("modules_tried", self._selection.timeout_s))
         except Failed:
@@ -186,8 +187,8 @@ class Side:
             spare.stop()
 
     def fingerprint(self, backends: list[str]) -> Fingerprint:
-        seen, environment = self.survey.fingerprint, self.environment
-        hashes = {name: info.source_hash for name, info in self.survey.backends.items()}
+        seen, environment = self.probe.fingerprint, self.environment
+        hashes = {name: info.source_hash for name, info in self.probe.backends.items()}
         hashes |= {name: file.source_hash for name, file in self.kernels.items()}
         return replace(
             seen,
@@ -205,13 +206,13 @@ class Side:
         )
 
     def declares(self, backend: str) -> bool:
-        info = self.survey.backends.get(backend)
+        info = self.probe.backends.get(backend)
         return info is None or not info.third_party or info.installed or backend in self.environment.backends
 
-    def lane(self, backend: str, role: str = "native", target: str = "") -> Lane:
+    def worker(self, backend: str, role: str = "native", target: str = "") -> Worker:
         file, keep_ir = self.kernels.get(backend), self._selection.keep_ir
         assignment = Assignment(
-            self.survey.device,
+            self.probe.device,
             backend,
             file=str(file.path) if file else "",
             function=file.function if file else "",
@@ -219,22 +220,22 @@ class Side:
             target=target,
             method=asdict(self._selection.method),
             keep_ir=str(keep_ir / str(self._index + 1) / backend) if keep_ir else "",
-            variables=self._lane_variables(),
+            variables=self._worker_variables(),
             overlays=self.overlay_use.expected,
         )
-        return Lane(self.worker, assignment, self._selection.timeout_s, self._machine, self._observe)
+        return Worker(self.fork_server, assignment, self._selection.timeout_s, self._machine, self._observe)
 
     def _toolchain(self) -> str:
-        seen = self.survey.fingerprint
+        seen = self.probe.fingerprint
         toolchain = [[getattr(seen, name) for name in _TOOLCHAIN_FIELDS], seen.variables, self.environment.image]
         return hashlib.sha256(json.dumps(toolchain).encode()).hexdigest()[:16]
 
-    def _lane_variables(self) -> dict[str, str]:
+    def _worker_variables(self) -> dict[str, str]:
         variables = {"ATTNBENCH_AUTOTUNE": str(int(self._selection.method.autotune))}
         return variables if self.gpu else variables | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
     def _require_kept(self, module: str, promise: Promise) -> None:
-        version, file = self.survey.modules[module]
+        version, file = self.probe.modules[module]
         wrong_version = promise.version and _public(version) != _public(promise.version)
         wrong_place = promise.folder and not _lies_in(Path(file), promise.folder)
         if wrong_version or wrong_place:

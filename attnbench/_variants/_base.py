@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from attnbench._records.case import Case
+    from attnbench._model.case import Case
 
 # Makes a tensor of a shape, and of a dtype as cases name it.
 Empty = Callable[[Sequence[int], str], "Tensor"]

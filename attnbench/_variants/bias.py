@@ -9,7 +9,7 @@ from attnbench._variants._base import Block, Empty, Variant
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from attnbench._records.case import Case
+    from attnbench._model.case import Case
 
 # Fused kernels require its rows to start at multiples of this.
 _ROW_ALIGNMENT = 16

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from attnbench._variants._base import Variant
 
 if TYPE_CHECKING:
-    from attnbench._records.case import Case
+    from attnbench._model.case import Case
 
 
 class Dropout(Variant):

@@ -10,7 +10,7 @@ from attnbench._variants._base import Variant
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from attnbench._records.case import Case
+    from attnbench._model.case import Case
 
 # Each has its own strides, as when Q and K have been through a rotary embedding and V has not. Kernels may assume
 # 16-byte alignment.

@@ -9,7 +9,7 @@ from attnbench._variants._base import Variant
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from attnbench._records.case import Case
+    from attnbench._model.case import Case
 
 
 class Window(Variant):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
-from attnbench._records.message import Message
-from attnbench._records.result import Accuracy
-from attnbench._records.wording import Reason
+from attnbench._model.message import Message
+from attnbench._model.result import Accuracy
+from attnbench._model.wording import Reason
 from attnbench._worker import reference
 from attnbench._worker.device import Cpu
 from attnbench._worker.pieces import Piece

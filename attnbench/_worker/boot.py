@@ -21,7 +21,7 @@ def main() -> None:
     assert spec.loader
     sys.modules["attnbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["attnbench"])
-    importlib.import_module("attnbench._worker.supervisor").main()
+    importlib.import_module("attnbench._worker.fork_server").main()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Finds the backend that a lane was assigned, and describes the built-in ones without loading them."""
+"""Finds the backend that a worker was assigned, and describes the built-in ones without loading them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from pathlib import Path
 from attnbench._backends import builtin_names
 from attnbench._backends._base import Backend, Unavailable
 from attnbench._backends._user import UserKernel, import_file
-from attnbench._records.protocol import Assignment, BackendInfo
-from attnbench._records.toolchain import Platform
-from attnbench._records.wording import Reason
+from attnbench._model.protocol import Assignment, BackendInfo
+from attnbench._model.toolchain import Platform
+from attnbench._model.wording import Reason
 
 _PACKAGE = Path(__file__).parents[1]
 

@@ -6,8 +6,8 @@ import re
 import traceback
 from dataclasses import dataclass
 
-from attnbench._records.message import Message
-from attnbench._records.wording import Reason
+from attnbench._model.message import Message
+from attnbench._model.wording import Reason
 from attnbench._triton import sources
 
 MAX_LENGTH = 200  # two lines of a table's cell; the whole error is kept elsewhere

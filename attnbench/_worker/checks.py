@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 import torch
 
 from attnbench._backends._user import UserKernel
-from attnbench._records.message import Message
-from attnbench._records.protocol import Failed
-from attnbench._records.result import Accuracy, Result
-from attnbench._records.wording import Call, Note, Reason
+from attnbench._model.message import Message
+from attnbench._model.protocol import Failed
+from attnbench._model.result import Accuracy, Result
+from attnbench._model.wording import Call, Note, Reason
 from attnbench._worker import accuracy, dropout, stages
 from attnbench._worker.device import Cpu
 from attnbench._worker.digest import digest, same_bits

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from attnbench._records.toolchain import Platform
+from attnbench._model.toolchain import Platform
 from attnbench._worker.nvml import Card
 
 _MIB = 1 << 20
@@ -22,7 +22,7 @@ _MIB = 1 << 20
 _POISON_BYTE = 0xFF
 # torch serves requests of up to 1 MiB from a pool of their own.
 _SMALL_BLOCKS = 32
-# Less than this stays with an idle lane, since getting it back from the driver takes longer than timing a short cell.
+# Less than this stays with an idle worker, since getting it back from the driver takes longer than timing a short cell.
 _KEPT_BYTES = 512 * _MIB
 # For devices that do not report a cache size; above any that exists.
 _ASSUMED_L2_BYTES = 256 * _MIB
@@ -51,7 +51,7 @@ class Cpu:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def start(self) -> None:
-        """Does the slow part of first use, while other lanes do the same."""
+        """Does the slow part of first use, while other workers do the same."""
 
     def synchronize(self) -> None:
         """Waits for queued work, and raises its errors."""
@@ -115,7 +115,7 @@ class Gpu(Cpu):
         return int(self._properties.total_memory)
 
     def start(self) -> None:
-        self.synchronize()  # makes the context, so that each lane counts as one process on the card
+        self.synchronize()  # makes the context, so that each worker counts as one process on the card
         self.card.driver()
 
     def synchronize(self) -> None:

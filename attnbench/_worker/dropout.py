@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from attnbench._backends._masks import visible
-from attnbench._records.message import Message
-from attnbench._records.wording import Reason
+from attnbench._model.message import Message
+from attnbench._model.wording import Reason
 from attnbench._worker import stages
 from attnbench._worker.pieces import Piece
 from attnbench._worker.trial import Trial, wrong

@@ -1,4 +1,4 @@
-"""The requests that a lane answers: one public method each."""
+"""The requests that a worker answers: one public method each."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from pathlib import Path
 from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
 from attnbench._errors import ExecutionError
-from attnbench._records.case import Case, parse_case
-from attnbench._records.protocol import Assignment, Compiled, Interpreted, Loaded, Survey
-from attnbench._records.result import Check, Result, Round, Status
-from attnbench._records.run import Method
-from attnbench._records.wording import Note
-from attnbench._triton import offline as triton_offline
-from attnbench._triton import recorder, unknown
-from attnbench._worker import catalog, checks, offline, proving, stages, survey, timers
+from attnbench._model.case import Case, parse_case
+from attnbench._model.protocol import Assignment, Compiled, Interpreted, Loaded, Probe
+from attnbench._model.result import Check, Result, Round, Status
+from attnbench._model.run import Method
+from attnbench._model.wording import Note
+from attnbench._triton import modes as triton_offline
+from attnbench._triton import unknown
+from attnbench._triton.inspection import recorder
+from attnbench._worker import catalog, checks, probe, proving, stages, timers, without_gpu
 from attnbench._worker.device import Cpu, Gpu, open_device
 from attnbench._worker.trial import Raw, Trial
 
@@ -28,9 +29,9 @@ class Operations:
         self._device = Cpu()
         self._backend: Backend
 
-    def survey(self, modules: list[str]) -> Survey:
+    def probe(self, modules: list[str]) -> Probe:
         stages.enter("looking at the environment")
-        return survey.survey(self._assignment.device, self._assignment.target, modules)
+        return probe.probe(self._assignment.device, self._assignment.target, modules)
 
     @unknown.surfacing()
     def prove(self) -> dict[str, dict[str, str]]:
@@ -50,13 +51,13 @@ class Operations:
         if role == "native":
             version = self._backend.load(self._platform)
         else:
-            offline.start(role, target)
-            version = offline.load(self._backend, self._platform)
+            without_gpu.start(role, target)
+            version = without_gpu.load(self._backend, self._platform)
         return Loaded(version, self._backend.uses_triton)
 
     @unknown.surfacing()
-    def check(self, case: str, memory_share: float) -> Result:
-        self._device.limit_memory(memory_share)
+    def check(self, case: str, memory_fraction: float) -> Result:
+        self._device.limit_memory(memory_fraction)
         trial = Trial(self._backend, self._claimed(case), self._device.torch)
         result = Result(self._assignment.backend, trial.case, Status.OK, checks=[Check.EXECUTED])
         examination = checks.Examination(trial, self._device, result)
@@ -74,11 +75,11 @@ class Operations:
 
     @unknown.surfacing()
     def compile(self, case: str) -> Compiled:
-        return offline.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
+        return without_gpu.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
 
     @unknown.surfacing()
     def interpret(self, case: str, idle: bool) -> Interpreted:
-        return offline.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
+        return without_gpu.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
 
     def modules(self) -> dict[str, str]:
         """A hash of each that the user's kernel has loaded so far."""
@@ -94,9 +95,9 @@ class Operations:
             pass
         return self.modules()
 
-    def warm(self, case: str, memory_share: float) -> None:
-        """Does the slow part of a later round, which can be done beside other lanes."""
-        self._device.limit_memory(memory_share)
+    def warm(self, case: str, memory_fraction: float) -> None:
+        """Does the slow part of a later round, which can be done beside other workers."""
+        self._device.limit_memory(memory_fraction)
         self._filled(case).timed_call()()
         self._device.synchronize()
 

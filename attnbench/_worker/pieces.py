@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 
 KEY_SIDE = ("k", "v", "dk", "dv")
 

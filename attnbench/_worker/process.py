@@ -1,4 +1,4 @@
-"""A lane as an operating-system process: its group, its log and its end."""
+"""A worker as an operating-system process: its group, its log and its end."""
 
 from __future__ import annotations
 

@@ -18,9 +18,10 @@ from pathlib import Path
 from attnbench import _triton
 from attnbench._backends._base import Unavailable
 from attnbench._errors import ExecutionError
-from attnbench._records.protocol import Assignment
-from attnbench._records.toolchain import Platform
-from attnbench._triton import identity, offline, proofs, unknown
+from attnbench._model.protocol import Assignment
+from attnbench._model.toolchain import Platform
+from attnbench._triton import modes, proofs, unknown
+from attnbench._triton.inspection import identity
 from attnbench._triton.proofs import Group
 from attnbench._worker import catalog, causes, process, stages
 
@@ -158,7 +159,7 @@ def _run(group: Group, where: str, cache: str, parent: Connection, log: int) -> 
     step = _Step("the choice of target")
     try:
         parent.send(step)
-        if group in (Group.COMPILER, Group.INDUCTOR) and (reason := offline.target_refusal(where)):
+        if group in (Group.COMPILER, Group.INDUCTOR) and (reason := modes.target_refusal(where)):
             raise proofs.Unprovable(reason)
         for proof in proofs.of(group, where):
             parent.send(step := _Step(proof.hook, proof.precondition))

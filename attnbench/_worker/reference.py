@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from attnbench._backends._masks import visible
-from attnbench._records.case import Case
+from attnbench._model.case import Case
 from attnbench._variants._base import Block, Variant
 from attnbench._worker import stages
 

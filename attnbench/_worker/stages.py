@@ -1,4 +1,4 @@
-"""Tells the controller what a lane is doing. Each stage restarts the timeout, and names the place of a hang."""
+"""Tells the controller what a worker is doing. Each stage restarts the timeout, and names the place of a hang."""
 
 from __future__ import annotations
 

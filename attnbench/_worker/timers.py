@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from attnbench._records.result import Round
-from attnbench._records.run import Method
+from attnbench._model.result import Round
+from attnbench._model.run import Method
 from attnbench._worker import stages
 from attnbench._worker.device import Cpu, Gpu
 

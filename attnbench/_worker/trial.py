@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import torch
 
 from attnbench._backends._base import Backend, Inputs, Output, Unsupported
-from attnbench._records.case import Case
-from attnbench._records.message import Message
-from attnbench._records.protocol import Failed, Failure
-from attnbench._records.result import Status
-from attnbench._records.wording import Reason
+from attnbench._model.case import Case
+from attnbench._model.message import Message
+from attnbench._model.protocol import Failed, Failure
+from attnbench._model.result import Status
+from attnbench._model.wording import Reason
 from attnbench._worker.digest import same_bits
 
 _T = TypeVar("_T")

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from attnbench._records.protocol import Assignment, Usage
+from attnbench._model.protocol import Assignment, Usage
 
 
 class UsageWatch:

@@ -13,11 +13,11 @@ import pytest
 
 from attnbench._backends._base import Backend
 from attnbench._backends._fa3_build import Fa3Build
+from attnbench._build.api import RECIPES
 from attnbench._envs.environment import Environment
 from attnbench._envs.resolve import resolve
-from attnbench._install.api import RECIPES
-from attnbench._records.case import parse_case
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import parse_case
+from attnbench._model.toolchain import Platform
 
 ROOT = Path(__file__).parents[2]
 NAMES = ("cudnn", "fa4", *(name for recipe in RECIPES.values() for name in recipe.backends))

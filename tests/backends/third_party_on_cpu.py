@@ -16,10 +16,10 @@ import torch
 
 from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._masks import dense_mask
-from attnbench._plan.suites import SUITES
-from attnbench._records.case import Case
-from attnbench._records.result import Result, Status
-from attnbench._records.toolchain import Platform
+from attnbench._model.case import Case
+from attnbench._model.result import Result, Status
+from attnbench._model.toolchain import Platform
+from attnbench._suites.suites import SUITES
 from attnbench._worker.checks import Examination
 from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial

@@ -9,9 +9,9 @@ import pytest
 
 from attnbench._cli.bisect import ABORT
 from attnbench._cli.main import main
-from attnbench._views.formats import FORMATS
+from attnbench._report.formats import FORMATS
 from tests.bisect.world import CASE, failing, working
-from tests.install.standin import commit, git, make_standin
+from tests.builds.standin import commit, git, make_standin
 
 MARKUP = "=<b>gone</b> | [x](y) \x1b[2J"
 
@@ -96,7 +96,7 @@ def test_a_fault_of_our_own_aborts_gits_bisection(bisect, world):
 def test_the_predicate_runs_the_ends_once(bisect, world):
     codes = [bisect("--predicate", env, "--good", "3.2.0", "--bad", "3.9.0")[0] for env in ("3.3.0", "3.6.0")]
     assert codes == [0, 1]
-    assert list(map(len, world.campaigns)) == [2, 1, 1]
+    assert list(map(len, world.executions)) == [2, 1, 1]
 
 
 @pytest.mark.parametrize("ends", ["--env 3.2.0", "--good 3.2.0 --bad 3.9.0"])

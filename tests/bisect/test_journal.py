@@ -1,13 +1,13 @@
 import pytest
 
 from attnbench._bisect.journal import Journal, journals_dir
-from attnbench._diff.comparison import Rules
+from attnbench._compare.comparison import Rules
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
-from attnbench._plan.kernel_files import read_kernel
-from attnbench._plan.selection import Selection
-from attnbench._records.run import Run
-from attnbench._records.toolchain import Fingerprint
+from attnbench._model.run import Run
+from attnbench._model.toolchain import Fingerprint
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import Selection
 from tests.bisect.world import failing, working
 
 DONE = 3  # the ends and two steps
@@ -15,13 +15,13 @@ DONE = 3  # the ends and two steps
 
 @pytest.fixture
 def again(world, write):
-    """After an interruption: bisects again, and gives the bisection with the number of campaigns that it took."""
+    """After an interruption: bisects again, and gives the bisection with the number of executions that it took."""
     write("helper.py", "BLOCK = 64")
     write("mine.py", "import helper, os\nattention = os.environ.get('MY_TILE')")
 
     def bisect(**options):
-        world.campaigns.clear()
-        return world.bisect("3.2.0", "3.9.0", kernels=(read_kernel("mine.py"),), **options), len(world.campaigns)
+        world.executions.clear()
+        return world.bisect("3.2.0", "3.9.0", kernels=(read_kernel("mine.py"),), **options), len(world.executions)
 
     world.behave = lambda loaded: failing() if loaded.triton >= (3, 4) else working()
     world.interrupt_at = DONE
@@ -49,8 +49,8 @@ def test_no_step_is_reused_after_a_change(again, write, monkeypatch, change):
     }
     options = {"timeout": {"timeout_s": 5.0}, "rules": {"rules": Rules(threshold=0.5)}, "fresh": {"fresh": True}}
     changes.get(change, lambda: None)()
-    bisection, campaigns = again(**options.get(change, {}))
-    assert campaigns == 1 + len(bisection.steps)
+    bisection, executions = again(**options.get(change, {}))
+    assert executions == 1 + len(bisection.steps)
 
 
 @pytest.mark.parametrize("damage", ["", "[]", '{"mark": "fine"}'])
@@ -77,7 +77,7 @@ def test_a_package_that_is_edited_in_place_voids_the_ends(world, write, tmp_path
 
 def test_an_edit_during_the_search_stops_it(world, write):
     def behave(loaded):
-        if len(world.campaigns) == DONE:
+        if len(world.executions) == DONE:
             write("mine.py", "attention = 'edited'")
         return failing() if loaded.triton >= (3, 4) else working()
 

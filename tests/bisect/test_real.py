@@ -9,8 +9,8 @@ import pytest
 
 from attnbench._bisect.journal import journals_dir
 from attnbench._cache import cache_dir
-from attnbench._records.storage import load_run
-from tests.install.standin import commit, git, make_standin
+from attnbench._model.storage import load_run
+from tests.builds.standin import commit, git, make_standin
 
 pytestmark = pytest.mark.integration
 

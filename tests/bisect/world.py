@@ -7,20 +7,20 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from attnbench._bisect import ends, inquiry, lines, mixtures
-from attnbench._diff.comparison import Rules
+from attnbench._bisect import bisection, candidates, ends, swaps
+from attnbench._build.api import BuildError
+from attnbench._build.store import builds_dir
+from attnbench._compare.comparison import Rules
 from attnbench._envs import inventory
 from attnbench._envs.environment import Environment
-from attnbench._install.api import BuildError
-from attnbench._install.store import builds_dir
-from attnbench._plan.selection import Selection
-from attnbench._records.case import Case
-from attnbench._records.migration import typed
-from attnbench._records.result import Check, Result, Round, Status
-from attnbench._records.run import Run
-from attnbench._records.toolchain import Fingerprint
-from attnbench._runner import campaign
+from attnbench._model.case import Case
+from attnbench._model.migration import typed
+from attnbench._model.result import Check, Result, Round, Status
+from attnbench._model.run import Run
+from attnbench._model.toolchain import Fingerprint
+from attnbench._runner import scheduler
 from attnbench._runner.progress import Progress
+from attnbench._suites.selection import Selection
 
 CASE = Case(2, 4, 1024, 64)
 BUNDLES = {
@@ -69,7 +69,7 @@ class World:
         self.behave = lambda loaded: working()
         self.platform = "cpu"
         self.commits: dict[str, str] = {}  # the release that each builds into, or "broken"
-        self.campaigns: list[list[Loaded]] = []
+        self.executions: list[list[Loaded]] = []
         self.selections: list[Selection] = []
         self.builds: list[str] = []
         self.interrupt_at = -1
@@ -77,18 +77,18 @@ class World:
         monkeypatch.setenv("ATTNBENCH_CACHE", str(folder / "cache"))
         monkeypatch.setattr(ends, "prepared", lambda texts, _: list(map(self._named, texts)))
         monkeypatch.setattr(ends, "triton_recipe", lambda text: self._recipe(text) if "@" in text else None)
-        monkeypatch.setattr(lines, "releases", lambda package, python: list(map(Version, RELEASES[package])))
+        monkeypatch.setattr(candidates, "releases", lambda package, python: list(map(Version, RELEASES[package])))
         monkeypatch.setattr(inventory, "take", lambda _: inventory.Inventory((3, 12), {}))
-        monkeypatch.setattr(campaign, "execute", self._execute)
-        monkeypatch.setattr(mixtures, "with_package_of", self._with_package_of)
-        monkeypatch.setattr(mixtures, "with_release", self._with_release)
-        monkeypatch.setattr(mixtures, "with_build", lambda request, base, _: self._built(request.ref, base))
+        monkeypatch.setattr(scheduler, "execute", self._execute)
+        monkeypatch.setattr(swaps, "with_package_of", self._with_package_of)
+        monkeypatch.setattr(swaps, "with_release", self._with_release)
+        monkeypatch.setattr(swaps, "with_build", lambda request, base, _: self._built(request.ref, base))
 
     _recipe = staticmethod(ends.triton_recipe)
 
     def bisect(self, good, bad, *, rules=None, fresh=False, **chosen):
         selection = Selection(**{"cases": (CASE,)} | chosen)
-        return inquiry.bisect(good, bad, selection, rules or Rules(), Progress(), fresh=fresh)
+        return bisection.bisect(good, bad, selection, rules or Rules(), Progress(), fresh=fresh)
 
     def _named(self, text: str) -> Environment:
         base = Environment(text, "python", variables={"torch": text.partition(",")[2] or "2.11.0"}, lock_hash="lock")
@@ -116,18 +116,18 @@ class World:
         return replace(_having(host.environment, **{package: str(release)}), overlays=(site,), sources={})
 
     def _execute(self, environments, selection, paths, progress, threshold=0.02, earlier=(), **_) -> list[Run]:
-        if len(self.campaigns) == self.interrupt_at:
+        if len(self.executions) == self.interrupt_at:
             self.interrupt_at = -1
             raise KeyboardInterrupt
         self.selections.append(selection)
-        self.campaigns.append([])
+        self.executions.append([])
         return [self._run(environment, selection, side) for side, environment in enumerate(environments)]
 
     def _run(self, environment: Environment, selection: Selection, side: int) -> Run:
         seen, kernel = self._fingerprint(environment), next(iter(selection.kernels), None)
         numbers = (Version(version).release for version in (seen.triton, seen.ptxas, seen.torch))
         loaded = Loaded(*numbers, kernel.file_for(side).path.read_text() if kernel else "")
-        self.campaigns[-1].append(loaded)
+        self.executions[-1].append(loaded)
         backend = kernel.name if kernel else "triton"
         seen.declared = [backend]
         results = [replace(self.behave(loaded), backend=backend, case=case) for case in selection.cases]

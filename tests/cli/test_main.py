@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from attnbench._cli.main import main
-from attnbench._records import storage
-from attnbench._records.result import Status
-from tests.records.builders import result, run
+from attnbench._model import storage
+from attnbench._model.result import Status
+from tests.model.builders import result, run
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +56,7 @@ def test_bad_input_is_exit_2_before_anything_is_built_or_written(capsys, tmp_pat
     assert (captured.out, list(tmp_path.iterdir())) == ("", [])
 
 
-def test_an_environment_without_torch_is_exit_3_with_the_mend(capsys):
+def test_an_environment_without_torch_is_exit_3_with_the_fix(capsys):
     venv.create("bare")
     assert main(["run", "--env", "./bare"]) == 3
     assert "has no torch. Add the package that provides torch, as in ./bare+torch" in capsys.readouterr().err

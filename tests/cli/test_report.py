@@ -6,8 +6,8 @@ import pytest
 
 from attnbench._cli.main import build_parser
 from attnbench._errors import InputError
-from attnbench._records.storage import run_text
-from tests.views import records
+from attnbench._model.storage import run_text
+from tests.report import records
 
 TRITONBENCH = "(Batch, Heads, SeqLen, Dhead);sdpa-latency\n(4, 48, 1024, 64);0.5\naverage;\n"
 

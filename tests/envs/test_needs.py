@@ -6,17 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from attnbench._build.api import RECIPES, Built
 from attnbench._cli.main import main
 from attnbench._envs import resolve, source_builds
 from attnbench._envs.needs import Needs
 from attnbench._errors import ExecutionError
-from attnbench._install.api import RECIPES, Built
-from attnbench._plan.kernel_files import read_kernel
-from attnbench._plan.selection import Selection
-from attnbench._runner import share
+from attnbench._runner.shards import shard
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import Selection
+from tests.builds.files import write
 from tests.envs import depot
 from tests.envs.helpers import built, evaluate, spec
-from tests.install.files import write
 
 ALL = ["fa3", "thunderkittens", "xformers"]
 
@@ -120,8 +120,8 @@ def test_what_was_built_for_another_run_does_not_change_this_one(builds):
 
 
 def test_a_job_on_a_gpu_node_builds_what_was_selected(builds):
-    order = share.Order([], Selection(backends=("fa3",)), 0.02, "", 0, 1, [], Path(), names=["env.toml"])
-    assert [list(environment.sources) for environment in share._environments(order)] == [["fa3"]]
+    order = shard.Order([], Selection(backends=("fa3",)), 0.02, "", 0, 1, [], Path(), names=["env.toml"])
+    assert [list(environment.sources) for environment in shard._environments(order)] == [["fa3"]]
 
 
 @pytest.mark.parametrize("arguments", [["run", "--backend", "naive"], ["run", "--device", "cpu"]], ids=" ".join)

@@ -7,9 +7,9 @@ import pytest
 
 from attnbench._envs import catalog
 from attnbench._errors import InputError
+from tests.builds.files import write
 from tests.envs import depot
 from tests.envs.helpers import built, spec, versions
-from tests.install.files import write
 
 BACKEND = """
 import glob, shutil

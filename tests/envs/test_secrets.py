@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from attnbench._build.log import Log
+from attnbench._build.recipe import BuildError
 from attnbench._cli.main import main
-from attnbench._install.log import Log
-from attnbench._install.recipe import BuildError
 from tests.envs import depot
 from tests.envs.helpers import built, spec, versions
 

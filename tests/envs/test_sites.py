@@ -10,9 +10,9 @@ import pytest
 
 from attnbench._envs.specs import SPEC_DIR
 from attnbench._errors import InputError
+from tests.builds.files import write
 from tests.envs import depot
 from tests.envs.helpers import built, evaluate, versions
-from tests.install.files import write
 
 BACKENDS = "sorted(point.name for point in metadata.entry_points(group='triton.backends'))"
 

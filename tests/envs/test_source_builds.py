@@ -1,12 +1,12 @@
-"""What becomes of a recipe's result. The compiling itself is tested in tests/install, and replaced here."""
+"""What becomes of a recipe's result. The compiling itself is tested in tests/builds, and replaced here."""
 
 from pathlib import Path
 
 import pytest
 
+from attnbench._build.api import BuildError, Built
 from attnbench._envs import source_builds
 from attnbench._errors import ExecutionError
-from attnbench._install.api import BuildError, Built
 from tests.envs.helpers import built, versions
 
 
@@ -46,7 +46,7 @@ def test_a_failure_costs_its_own_backend_and_is_retried_only_for_a_reason(builds
     assert "env build env.toml" in built("env.toml", target="sm90").build_failures["thunderkittens"]
     assert len(builds) == 2
     built("env.toml", target="sm90", retry=True)
-    Path("source/setup.py").write_text("# mended")
+    Path("source/setup.py").write_text("# fixed")
     built("env.toml", target="sm90")
     assert len(builds) == 6
 

@@ -64,7 +64,7 @@ def test_a_conda_file_is_built_as_it_was_frozen():
     assert versions(built("environment.yml"), "torch", "triton", "cudalib") == ["2.2.0", "3.3.0", "1"]
 
 
-def test_a_channel_out_of_reach_names_the_mend_and_no_secret(monkeypatch, closed_address):
+def test_a_channel_out_of_reach_names_the_fix_and_no_secret(monkeypatch, closed_address):
     monkeypatch.setenv("ATTNBENCH_CONDA_MIRROR", closed_address)
     with pytest.raises(ExecutionError, match="ATTNBENCH_CONDA_MIRROR") as failure:
         built("pytorch")

@@ -8,10 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from attnbench._records.case import Case
-from attnbench._records.result import Check, Result, Round, Status
-from attnbench._records.run import Run
-from attnbench._records.toolchain import Fingerprint
+from attnbench._model.case import Case
+from attnbench._model.result import Check, Result, Round, Status
+from attnbench._model.run import Run
+from attnbench._model.toolchain import Fingerprint
 
 SHORT, LONG = Case(1, 2, 32, 16), Case(1, 2, 64, 16)
 SELECTION = ["--kernel", "gated.py", "--case", SHORT.id, "--case", LONG.id, "--device", "cpu", "--jobs", "1"]

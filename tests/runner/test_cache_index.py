@@ -3,8 +3,8 @@ import os
 import pytest
 
 from attnbench._envs.environment import Environment
-from attnbench._runner import cache_index
-from attnbench._runner.scratch import Scratch
+from attnbench._runner.guards import cache_index
+from attnbench._runner.guards.scratch import Scratch
 
 
 @pytest.fixture

@@ -21,9 +21,9 @@ from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment
 from attnbench._envs.resolve import resolve
 from attnbench._errors import ExecutionError, InputError
-from attnbench._runner import container_engine, containers, hosts
-from attnbench._runner.container_engine import LABEL
-from attnbench._runner.container_python import PYTHON_VARIABLE
+from attnbench._runner.transports import container_engine, containers, hosts
+from attnbench._runner.transports.container_engine import LABEL
+from attnbench._runner.transports.container_python import PYTHON_VARIABLE
 
 integration = pytest.mark.integration
 ONE_CASE = ("--shape", "1,1,16,16", "--mode", "fwd", "--no-causal", "--dtype", "fp32")
@@ -124,7 +124,7 @@ def test_a_missing_engine_is_named(attnbench, tmp_path):
 
 
 def test_local_runs_do_not_import_the_sdk():
-    code = "import sys, attnbench._cli.stages, attnbench._runner.hosts; sys.exit('docker' in sys.modules)"
+    code = "import sys, attnbench._cli.stages, attnbench._runner.transports.hosts; sys.exit('docker' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -6,16 +6,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from attnbench._diff.comparison import Rules, diff_runs
+from attnbench._compare.comparison import Rules
+from attnbench._compare.comparison import diff_runs
 from attnbench._errors import ExecutionError, InputError
-from attnbench._plan.selection import Selection
-from attnbench._plan.suites import SUITES
-from attnbench._records import storage
-from attnbench._records.protocol import Failed, Failure, plain
-from attnbench._records.result import Status
-from attnbench._runner import devices, resumption, share, spread
+from attnbench._suites.selection import Selection
+from attnbench._suites.suites import SUITES
+from attnbench._model import storage
+from attnbench._model.protocol import Failed
+from attnbench._model.protocol import Failure
+from attnbench._model.protocol import plain
+from attnbench._model.result import Status
+from attnbench._runner.shards import devices
+from attnbench._runner import resuming
+from attnbench._runner.shards import shard
+from attnbench._runner.shards import dispatch
 from attnbench._runner.progress import Progress
-from attnbench._runner.schedule import Schedule
+from attnbench._runner.rounds import Schedule
 from tests.runner.interruptions import LONG, SHORT, gated, status_of, timed, unfinished
 
 TWO_CASES = Selection(cases=(SHORT, LONG))
@@ -47,21 +53,21 @@ class Scripted:
 
 def whole(case, card, **fingerprint):
     runs = [unfinished(timed(case, 0, 1, 2), device_id=card, **fingerprint) for _ in range(2)]
-    return share.Report(runs, ["naive"], finished=True)
+    return shard.Report(runs, ["naive"], finished=True)
 
 
 def half(case, card):
-    return share.Report([unfinished(timed(case), device_id=card), unfinished(device_id=card)], ["naive"])
+    return shard.Report([unfinished(timed(case), device_id=card), unfinished(device_id=card)], ["naive"])
 
 
 @pytest.fixture
 def spread_over(tmp_path, monkeypatch):
-    monkeypatch.setattr(spread, "_POLL_S", 0)
+    monkeypatch.setattr(dispatch, "_POLL_S", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def execute(launcher, earlier=()):
         paths = [tmp_path / "old.json", tmp_path / "new.json"]
-        runs = spread.execute([None, None], TWO_CASES, paths, Progress(), 0.02, earlier, launcher)
+        runs = dispatch.execute([None, None], TWO_CASES, paths, Progress(), 0.02, earlier, launcher)
         assert runs == [storage.load_run(path) for path in paths]
         return runs
 
@@ -70,7 +76,7 @@ def spread_over(tmp_path, monkeypatch):
 
 def test_every_case_is_dealt_once_and_the_shares_cost_about_the_same():
     cases = SUITES["flash"](True)
-    shares = [share.dealt(cases, index, 4) for index in range(4)]
+    shares = [shard.dealt(cases, index, 4) for index in range(4)]
     assert sorted(case.id for each in shares for case in each) == sorted(case.id for case in cases)
     costs = [sum(case.flops for case in each) for each in shares]
     assert max(costs) < 1.5 * min(costs)
@@ -110,8 +116,8 @@ def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(s
     diff = diff_runs(runs, Rules())
     assert (diff.findings, diff.verdict.exit_code) == ([], 3)
 
-    nothing_left = share.Report([unfinished(), unfinished()], ["naive"], finished=True)
-    resumed = spread_over(Scripted([whole(LONG, "c")], [nothing_left]), resumption.salvaged(runs))
+    nothing_left = shard.Report([unfinished(), unfinished()], ["naive"], finished=True)
+    resumed = spread_over(Scripted([whole(LONG, "c")], [nothing_left]), resuming.salvaged(runs))
     assert [(run.complete, run.notes, len(run.cards)) for run in resumed] == [(True, [], 2)] * 2
 
 
@@ -127,7 +133,7 @@ def test_an_interruption_keeps_what_was_reported_since_the_last_look(spread_over
 
 
 def test_when_no_job_can_begin_its_error_is_the_message(spread_over):
-    failing = [share.Report(error="there is no cuda device")] * spread.MOST_ATTEMPTS
+    failing = [shard.Report(error="there is no cuda device")] * dispatch.MOST_ATTEMPTS
     with pytest.raises(ExecutionError, match=r"No job could begin.*there is no cuda device"):
         spread_over(Scripted(failing, failing))
 
@@ -143,10 +149,10 @@ def test_unlike_jobs_are_not_merged(spread_over, other):
 @pytest.mark.parametrize(("card", "cases", "kept"), [("a", [SHORT, LONG], 2), ("b", [LONG], 0)])
 def test_a_job_continues_cells_of_its_own_card_and_restarts_the_unfinished_of_others(card, cases, kept):
     earlier = [unfinished(timed(SHORT, 0, 1, 2), timed(LONG, 0)) for _ in range(2)]
-    order = share.Order([], TWO_CASES, 0.02, "c", 0, 1, earlier, Path())
+    order = shard.Order([], TWO_CASES, 0.02, "c", 0, 1, earlier, Path())
     work = SimpleNamespace(backends=["naive"], cases=[SHORT, LONG], schedule=Schedule(2, 0, True, 0.02))
     runs = [unfinished(device_id=card) for _ in range(2)]
-    assert share._cells_to_run(order, work, runs) == {"naive": cases}
+    assert shard._cells_to_run(order, work, runs) == {"naive": cases}
     assert [len(run.results) for run in runs] == [kept, kept]
 
 
@@ -165,12 +171,12 @@ def test_bad_lists_of_devices_are_refused(names, device, message):
 
 
 def test_all_counts_gpus_until_torch_has_no_more(monkeypatch):
-    def survey(worker, device):
+    def probe(worker, device):
         if device == "cuda:3":
             raise Failed(Failure(Status.UNAVAILABLE, "there is no cuda:3"))
         return SimpleNamespace(device=device.replace("auto", "cuda:0"))
 
-    monkeypatch.setattr(devices, "_survey", survey)
+    monkeypatch.setattr(devices, "_probe", probe)
     assert [each.device for each in devices._all_gpus(None)] == ["cuda:0", "cuda:1", "cuda:2"]
 
 
@@ -178,9 +184,9 @@ def test_all_counts_gpus_until_torch_has_no_more(monkeypatch):
 def test_results_arrive_as_they_are_made_and_a_killed_job_is_started_again(tmp_path):
     cases = ["--kernel", "gated.py", "--case", SHORT.id, "--case", LONG.id]
     with gated(tmp_path, "run", "--env", "pytorch", *cases, "--devices", "cpu,cpu", "--out", "run.json") as command:
-        supervisor = status_of(command.next_waiter())[1]
+        fork server = status_of(command.next_waiter())[1]
         command.until_timed("run.json")
-        os.kill(int(status_of(supervisor)[1]), signal.SIGKILL)
+        os.kill(int(status_of(fork server)[1]), signal.SIGKILL)
         command.next_waiter()
         command.open()
         code, _, err = command.end()

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench._cli import run_files
 from attnbench._errors import InputError
-from attnbench._records import storage
-from attnbench._records.result import Check, Result, Status
-from attnbench._records.run import Card, Method
-from attnbench._records.wording import Reason
-from attnbench._runner import resumption
-from attnbench._runner.ledger import Ledger
-from attnbench._runner.schedule import Schedule
+from attnbench._model import storage
+from attnbench._model.result import Check, Result, Status
+from attnbench._model.run import Card, Method
+from attnbench._model.wording import Reason
+from attnbench._runner import resuming, run_files
+from attnbench._runner.rounds import Schedule
+from attnbench._runner.run_writer import RunWriter
 from tests.runner.interruptions import LONG, SELECTION, SHORT, gated, timed, unfinished
 
 
@@ -29,14 +28,14 @@ def saved(tmp_path):
 
 
 def test_a_round_that_one_side_missed_is_dropped_from_the_other(saved):
-    old, new = resumption.load(saved(unfinished(timed(SHORT, 0, 1), timed(LONG, 0)), unfinished(timed(SHORT, 0))))
+    old, new = resuming.load(saved(unfinished(timed(SHORT, 0, 1), timed(LONG, 0)), unfinished(timed(SHORT, 0))))
     assert old.results == [timed(SHORT, 0), timed(LONG)]
     assert new.results == [timed(SHORT, 0)]
 
 
 def test_a_side_that_failed_takes_no_round_from_the_other(saved):
     wrong = Result("naive", SHORT, Status.WRONG, "off", checks=[Check.EXECUTED])
-    old, new = resumption.load(saved(unfinished(timed(SHORT, 0)), unfinished(wrong)))
+    old, new = resuming.load(saved(unfinished(timed(SHORT, 0)), unfinished(wrong)))
     assert (old.results, new.results) == ([timed(SHORT, 0)], [wrong])
 
 
@@ -45,7 +44,7 @@ def test_a_crash_stays_unless_the_interruption_made_it(saved):
         Result("naive", SHORT, Status.CRASH, Reason.DIED(how="SIGSEGV")),
         Result("naive", LONG, Status.CRASH, Reason.DIED(how="SIGTERM")),
     )
-    [run] = resumption.load(saved(unfinished(real, ended, comparison="")))
+    [run] = resuming.load(saved(unfinished(real, ended, comparison="")))
     assert run.results == [real]
 
 
@@ -68,7 +67,7 @@ def test_only_open_cells_get_more_rounds():
 )
 def test_files_that_do_not_belong_together_are_refused(saved, runs, message):
     with pytest.raises(InputError, match=message):
-        resumption.load(saved(*runs))
+        resuming.load(saved(*runs))
 
 
 @pytest.mark.parametrize(
@@ -84,12 +83,12 @@ def test_files_that_do_not_belong_together_are_refused(saved, runs, message):
 )
 def test_what_changed_since_is_named(then, message):
     with pytest.raises(InputError, match=message):
-        resumption.require_same(then, unfinished(kernel_sources={"naive": "new"}, backends={"naive": "2"}))
+        resuming.require_same(then, unfinished(kernel_sources={"naive": "new"}, backends={"naive": "2"}))
 
 
 def test_a_selection_that_would_drop_results_is_refused():
     with pytest.raises(InputError, match=f"holds naive {LONG}"):
-        resumption.require_planned(unfinished(timed(LONG)), ["naive"], [SHORT], ["sm90"])
+        resuming.require_planned(unfinished(timed(LONG)), ["naive"], [SHORT], ["sm90"])
 
 
 def test_starting_afresh_keeps_a_copy_of_an_interrupted_run(saved):
@@ -100,14 +99,14 @@ def test_starting_afresh_keeps_a_copy_of_an_interrupted_run(saved):
 
 
 def test_a_large_file_is_saved_less_often_and_loses_nothing(saved, monkeypatch):
-    monkeypatch.setattr("attnbench._runner.ledger._LARGE_BYTES", 0)
-    monkeypatch.setattr("attnbench._runner.ledger._REST_FACTOR", 1e9)
+    monkeypatch.setattr("attnbench._runner.run_writer._LARGE_BYTES", 0)
+    monkeypatch.setattr("attnbench._runner.run_writer._REST_FACTOR", 1e9)
     [path] = saved(None)
-    ledger = Ledger(unfinished(), path)
-    ledger.record(timed(SHORT))
-    ledger.record(timed(LONG))
+    writer = RunWriter(unfinished(), path)
+    writer.record(timed(SHORT))
+    writer.record(timed(LONG))
     assert len(storage.load_run(path).results) == 1
-    ledger.flush()
+    writer.flush()
     assert len(storage.load_run(path).results) == 2
 
 

@@ -9,10 +9,10 @@ import pytest
 from attnbench._envs.environment import Promise
 from attnbench._envs.resolve import resolve
 from attnbench._errors import ExecutionError
-from attnbench._plan.selection import Selection
-from attnbench._records.case import Case
-from attnbench._runner.campaign import execute
+from attnbench._model.case import Case
 from attnbench._runner.progress import Progress
+from attnbench._runner.scheduler import execute
+from attnbench._suites.selection import Selection
 
 pytestmark = pytest.mark.integration
 
@@ -20,7 +20,7 @@ SMALL = ("--case", "1x1x16x16-fp16-fwd", "--device", "cpu")
 REPORTER = """
 import importlib.util, json, os, torch
 
-seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "supervisor")}
+seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "fork server")}
 caches = [os.environ[name] for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
 with open(f"seen-{os.getpid()}.json", "w") as file:
     json.dump({"found": seen, "caches": caches, "places": list(map(os.path.realpath, caches))}, file)

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from attnbench._errors import ExecutionError, InputError
-from attnbench._records import storage
-from attnbench._runner import slurm, spread
+from attnbench._model import storage
+from attnbench._runner.shards import dispatch, slurm
 from tests.runner.interruptions import LONG, SELECTION, SHORT, gated
 
 PARTITION = os.environ.get("ATTNBENCH_TEST_PARTITION", "")
@@ -66,7 +66,7 @@ def test_a_comparison_outlives_a_cancelled_job(tmp_path):
 @needs_cluster
 def test_a_job_lost_for_good_is_reported_and_resume_runs_its_cells(attnbench, tmp_path):
     with gated(tmp_path, *RUN) as command:
-        for _ in range(spread.MOST_ATTEMPTS):
+        for _ in range(dispatch.MOST_ATTEMPTS):
             subprocess.run(["scancel", command.next_waiter()], check=True)
         code, out, err = command.end()
         command.open()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from attnbench._runner import overlay_hashes
+from attnbench._runner.guards import overlay_hashes
 from tests.runner.interruptions import LONG, SELECTION, SHORT, gated
 
 SMALL = ("--case", SHORT.id, "--device", "cpu", "--rounds", 1, "--format", "json")

@@ -5,22 +5,23 @@ import importlib.util
 import pytest
 
 from attnbench._errors import InputError
-from attnbench._records.toolchain import Platform
-from attnbench._triton import assembler, identity, ir, offline, recorder
+from attnbench._model.toolchain import Platform
+from attnbench._triton import modes
+from attnbench._triton.inspection import assembler, identity, ir, recorder
 
 
 def test_targets():
-    assert offline.platform_of("sm120") == Platform("cuda", "sm120")
-    assert offline.platform_of("gfx950") == Platform("rocm", "gfx950")
+    assert modes.platform_of("sm120") == Platform("cuda", "sm120")
+    assert modes.platform_of("gfx950") == Platform("rocm", "gfx950")
     with pytest.raises(InputError, match="Did you mean 'sm90'"):
-        offline.platform_of("sm_90")
+        modes.platform_of("sm_90")
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("triton")), reason="Triton is installed here")
 def test_without_triton():
     identity.preload()
     assert identity.describe("sm90") == dict.fromkeys(identity.KEYS, "")
-    assert offline.target_refusal("sm90") == "Triton is not installed"
+    assert modes.target_refusal("sm90") == "Triton is not installed"
     with recorder.recording() as recording:
         pass
     assert (recording.launches, recording.evidence()) == (0, [])

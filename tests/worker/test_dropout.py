@@ -69,8 +69,8 @@ def test_a_mask_may_drop_every_weight(attnbench):
 # A case that is too large to be checked whole would take minutes, so this takes the same corners of a small one.
 CORNERS = """
 import torch
-from attnbench._records.case import Case
-from attnbench._records.protocol import Failed
+from attnbench._model.case import Case
+from attnbench._model.protocol import Failed
 from attnbench._worker import fairness, pieces
 
 corners = pieces.corner_pieces(Case(3, 4, 100, 64))

@@ -5,7 +5,7 @@ import pytest
 
 pytestmark = pytest.mark.integration
 
-SCRIPT = Path(__file__).with_name("simulated_card.py")
+SCRIPT = Path(__file__).with_name("simulated_gpu.py")
 
 
 @pytest.fixture(scope="module")

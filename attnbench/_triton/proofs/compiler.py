@@ -10,15 +10,17 @@ from typing import Any
 
 import torch
 
-from attnbench._triton import artifact, host, ir, limits, offline, recorder, sources
+from attnbench._triton import limits, modes, sources
+from attnbench._triton.fake_cuda import host
+from attnbench._triton.fake_cuda.targets import Target, target_named
+from attnbench._triton.inspection import artifact, ir, recorder
 from attnbench._triton.proofs import Proof, expect, expect_error
-from attnbench._triton.targets import Target, target_named
 
 DRIVER = "the stand-in driver"
 
 
 def proofs(target: str) -> Iterator[Proof]:
-    yield Proof(DRIVER, functools.partial(offline.start_compiler, target))
+    yield Proof(DRIVER, functools.partial(modes.start_compiler, target))
     from attnbench._triton.proofs import kernels, recording
 
     def proof(hook: str, function: Any) -> Proof:
@@ -27,7 +29,7 @@ def proofs(target: str) -> Iterator[Proof]:
     yield proof(DRIVER, _launch)
     yield proof("the stand-in launcher", _refusals)
     yield proof("the stand-in launcher's scratch memory", _scratch)
-    yield from recording.proofs(offline.COMPILE_DEVICE)
+    yield from recording.proofs(modes.COMPILE_DEVICE)
     yield proof("the compile evidence", _evidence)
     yield proof("the line of a compile error", _error_line)
     yield proof("the autotuner", _autotuner)
@@ -35,7 +37,7 @@ def proofs(target: str) -> Iterator[Proof]:
 
 
 def _launch(kernels: Any, target: Target) -> None:
-    from attnbench._triton import driver
+    from attnbench._triton.fake_cuda import driver
 
     limits.begin_call()
     compiled = kernels.fill[(1,)](torch.zeros(32), 1)
@@ -108,7 +110,7 @@ def _autotuner(kernels: Any, target: Target) -> None:
 def _shared_memory_limit(kernels: Any, target: Target) -> None:
     import triton
 
-    from attnbench._triton import driver
+    from attnbench._triton.fake_cuda import driver
 
     needed = _sum_columns(kernels).metadata.shared
     smaller: Any = driver.StandInDriver(dataclasses.replace(target, shared_bytes=needed - 1))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from attnbench._triton import recorder
+from attnbench._triton.inspection import recorder
 from attnbench._triton.proofs import Proof, Unprovable, gpu, inductor
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from attnbench._triton import offline, recorder
+from attnbench._triton import modes
+from attnbench._triton.inspection import recorder
 from attnbench._triton.proofs import OutOfReach, Proof, Unprovable, expect
 
 OLDEST_TORCH = "2.11"  # that the hooks were made for; an older one is tried all the same
@@ -35,14 +36,14 @@ class Doubling:
 
 
 def proofs(target: str) -> Iterator[Proof]:
-    function = Doubling(offline.INDUCTOR_DEVICE)
+    function = Doubling(modes.INDUCTOR_DEVICE)
     yield Proof("Inductor's fake GPU", functools.partial(_compile, function, target))
     yield Proof(recorder.INDUCTOR_HOOK, function.prove_recorded)
 
 
 def _compile(function: Doubling, target: str) -> None:
     try:
-        offline.start_inductor(target)
+        modes.start_inductor(target)
         function()
     except Exception as error:
         if not torch.backends.cuda.is_built():

@@ -13,7 +13,8 @@ from triton.language import exp2
 from triton.language.extra import libdevice
 from triton.runtime.errors import InterpreterError
 
-from attnbench._triton import limits, probes, tuning
+from attnbench._triton import limits
+from attnbench._triton.interpreter import probes, tuning
 from attnbench._triton.proofs import expect, expect_error
 
 

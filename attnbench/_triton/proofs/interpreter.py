@@ -6,13 +6,13 @@ import functools
 import importlib
 from collections.abc import Iterator
 
-from attnbench._triton import offline
+from attnbench._triton import modes
 from attnbench._triton.proofs import Proof, Unprovable
 
 
 def proofs(target: str) -> Iterator[Proof]:
     yield Proof("NumPy", functools.partial(importlib.import_module, "numpy"), precondition=True)
-    yield Proof("the interpreter", functools.partial(offline.start_interpreter, target))
+    yield Proof("the interpreter", functools.partial(modes.start_interpreter, target))
     yield Proof("the interpreter's NumPy", _require_trust, precondition=True)
     from attnbench._triton.proofs import interpreted
 
@@ -21,5 +21,5 @@ def proofs(target: str) -> Iterator[Proof]:
 
 
 def _require_trust() -> None:
-    if reason := offline.interpreter_distrust():
+    if reason := modes.interpreter_distrust():
         raise Unprovable(reason)

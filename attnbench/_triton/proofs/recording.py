@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from attnbench._triton import artifact, assembler, recorder
+from attnbench._triton.inspection import artifact, assembler, recorder
 from attnbench._triton.proofs import Proof, expect, kernels
 
 

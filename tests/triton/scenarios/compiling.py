@@ -7,16 +7,17 @@ from pathlib import Path
 import torch
 from harness import KERNELS, KNOWN_KERNELS, failures, inputs, load, main, record
 
-from attnbench._triton import assembler, identity, offline, unknown
+from attnbench._triton import modes, unknown
+from attnbench._triton.fake_cuda.targets import TARGETS
+from attnbench._triton.inspection import assembler, identity
 from attnbench._triton.proofs import Group
-from attnbench._triton.targets import TARGETS
 from attnbench._worker import proving
 
 CONTROL = KNOWN_KERNELS / "base_ptr.py"
 
 
 def control(file=CONTROL, target="sm90", tensors=None, keep_ir=None):
-    offline.start_compiler(target)
+    modes.start_compiler(target)
     return record(load(file)["attention"], tensors or inputs(), keep_ir)
 
 
@@ -45,11 +46,11 @@ def misaligned():
 
 
 def amd():
-    return offline.target_refusal("gfx942") or control(target="gfx942")
+    return modes.target_refusal("gfx942") or control(target="gfx942")
 
 
 def long_sequence():
-    offline.start_compiler("sm90")
+    modes.start_compiler("sm90")
     attention = load(KERNELS / "habits.py")["attention"]
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     answer = record(attention, inputs((4, 16, 32768, 128)))
@@ -59,7 +60,7 @@ def long_sequence():
 def hooks_left():
     import triton
 
-    offline.start_compiler("sm90")
+    modes.start_compiler("sm90")
     owners = (triton.runtime.JITFunction, triton.runtime.Autotuner, triton.compiler.CompiledKernel)
     before = [dict(vars(owner)) for owner in owners]
     failures(load(KERNELS / "faults.py"), "missing_in_helper")
@@ -69,7 +70,7 @@ def hooks_left():
 
 
 def unreadable_evidence():
-    from attnbench._triton import ir
+    from attnbench._triton.inspection import ir
 
     ir.count_instructions = None
     try:
@@ -87,18 +88,18 @@ def damaged_log():
 def device_properties():
     import triton
 
-    offline.start_compiler("sm90")
+    modes.start_compiler("sm90")
     properties, limits = triton.runtime.driver.active.utils.get_device_properties(0), {}
     for name in ("mem_bus_width", "no_such_property"):
         try:
             properties[name]
         except Exception as error:  # noqa: BLE001
-            limits[name] = offline.interpreter_limit(error)
+            limits[name] = modes.interpreter_limit(error)
     return limits
 
 
 def faults():
-    offline.start_compiler("sm90")
+    modes.start_compiler("sm90")
     names = (
         "missing_in_helper shapes_in_helper last_config host_assertion unknown_option static_assertion bad_assembly "
         "no_allocator uses_libdevice uses_assembly cuda_graph rare_property checks_its_output "
@@ -114,7 +115,7 @@ def gpu_proofs_with_no_driver():
 
 
 def gpu_proofs():
-    from attnbench._triton import autotuner, driver
+    from attnbench._triton.fake_cuda import autotuner, driver
 
     driver.install(TARGETS["sm90"])
     autotuner._module.do_bench = driver.call_once
@@ -122,7 +123,7 @@ def gpu_proofs():
 
 
 def refusals():
-    return [target for target in TARGETS if offline.target_refusal(target)]
+    return [target for target in TARGETS if modes.target_refusal(target)]
 
 
 def described():

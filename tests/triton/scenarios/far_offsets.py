@@ -3,8 +3,8 @@
 import torch
 from harness import main
 
-from attnbench._records.case import parse_case
-from attnbench._triton import offline
+from attnbench._model.case import parse_case
+from attnbench._triton import modes
 
 SPAN = 2**31 + 2**20
 
@@ -18,7 +18,7 @@ def spread(x, axis):
 
 
 def equal_when_spread(case_id, axis):
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     from attnbench._kernels.autograd import attention
     from attnbench._kernels.portable import PASSES
     from attnbench._kernels.problem import Problem

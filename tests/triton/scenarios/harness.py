@@ -10,7 +10,8 @@ from pathlib import Path
 
 import torch
 
-from attnbench._triton import identity, offline, recorder
+from attnbench._triton import modes
+from attnbench._triton.inspection import identity, recorder
 from attnbench._worker.causes import cause_of_exception
 
 KERNELS = Path(__file__).parents[1] / "kernels"
@@ -57,5 +58,5 @@ def failures(faults, *names):
                 faults[name](torch.ones(128, device="cuda"))
         except Exception as error:  # noqa: BLE001
             cause = dataclasses.asdict(cause_of_exception(error, ""))
-            judged[name] = {"limit": offline.interpreter_limit(error), "launches": recording.launches, **cause}
+            judged[name] = {"limit": modes.interpreter_limit(error), "launches": recording.launches, **cause}
     return judged

@@ -31,7 +31,7 @@ def leave_out(number):
                 return lambda: None
         return real_wrap(owner, name, wrapper)
 
-    patches.wrap = importlib.import_module("attnbench._triton.recorder").wrap = wrap
+    patches.wrap = importlib.import_module("attnbench._triton.inspection.recorder").wrap = wrap
 
 
 def sweep(group):

@@ -4,11 +4,12 @@ import inspect
 import torch
 from harness import KERNELS, failures, inputs, load, main
 
-from attnbench._triton import limits, offline, recorder
+from attnbench._triton import limits, modes
+from attnbench._triton.inspection import recorder
 
 
 def wrong_in_bf16():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     kernels = load(KERNELS / "arithmetic.py")
     wide = torch.randn(256) * 4
     a, b = (torch.randn(256).mul(4).bfloat16() for _ in "ab")
@@ -28,38 +29,38 @@ def wrong_in_bf16():
 
 
 def masks():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     out = torch.zeros(2, 8, dtype=torch.int32)
     try:
         load(KERNELS / "arithmetic.py")["masks"][(1,)](out, 2, 5, True)
     except Exception as error:  # noqa: BLE001
-        return offline.interpreter_limit(error)
+        return modes.interpreter_limit(error)
     return out.tolist()
 
 
 def extremes():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     out = torch.zeros(3)
     load(KERNELS / "arithmetic.py")["extremes"][(1,)](torch.tensor([float("nan"), 3.0]), out)
     return out.tolist()
 
 
 def counters():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     out = torch.zeros(4, dtype=torch.int32)
     load(KERNELS / "arithmetic.py")["counters"][(1, 1, 1, 1)](out)
     return out.tolist()
 
 
 def transposed():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     square = torch.arange(4)
     load(KERNELS / "arithmetic.py")["transpose"][(1,)](square)
     return square.tolist()
 
 
 def races():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     share, found = load(KERNELS / "arithmetic.py")["share"], {}
     for how in ("plain", "apart", "locked", "scratch", "same value"):
         limits.begin_case(idle=False)
@@ -70,7 +71,7 @@ def races():
 
 
 def habits():
-    offline.start_interpreter("gfx942")
+    modes.start_interpreter("gfx942")
     q, k, v = inputs((2, 2, 64, 32), torch.float32)
     attention = load(KERNELS / "habits.py")["attention"]
     with recorder.recording() as recording:
@@ -80,13 +81,13 @@ def habits():
 
 
 def faults():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     names = "missing_in_helper host_assertion static_assertion uses_libdevice uses_assembly checks_its_output"
     return failures(load(KERNELS / "faults.py"), *names.split(), "reads_the_assembly", "checks_shared_memory")
 
 
 def wrong_in_libdevice(target="sm90"):
-    offline.start_interpreter(target)
+    modes.start_interpreter(target)
     kernels = load(KERNELS / "library_calls.py")
     x = torch.tensor([0.25, 0.5, 2.5, 7.0, -1.5, 0.0, float("inf"), float("nan")])
     expected = kernels["expected"](x)
@@ -101,21 +102,21 @@ def wrong_in_amd_libdevice():
 
 
 def relaunched():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     return load(KERNELS / "relaunch.py")["count"]().tolist()
 
 
 def gluon():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     try:
         load(KERNELS / "gluon_copy.py")["copy"][(1,)](torch.ones(1), torch.zeros(1))
     except Exception as error:  # noqa: BLE001
-        return offline.interpreter_limit(error)
+        return modes.interpreter_limit(error)
     return "it ran"
 
 
 def keeps_nan():
-    offline.start_interpreter("sm90")
+    modes.start_interpreter("sm90")
     import triton.language as tl
 
     if "propagate_nan" not in inspect.signature(tl.max.fn).parameters:

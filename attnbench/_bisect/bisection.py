@@ -1,0 +1,140 @@
+"""A whole bisection, from two names to a verdict."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from attnbench._bisect import ends, wording
+from attnbench._bisect.blame import Blame, NoCulprit, blame
+from attnbench._bisect.culprit import CulpritSearch, Span
+from attnbench._bisect.records import Bisection, Component, Mark, Outcome
+from attnbench._bisect.regression import distinct
+from attnbench._bisect.steps import Ends, StepRunner
+from attnbench._compare.comparison import Rules
+from attnbench._compare.findings import REGRESSIONS, Difference, Finding
+from attnbench._envs import inventory
+from attnbench._model.result import Status
+from attnbench._model.wording import Part
+from attnbench._report import phrases
+from attnbench._runner.progress import Progress
+from attnbench._suites.selection import Selection
+
+_NOTES_ON_OTHERS = 5
+
+
+def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
+    opening = Ends(ends.prepared([good, bad], progress.say), selection, rules, progress, fresh)
+    bisection = of_ends(opening)
+    if bisection.finding:
+        progress.say(f"Following {wording.followed(bisection.finding)}")
+        runner = StepRunner(opening, bisection.finding)
+        culprit_search = CulpritSearch(runner, ends.triton_recipe(bad) or ends.triton_recipe(good), progress.say)
+        bisection.notes += _unfollowed(opening.regressions)
+        _find_culprit(bisection, culprit_search, runner)
+    opening.journal.close()
+    return bisection
+
+
+def of_ends(opening: Ends) -> Bisection:
+    """All that the ends alone can tell. It has a finding if there is one to follow."""
+    [comparison] = opening.diff.comparisons
+    known = Bisection(opening.diff, Outcome.NOTHING, "", phrases.coverage(comparison), list(comparison.differences))
+    if opening.regressions:
+        return replace(known, finding=replace(opening.regressions[0], suspect=""))  # a guess, which the swaps replace
+    known.notes = [*comparison.notes, *_failing_at_both_ends(opening)]
+    if not comparison.coverage.compared:
+        return replace(known, outcome=Outcome.UNCHECKED, verdict="The ends cannot be checked: no cell works in either.")
+    good, bad = opening.environments
+    identical = not comparison.differences and (good.python, good.overlays) == (bad.python, bad.overlays)
+    passed_over = sum(finding.kind in REGRESSIONS for finding in comparison.findings)
+    return replace(known, verdict=wording.nothing(comparison, identical=identical, passed_over=passed_over))
+
+
+def _find_culprit(bisection: Bisection, culprit_search: CulpritSearch, runner: StepRunner) -> None:
+    differing = culprit_search.differing()
+    proof = blame(differing, culprit_search.swap)
+    if isinstance(proof, NoCulprit):
+        bisection.outcome, bisection.verdict = Outcome.UNEXPLAINED, wording.unexplained(differing, proof)
+        bisection.differences += _other_differences(runner, {each.part for each in bisection.differences})
+        bisection.notes.append("Look at what else differs. A kernel that fails or slows at random also ends here.")
+    else:
+        _conclude(bisection, proof, culprit_search.search(proof))
+        bisection.notes += _remarks(proof, runner)
+    bisection.steps = runner.steps
+
+
+def _conclude(bisection: Bisection, proof: Blame, span: Span) -> None:
+    bisection.component, bisection.undecided = proof.component, span.undecided
+    bisection.last_good, bisection.first_bad = span.last_good, span.first_bad
+    if span.undecided or span.unsearched:
+        bisection.outcome = Outcome.RANGE
+        bisection.verdict = wording.narrowed(proof.component, span.last_good, span.first_bad, span.undecided)
+    else:
+        bisection.outcome = Outcome.FOUND
+        bisection.verdict = wording.found(proof.component, span.last_good, span.first_bad)
+    if span.unsearched:
+        bisection.notes.append(span.unsearched)
+
+
+def _remarks(proof: Blame, runner: StepRunner) -> list[str]:
+    remarks = {
+        f"The good end does not run with the bad end's {proof.component.value}, so the proof is the other way round: "
+        f"the bad end is fixed by the good end's. The change is needed for it, but may not be enough.": (
+            proof.host is Mark.BAD
+        ),
+        "Neither Triton nor ptxas explains it alone, so each Triton was tested with the ptxas that it bundles.": (
+            proof.component is Component.TRITON_WHEEL
+        ),
+        "To search the kernel's commits, use `git bisect run attnbench bisect --predicate kernel`.": (
+            proof.component is Component.KERNEL
+        ),
+        "A version counts as bad from half of the slowdown on, so a smaller part of it may have another cause.": (
+            runner.regression.timed
+        ),
+    }
+    return [text for text, holds in remarks.items() if holds]
+
+
+def _unfollowed(regressions: list[Finding]) -> list[str]:
+    """They may have other culprits."""
+    first, *others = distinct(regressions)
+    notes = [f"Of this finding's losses, only the first was followed: {first.causes[0]}"] if first.causes[1:] else []
+    for finding in others[:_NOTES_ON_OTHERS]:
+        flags = ["--case", finding.case.id, "--fail-on", finding.kind.value]
+        flags += ["--target", finding.target] if finding.target else []
+        notes.append(f"Not followed: {finding.backend}, {finding.cause}. Select it with {shlex.join(flags)}")
+    if (more := len(others) - _NOTES_ON_OTHERS) > 0:
+        notes.append(f"Not followed: {more} more, which `attnbench compare` lists.")
+    return notes
+
+
+def _failing_at_both_ends(opening: Ends) -> list[str]:
+    working = {
+        (result.backend, result.case.id, result.target)
+        for run in opening.diff.runs
+        for result in run.results
+        if result.status is Status.OK
+    }
+    causes = {
+        f"In {run.name}, {result.backend} is {result.outcome}": None
+        for run in opening.diff.runs
+        for result in run.results
+        if (result.backend, result.case.id, result.target) not in working and (result.status.failed or not working)
+    }
+    return list(causes)[:_NOTES_ON_OTHERS]
+
+
+def _other_differences(runner: StepRunner, named: set[str]) -> list[Difference]:
+    """The packages and overlays that no fingerprint covers."""
+    environments = (runner.good.environment, runner.bad.environment)
+    old, new = (inventory.take(each).by_slot for each in environments)
+    found = [
+        Difference(Part.TOOL(name=name), old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new} - named)
+    ]
+    found.append(
+        Difference(
+            Part.TOOL(name="overlays"), *(", ".join(site.name for site in each.overlays) for each in environments)
+        )
+    )
+    return [each for each in found if each.before != each.after]

@@ -1,0 +1,150 @@
+"""The one finding that a bisection follows, and whether another result shows it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from attnbench._bisect.causes import same_cause
+from attnbench._bisect.records import Judgement, Mark
+from attnbench._compare import cells, codegen
+from attnbench._compare.findings import REGRESSIONS, Finding, Kind
+from attnbench._compare.speed import Judge
+from attnbench._model.message import Message
+from attnbench._model.result import Check, Result, Status
+from attnbench._model.run import Run
+from attnbench._model.wording import Cause
+from attnbench._suites.selection import Selection
+
+# A busy machine causes these too.
+_UNSTEADY = (Status.TIMEOUT, Status.OOM)
+
+
+@dataclass(frozen=True)
+class Regression:
+    finding: Finding
+    good: Result
+    bad: Result
+
+    @property
+    def timed(self) -> bool:
+        return self.finding.kind is Kind.SLOWER
+
+    @property
+    def about_numerics(self) -> bool:
+        """Whether compiling the kernel is not enough to show it."""
+        ran = self.bad.status is Status.WRONG or Check.COMPILED in self.bad.checks
+        return self.finding.kind is Kind.LESS_ACCURATE or (self.finding.kind is Kind.BROKE and ran)
+
+    @property
+    def threshold(self) -> float:
+        """Half of the slowdown, on a log scale: a step is put with the end that its time is nearer to."""
+        assert self.finding.change
+        return math.sqrt(self.finding.change.ratio) - 1
+
+    def narrowed(self, selection: Selection) -> Selection:
+        """Its cell alone. The caller adds the kernel, if it is one."""
+        finding = self.finding
+        own = any(kernel.name == finding.backend for kernel in selection.kernels)
+        cell = replace(selection, suite="", cases=(finding.case,), shapes=(), dtypes=(), modes=(), causal=None)
+        targets = (finding.target,) if finding.target and selection.targets else selection.targets
+        return replace(cell, backends=() if own else (finding.backend,), kernels=(), targets=targets, keep_ir=None)
+
+    def judge(self, runs: Sequence[Run]) -> Judgement:
+        """The last run is the one under test. For a time, the good end's comes before it, interleaved."""
+        result = result_of(runs[-1], self.finding)
+        if self.finding.kind is Kind.BROKE and result.status is not Status.OK and same_cause(self.bad, result):
+            return Judgement(Mark.BAD, result.outcome)
+        if self.good.status is not Status.OK and result.status is self.good.status and same_cause(self.good, result):
+            return Judgement(Mark.GOOD, f"as at the good end, {result.outcome}")
+        if result.status is not Status.OK:
+            lasting = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
+            return Judgement(Mark.SKIP, f"another failure: {result.outcome}", failed_otherwise=True, lasting=lasting)
+        if self.timed:
+            return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
+        if self.bad.fallback and result.fallback == self.bad.fallback != self.good.fallback:
+            return Judgement(Mark.BAD, f"it falls back, as {result.fallback}")
+        if gap := self._blind_spot(result):
+            return Judgement(Mark.SKIP, "; ".join([gap, *result.notes]))
+        return self._working(result)
+
+    def _speed(self, good: Result, result: Result, *, gpu: bool) -> Judgement:
+        if not (good.time_us and result.time_us):
+            return Judgement(Mark.SKIP, "it or the good end could not be timed", lasting=False)
+        verdict, change = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True).weigh(good, result)
+        if verdict is Kind.SLOWER:
+            return Judgement(Mark.BAD, f"time {change}")
+        if change.high <= 1 + self.threshold:
+            return Judgement(Mark.GOOD, f"time {change}")
+        return Judgement(Mark.SKIP, f"inconclusive: time {change}", lasting=False)
+
+    def _blind_spot(self, result: Result) -> str:
+        """A cell that passes because nothing looked at it is not good."""
+        kind = self.finding.kind
+        if self.about_numerics and not cells.has_numerics(result):
+            return "its numerics were not checked"
+        if kind is Kind.LESS_ACCURATE and result.checked_case != self.good.checked_case:
+            return "its numerics were checked on another case"
+        if kind is Kind.MORE_MEMORY and result.peak_memory_bytes is None:
+            return "its memory was not measured"
+        if kind is Kind.CODEGEN and not _as_well_described(result, self.bad):
+            return "its compiled code could not be read"
+        compiled = Check.COMPILED in result.checks or Check.EXECUTED in result.checks
+        return "it was not compiled" if Check.COMPILED in self.good.checks and not compiled else ""
+
+    def _working(self, result: Result) -> Judgement:
+        kind = self.finding.kind
+        if kind is Kind.BROKE:
+            return Judgement(Mark.GOOD, "it works")
+        if kind is Kind.CODEGEN:
+            losses = codegen.regressions(self.good.evidence, result.evidence)
+        else:
+            losses = [
+                loss for each in cells.findings(self.good, result, None) if each.kind is kind for loss in each.causes
+            ]
+        for loss in losses:
+            if kind is Kind.MORE_MEMORY or _nature(loss) == _nature(self.finding.causes[0]):
+                return Judgement(Mark.BAD, loss)
+        return Judgement(Mark.GOOD, f"only another loss: {'; '.join(losses)}" if losses else "no worse")
+
+
+def distinct(findings: Sequence[Finding]) -> list[Finding]:
+    """The first of those that would be followed in the same way."""
+    found: dict[Hashable, Finding] = {}
+    for each in findings:
+        nature = _nature(each.causes[0]) if each.kind is Kind.CODEGEN else each.shared_cause
+        found.setdefault((each.kind, each.backend, nature), each)
+    return list(found.values())
+
+
+def regressions(findings: Sequence[Finding], kinds: Collection[Kind]) -> list[Finding]:
+    """Worst first. Among equals, a timeout or a lack of memory goes last."""
+    ranks = list(Kind)
+    wanted = [each for each in findings if each.kind in kinds and each.kind in REGRESSIONS and not each.expected]
+    return sorted(wanted, key=lambda each: (ranks.index(each.kind), each.after in _UNSTEADY))
+
+
+def result_of(run: Run, finding: Finding) -> Result:
+    cell = (each for each in run.results if (each.backend, each.case.id) == (finding.backend, finding.case.id))
+    return max(cell, key=lambda each: each.target == finding.target)
+
+
+def _nature(loss: Message) -> Hashable:
+    """Without what differs from release to release: its figures, its degree, and the tiling that it came with.
+
+    A finding may have several losses. They can have different culprits, so only the first is followed.
+    """
+    if loss.template not in (Cause.IN_KERNEL, Cause.IN_RETUNED_KERNEL):
+        return loss.gist
+    inner = loss.part("reason").template
+    return loss.values["kernel"], Cause.NO_PIPELINING if inner is Cause.LESS_PIPELINING else inner
+
+
+def _as_well_described(result: Result, bad: Result) -> bool:
+    """Spills and notes come from the assembler's log, which can be missing."""
+
+    def assembled(each: Result) -> bool:
+        return all(kernel.registers is not None for kernel in each.evidence)
+
+    return bool(result.evidence) and (assembled(result) or not assembled(bad))

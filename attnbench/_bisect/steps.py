@@ -1,0 +1,189 @@
+"""Runs the ends, and then the followed cell in one mixture after another."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from attnbench._bisect import swaps
+from attnbench._bisect.ends import End, Ptxas
+from attnbench._bisect.journal import Journal
+from attnbench._bisect.records import Component, Judgement, Mark, Step
+from attnbench._bisect.regression import Regression, regressions, result_of
+from attnbench._bisect.wording import mixture
+from attnbench._build.api import BuildError
+from attnbench._build.git import GitError
+from attnbench._cache import cache_dir
+from attnbench._compare.comparison import Rules, diff_runs
+from attnbench._compare.findings import Finding
+from attnbench._envs import store
+from attnbench._envs.environment import Environment
+from attnbench._errors import AttnbenchError, InputError
+from attnbench._model import privacy
+from attnbench._model.run import Run
+from attnbench._model.toolchain import Fingerprint
+from attnbench._runner import resuming, scheduler
+from attnbench._runner.guards import faults
+from attnbench._runner.guards.edits import EditedError
+from attnbench._runner.progress import Progress
+from attnbench._suites.kernel_files import Kernel, KernelFile, is_unchanged
+from attnbench._suites.selection import Selection
+from attnbench._text import clipped
+
+_TRITON_SWAPS = (Component.TRITON, Component.TRITON_WHEEL)
+# An installer or a compiler can say much more. The cause comes first, and the fix or the log last.
+_REASON_CHARACTERS = 300
+
+
+class KernelEditedError(InputError):
+    """Steps made before and after an edit cannot be compared."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An end with one component replaced."""
+
+    stage: str
+    host: End
+    component: Component
+    version: str
+    make: Callable[[], Environment]
+    ptxas: Ptxas | None = None  # what Triton is held to
+    kernel: KernelFile | None = None  # in place of the host's
+
+
+class Ends:
+    """The two ends, run on the whole selection and compared."""
+
+    def __init__(
+        self, environments: Sequence[Environment], selection: Selection, rules: Rules, progress: Progress, fresh: bool
+    ) -> None:
+        self.environments, self.selection, self.progress = environments, selection, progress
+        self.journal = Journal(environments, selection, rules.threshold)
+        if fresh:
+            self.journal.close()
+        runs = self.journal.ends()
+        if runs:
+            progress.say("Resuming: the ends were checked before, and nothing has changed (--fresh starts again)")
+        else:
+            progress.say(f"Checking the ends, {environments[0].name} and {environments[1].name}")
+            try:
+                runs = self._run(rules.threshold)
+            finally:
+                self.require_unedited_kernels()
+            self.journal.begin(runs)
+        self.diff = diff_runs(runs, rules)
+        self.regressions = regressions(self.diff.findings, rules.fail_on)
+
+    def _run(self, threshold: float) -> list[Run]:
+        drafts = self.journal.drafts()
+        places: Sequence[Path | None] = drafts or [None, None]
+        execute = functools.partial(
+            scheduler.execute, self.environments, self.selection, places, self.progress, threshold, every_overlay=True
+        )
+        with contextlib.suppress(InputError):  # the drafts are damaged, or an end now loads something else
+            if earlier := resuming.load(drafts):
+                self.progress.say(f"Resuming from {sum(len(run.results) for run in earlier)} result(s)")
+                return execute(earlier)
+        return execute()
+
+    def require_unedited_kernels(self) -> None:
+        for file in (file for kernel in self.selection.kernels for file in kernel.files):
+            if not is_unchanged(file):
+                raise KernelEditedError(f"{file.path} was edited during the bisection. Run the command again.")
+
+
+class StepRunner:
+    def __init__(self, opening: Ends, finding: Finding) -> None:
+        self._opening, self._progress = opening, opening.progress
+        runs = opening.diff.runs
+        self._kernel = next((each for each in opening.selection.kernels if each.name == finding.backend), None)
+        self.good, self.bad = (
+            End(environment, run.environment, self._kernel.file_for(side) if self._kernel else None)
+            for side, (environment, run) in enumerate(zip(opening.environments, runs, strict=True))
+        )
+        self.regression = Regression(finding, result_of(runs[0], finding), result_of(runs[1], finding))
+        self.steps: list[Step] = []
+
+    @property
+    def needs_interpreter(self) -> bool:
+        return self.regression.about_numerics and bool(self.regression.finding.target)
+
+    def test(self, trial: Trial, *, remember: bool = True) -> Judgement:
+        finding, journal = self.regression.finding, self._opening.journal
+        followed = (finding.kind, finding.backend, finding.case.id, finding.target)
+        key = store.digest(followed, trial.host is self.good, trial.component, trial.version, trial.ptxas)
+        recalled = journal.recall(key) if remember else None
+        judgement = recalled or self._judge(trial)
+        self._opening.require_unedited_kernels()
+        if remember:
+            journal.remember(key, judgement)
+        held = trial.ptxas.version if trial.ptxas and trial.component is not Component.PTXAS else ""
+        tried = (trial.stage, trial.component, trial.version, trial.host.name, held)
+        self.steps.append(Step(*tried, judgement.mark, judgement.reason, resumed=recalled is not None))
+        self._progress.say(f"{mixture(self.steps[-1])}: {judgement.mark.value}{' (resumed)' * bool(recalled)}")
+        return judgement
+
+    def _judge(self, trial: Trial) -> Judgement:
+        try:
+            runs = self._run(trial, self._environment(trial))
+        except (faults.MachineError, EditedError):
+            self._opening.require_unedited_kernels()
+            raise
+        except BuildError as error:
+            _require_sound_machine(error)
+            # A build can take an hour to fail, so that is remembered, unless the fetch failed or it was killed.
+            lasting = not isinstance(error, GitError) and not faults.TOOL_KILLED.search(str(error))
+            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=lasting)
+        except AttnbenchError as error:
+            return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", lasting=False)
+        if stray := _stray_part(trial, runs[-1].environment):
+            return Judgement(Mark.SKIP, f"it loaded another {stray} than it was given", failed_otherwise=True)
+        return self.regression.judge(runs)
+
+    def _environment(self, trial: Trial) -> Environment:
+        environment = trial.make()
+        if self.needs_interpreter and trial.component in _TRITON_SWAPS:
+            environment = swaps.with_numpy_for_interpreter(environment, self._progress.say)
+        if trial.ptxas:
+            environment = swaps.with_ptxas(trial.ptxas, environment)
+        return replace(environment, name=f"{trial.host.name} with {trial.component.value} {trial.version}")
+
+    def _run(self, trial: Trial, environment: Environment) -> list[Run]:
+        """Times drift, so the good end is timed again beside every step."""
+        regression, selection = self.regression, self.regression.narrowed(self._opening.selection)
+        if self._kernel:
+            files = [*([self.good.kernel] if regression.timed else []), trial.kernel or trial.host.kernel]
+            kernel = Kernel(self._kernel.name, self._kernel.argument, tuple(filter(None, files)))
+            selection = replace(selection, kernels=(kernel,))
+        if not regression.timed:
+            return scheduler.execute([environment], replace(selection, rounds=0), [None], self._progress)
+        both = [self.good.environment, environment]
+        return scheduler.execute(both, selection, [None, None], self._progress, regression.threshold)
+
+
+def _require_sound_machine(error: BuildError) -> None:
+    """Otherwise a version would be remembered as one that cannot be built."""
+    full = faults.line_with(faults.NO_SPACE, str(error)) or faults.folder_fault(cache_dir(), for_libraries=False)
+    if full:
+        raise faults.MachineError(full, "Free some space, or set ATTNBENCH_CACHE, and run the command again.")
+    faults.require_no_sign(str(error))
+
+
+def _stray_part(trial: Trial, seen: Fingerprint) -> str:
+    """A step proves something only if it changed one thing."""
+    host = trial.host.seen
+    if trial.ptxas and seen.ptxas != trial.ptxas.version:
+        return "ptxas"
+    if trial.stage == "predicate":  # it tests whatever the user has
+        return ""
+    if trial.component not in _TRITON_SWAPS and host.triton and seen.triton_hash != host.triton_hash:
+        return "Triton"
+    return "torch" if trial.component is not Component.TORCH and seen.torch != host.torch else ""
+
+
+def _brief(error: AttnbenchError) -> str:
+    return clipped(" ".join(privacy.shareable(str(error)).split()), _REASON_CHARACTERS)

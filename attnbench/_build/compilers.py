@@ -1,0 +1,118 @@
+"""The variables that point a build at the locked compilers, or at the host's."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnbench._build.interpreter import Interpreter
+from attnbench._build.recipe import BuildError
+
+DRIVER = "libcuda.so.1"
+_USUAL_HOME = Path("/usr/local/cuda")
+# These would change a wheel without changing its key in the cache. A recipe's options can set them.
+_STEERING = re.compile(
+    r"PYTHON(PATH|HOME)|(C|CXX|CPP|LD|CUDA)FLAGS|FORCE_CUDA|BUILD_(VERSION|TARGET)|DEBUG|REL_WITH_DEB_INFO|PYTORCH_NVCC"
+    r"|\w+_SYSPATH|HIP_ARCHITECTURES?|ENABLE_HIP_\w+|(NVCC|TORCH|FLASH_ATTN|FLASH_ATTENTION|XFORMERS|TRITON|GIT)_\w+"
+)
+# With the locked compilers, the host's must not show through.
+_HOST_TOOLS = re.compile(r"(C_INCLUDE_|CPLUS_INCLUDE_|C|LIBRARY_)PATH|CUDA_PATH|CUDACXX|CUDAHOSTCXX|CMAKE_\w+")
+
+
+def plain_variables() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not _STEERING.fullmatch(name)}
+    # The environment under test is left as it was found, without so much as a .pyc.
+    return kept | {"PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
+
+
+def extend_path(variables: dict[str, str], name: str, first: Iterable[Path] = (), last: Iterable[Path] = ()) -> None:
+    variables[name] = os.pathsep.join(filter(None, [*map(str, first), variables.get(name), *map(str, last)]))
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL(DRIVER)
+    except OSError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Compilers:
+    prefix: Path | None  # of the locked toolchain; None for the host's
+
+    @property
+    def cxx(self) -> str:
+        return str(self.prefix / "bin/g++") if self.prefix else os.environ.get("CXX") or "c++"
+
+    @property
+    def cuda_home(self) -> Path | None:
+        if self.prefix:
+            return self.prefix
+        chosen = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+        nvcc = shutil.which("nvcc")
+        homes = [Path(chosen)] if chosen else [*([Path(nvcc).resolve().parents[1]] if nvcc else []), _USUAL_HOME]
+        # An nvcc on PATH may be a lone wrapper script.
+        return next((home for home in homes if _cuda_folders(home, "include/cuda_runtime.h")), None)
+
+    @property
+    def driver_stub(self) -> Path | None:
+        home = self.cuda_home
+        return next(iter(_cuda_folders(home, "lib*/stubs/libcuda.so")), None) if home else None
+
+    def versions(self, kind: str) -> str:
+        """What the compilers say of themselves. `kind` is "cuda", "rocm", or empty for plain C++."""
+        home = self.cuda_home
+        device = {"cuda": [str(home / "bin/nvcc")] if home else [], "rocm": ["hipcc"]}.get(kind, [])
+        return "\n".join(_version_of(program) for program in [self.cxx, *device])
+
+    def check(self, kind: str, interpreter: Interpreter) -> None:
+        if not shutil.which(self.cxx.split()[0]):
+            raise BuildError(f"There is no C++ compiler {self.cxx}. Install one, or set CXX.")
+        if kind != "cuda":
+            return
+        release = re.search(r"release ((\d+)\.\d+)", self.versions(kind))
+        if not release:
+            raise BuildError("There is no CUDA toolkit with nvcc here. Set CUDA_HOME, or use the locked toolchain.")
+        if release[2] != interpreter.cuda.partition(".")[0]:
+            raise BuildError(
+                f"torch {interpreter.torch} is built for CUDA {interpreter.cuda}, but nvcc in {self.cuda_home} is "
+                f"{release[1]}. Use the host's compilers with CUDA_HOME at a toolkit of torch's major version."
+            )
+
+    def variables(self, kind: str, interpreter: Interpreter) -> dict[str, str]:
+        variables = plain_variables()
+        if self.prefix:
+            variables = {name: value for name, value in variables.items() if not _HOST_TOOLS.fullmatch(name)}
+            variables |= {"CC": str(self.prefix / "bin/gcc"), "CXX": self.cxx, "CMAKE_PREFIX_PATH": str(self.prefix)}
+            # setuptools would link with the flags of whatever compiler built Python.
+            variables |= {"LDSHARED": f"{variables['CC']} -shared", "LDCXXSHARED": f"{self.cxx} -shared"}
+            extend_path(variables, "PATH", [self.prefix / "bin"])
+        home = self.cuda_home
+        if kind == "cuda" and home:
+            variables["CUDA_HOME"] = str(home)
+            headers = _cuda_folders(home, "include") + _cuda_folders(home, "include/cccl")
+            extend_path(variables, "CPATH", last=headers + interpreter.library_headers)
+            # LIBRARY_PATH serves the linker alone: the stub's folder is written into no binary.
+            libraries = _cuda_folders(home, "lib*/libcudart.so") + _cuda_folders(home, "lib*/stubs/libcuda.so")
+            extend_path(variables, "LIBRARY_PATH", last=[library.parent for library in libraries])
+        return variables
+
+
+def _cuda_folders(home: Path, pattern: str) -> list[Path]:
+    """conda and NVIDIA's installer keep the toolkit under targets/; Linux distributions do not."""
+    roots = sorted(home.glob("targets/*")) or [home]
+    return [found for root in roots for found in sorted(root.glob(pattern))]
+
+
+def _version_of(program: str) -> str:
+    try:
+        return subprocess.run([*program.split(), "--version"], capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return ""

@@ -1,0 +1,114 @@
+"""Compares the two results of one cell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from attnbench._compare import codegen
+from attnbench._compare.findings import Change, Finding, Kind
+from attnbench._compare.gaps import has_numerics as has_numerics
+from attnbench._compare.speed import Judge
+from attnbench._model.message import Message
+from attnbench._model.result import Accuracy, Check, Result, Status
+from attnbench._model.wording import Cause
+from attnbench._text import microseconds, size
+
+# Truncating the output instead of rounding it raises a fused kernel's error 1.6 times; a new tiling, 1.1 at most.
+_ERROR_GROWTH = 1.35
+# Errors are correlated along a row, so their mean is uncertain by about this over the root of the rows.
+_ERROR_SPREAD = 3.0
+# Below this share of its bound, an error is float32 noise, which any reordering doubles.
+_NEGLIGIBLE_ERROR = 0.01
+_MEMORY_GROWTH = 1.1
+_MEMORY_GROWTH_BYTES = 1 << 20
+
+
+def findings(before: Result, after: Result, judge: Judge | None, *, same_platform: bool = True) -> Iterator[Finding]:
+    """`judge` is None where the two sides' times cannot be compared."""
+
+    def finding(kind: Kind, causes: list[Message], change: Change | None = None) -> Finding:
+        cell = (after.backend, after.case, "; ".join(causes), after.target or before.target)
+        return Finding(kind, *cell, before=before.status, after=after.status, change=change, causes=causes)
+
+    if before.status is Status.OK and after.status is Status.OK:
+        for kind, causes, change in _changes(before, after, judge, same_platform):
+            explained = finding(kind, causes, change)
+            explained.evidence = _evidence(before, after) if kind is not Kind.INCONCLUSIVE else []
+            yield explained
+    elif broke(before, after):
+        broken = finding(Kind.BROKE, [after.outcome])
+        broken.detail = after.detail
+        broken.evidence = [*([] if before.status is Status.OK else [Cause.WAS(reason=before.outcome)]), *after.notes]
+        yield broken
+    elif after.status is Status.OK and _shows_fix(before, after):
+        yield finding(Kind.FIXED, [Cause.FIXED(reason=before.outcome)])
+
+
+def broke(before: Result, after: Result) -> bool:
+    """A silent wrong answer is worse than a refusal or an error."""
+    worse = before.status is Status.OK or after.status is Status.WRONG
+    return worse and after.status is not before.status
+
+
+def _shows_fix(before: Result, after: Result) -> bool:
+    """A wrong result is not fixed by no longer being looked at."""
+    return before.status is not Status.WRONG or has_numerics(after)
+
+
+def _changes(
+    before: Result, after: Result, judge: Judge | None, same_platform: bool
+) -> Iterator[tuple[Kind, list[Message], Change | None]]:
+    if has_numerics(before) and after.unchecked:
+        yield Kind.INCONCLUSIVE, [Cause.NO_LONGER_CHECKED(reason=after.unchecked)], None
+    if losses := _accuracy_losses(before, after):
+        yield Kind.LESS_ACCURATE, losses, None
+    old, new = before.peak_memory_bytes, after.peak_memory_bytes
+    if old is not None and new is not None and new > max(old * _MEMORY_GROWTH, old + _MEMORY_GROWTH_BYTES):
+        yield Kind.MORE_MEMORY, [Cause.MEMORY_GREW(was=size(old), now=size(new))], None
+    if judge and before.time_us and after.time_us:
+        # Where there is a measured time, it decides, and the compiled code only explains it.
+        kind, change = judge.weigh(before, after)
+        if kind:
+            was, now = microseconds(change.before_us), microseconds(change.after_us)
+            yield kind, [Cause.TIME_MOVED(was=was, now=now, change=change)], change
+    elif lost := ", ".join(_lost_kernels(before, after, same_platform)):
+        why = Cause.FELL_BACK(kernel=lost, reason=after.fallback) if after.fallback else Cause.NOT_LAUNCHED(kernel=lost)
+        yield Kind.CODEGEN, [why], None
+    elif before.target == after.target and (losses := codegen.regressions(before.evidence, after.evidence)):
+        yield Kind.CODEGEN, losses, None
+
+
+def _lost_kernels(before: Result, after: Result, same_platform: bool) -> list[str]:
+    """Those whose work something else now does. A kernel that was merely renamed, or fused with another, is none."""
+    ran_without_triton = same_platform and Check.EXECUTED in after.checks and not after.evidence
+    if not ran_without_triton and (not after.fallback or (after.evidence and before.fallback)):
+        return []
+    return sorted({kernel.name for kernel in before.evidence} - {kernel.name for kernel in after.evidence})
+
+
+def _accuracy_losses(before: Result, after: Result) -> list[Message]:
+    if before.checked_case != after.checked_case:
+        return []
+    return [
+        Cause.ERROR_GREW(tensor=name, was=f"{old.overall:.2g}", now=f"{new.overall:.2g}")
+        for name, old in before.accuracy.items()
+        if (new := after.accuracy.get(name)) and _clearly_worse(old, new, 1 if name == "lse" else after.case.head_dim)
+    ]
+
+
+def _clearly_worse(old: Accuracy, new: Accuracy, row_length: int) -> bool:
+    growth = max(_ERROR_GROWTH, 1 + _ERROR_SPREAD / math.sqrt(max(new.elements / row_length, 1)))
+    return new.overall > max(old.overall * growth, new.overall_bound * _NEGLIGIBLE_ERROR)
+
+
+def _evidence(before: Result, after: Result) -> list[Message]:
+    lines = codegen.changes(before.evidence, after.evidence)
+    if stage := codegen.first_differing_stage(before.evidence, after.evidence):
+        lines.append(Cause.FIRST_DIFFERS(stage=stage))
+    if before.kernel != after.kernel:
+        lines.append(Cause.OTHER_KERNEL(was=before.kernel or "unnamed", now=after.kernel or "unnamed"))
+    for side, result in (("before", before), ("after", after)):
+        if throttles := sorted({reason for each in result.rounds for reason in each.throttle}):
+            lines.append(Cause.THROTTLED(side=side, reasons=", ".join(throttles)))
+    return lines

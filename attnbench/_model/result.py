@@ -1,0 +1,123 @@
+"""What became of one cell: one backend on one case."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import statistics
+from dataclasses import dataclass, field
+
+from attnbench._model.case import Case
+from attnbench._model.evidence import KernelEvidence
+from attnbench._model.message import NOTHING, Message
+from attnbench._model.wording import Reason
+
+
+class Status(str, enum.Enum):
+    OK = "ok"
+    WRONG = "wrong"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    OOM = "oom"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+
+    @property
+    def skipped(self) -> bool:
+        return self in (Status.UNSUPPORTED, Status.UNAVAILABLE)
+
+    @property
+    def failed(self) -> bool:
+        return self is not Status.OK and not self.skipped
+
+
+class Check(str, enum.Enum):
+    EXECUTED = "executed"  # run on the device, and compared with the reference
+    TIMED = "timed"
+    COMPILED = "compiled"  # for a target, with no GPU
+    INTERPRETED = "interpreted"  # run in Triton's interpreter, and compared with the reference
+
+
+@dataclass
+class Accuracy:
+    """The error of one tensor. Each row's error is relative to the size of the terms that sum to it."""
+
+    overall: float  # root mean square over the rows
+    overall_bound: float
+    worst_row: float
+    worst_row_bound: float
+    where: str  # the worst row
+    max_abs: float
+    elements: int
+
+
+@dataclass
+class Round:
+    """The samples that one process took."""
+
+    samples_us: list[float]
+    index: int = 0  # the sides of one comparison take rounds of one index back to back
+    host_us: float | None = None  # the cost of launching one call
+    sm_mhz: int | None = None  # the lowest clock seen
+    throttle: list[str] = field(default_factory=list)  # reasons that still held for the samples kept
+    retaken: int = 0  # bursts thrown away
+    gpu_processes: int | None = None  # on the card at the time, attnbench's own included
+
+    @functools.cached_property  # a diff asks some ten times, and nothing asks before the round is complete
+    def typical_us(self) -> float:
+        """The mean of the middle half: as robust as a median needs to be here, and steadier."""
+        cut = (len(self.samples_us) + 1) // 4
+        return statistics.fmean(sorted(self.samples_us)[cut : len(self.samples_us) - cut])
+
+
+@dataclass
+class Result:
+    backend: str
+    case: Case
+    status: Status
+    reason: Message = NOTHING  # one line
+    location: str = ""  # the kernel's file and line
+    detail: str = ""  # the end of the traceback or log
+    target: str = ""  # what it was compiled for, with no GPU
+    checks: list[Check] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
+    kernel: str = ""  # what really ran, where the backend chooses
+    accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by "out", "lse", "dq", "dk", "dv"
+    checked_case: Case | None = None  # where the interpreter ran a smaller one
+    unchecked: str = ""  # why the interpreter gave no verdict on a kernel that compiled
+    fallback: str = ""  # with no GPU: why a Triton kernel failed to launch in a call that went on, or none was launched
+    inputs_hash: str = ""
+    outputs_hash: str = ""
+    deterministic: bool | None = None
+    first_call_s: float | None = None  # compilation included, unless the compile cache had it
+    peak_memory_bytes: int | None = None  # beyond the inputs
+    evidence: list[KernelEvidence] = field(default_factory=list)
+    rounds: list[Round] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text
+
+    @property
+    def time_us(self) -> float | None:
+        """Only a right result has a time."""
+        if self.status is not Status.OK or not self.rounds:
+            return None
+        return statistics.median(each.typical_us for each in self.rounds)
+
+    @property
+    def tflops(self) -> float | None:
+        time_us = self.time_us
+        return self.case.flops / time_us / 1e6 if time_us else None
+
+    @property
+    def cause(self) -> Message:
+        return located(self.reason, self.location)
+
+    @property
+    def outcome(self) -> Message:
+        return Reason.OUTCOME(status=self.status.value, reason=self.cause)
+
+
+def located(reason: Message, location: str) -> Message:
+    return Reason.LOCATED(reason=reason, location=location) if location else reason

@@ -1,0 +1,66 @@
+"""One environment's results: what a run file holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from attnbench._model.message import Message
+from attnbench._model.result import Result
+from attnbench._model.toolchain import Fingerprint
+
+TIMERS = ("events", "profiler", "graph", "wall")
+
+
+@dataclass(frozen=True)
+class Method:
+    """How times were taken. Times taken in different ways give no verdict."""
+
+    timer: str = "events"
+    sustained: bool = False
+    warm_l2: bool = False
+    autotune: bool = False
+
+    def __str__(self) -> str:
+        options = {"sustained": self.sustained, "warm L2": self.warm_l2, "autotuned": self.autotune}
+        return ", ".join([f"{self.timer} timer", *(name for name, used in options.items() if used)])
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Those beyond the method that can decide a result, so that a finding's command has them. Empty: the default."""
+
+    device: str = ""
+    timeout_s: float = 0.0
+    rounds: int = 0
+
+
+@dataclass
+class Card:
+    """One of the devices over which a run was spread."""
+
+    device: str
+    device_id: str
+    driver: str = ""
+    cells: dict[str, list[str]] = field(default_factory=dict)  # backend: the ids of the cases that it ran here
+
+
+@dataclass
+class Run:
+    environment: Fingerprint
+    results: list[Result] = field(default_factory=list)
+    method: Method = field(default_factory=Method)
+    created: str = ""  # ISO 8601, in UTC
+    attnbench: str = ""
+    comparison: str = ""  # shared by runs whose rounds were interleaved
+    complete: bool = True
+    kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
+    notes: list[Message] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)  # only in a run that was spread
+    flags: Flags = field(default_factory=Flags)
+
+    def __post_init__(self) -> None:
+        self.notes = list(map(Message, self.notes))  # the API takes any text
+
+    @property
+    def name(self) -> str:
+        return self.environment.name

@@ -1,0 +1,155 @@
+"""The words of every reason, note and piece of evidence. Nothing reads them back, so any may be changed."""
+
+from __future__ import annotations
+
+import enum
+
+from attnbench._model.message import Template
+
+
+@enum.unique
+class Reason(Template):
+    """Why a cell failed or was skipped."""
+
+    # Wrong results.
+    INACCURATE = "{tensor} is wrong: error {error}, bound {bound}; worst at {where}"
+    INACCURATE_ROWS = "{tensor} is wrong in some rows: error {error}, bound {bound} at {where}"
+    UNWRITTEN = "{tensor} is unwritten or not finite in {rows} rows, first at {where}"
+    NOT_FINITE_IN_CALL = "{tensor} of {call} is not finite in {rows} rows, first at {where}"
+    NOT_FINITE_WHEN = "{tensor} is not finite, {call}, in {rows} rows, first at {where}"
+    UNDERFLOWS = "{tensor} is not finite on logits below -100 in {rows} rows, first at {where}"
+    OVERFLOWS = "{tensor} overflows on logits above 100: it is not finite in {rows} rows, first at {where}"
+    STALE = "{tensor} is stale: it did not change when {changed} did"
+    OVERWRITTEN = "the input {tensor} was overwritten"
+    NO_TENSOR = "{tensor} is {found}, not a tensor"
+    OTHER_SHAPE = "{tensor} has the shape {found}, not {expected}"
+    OTHER_DTYPE = "out is {found}, not {expected}"
+    DROPOUT_RATE = "dropout drops {share} of the weights, not {rate}"
+    DROPOUT_CORRELATED = "the dropout mask is not independent {between}"
+    DROPOUT_REPEATS = "the dropout mask is the same in every call: it must draw on torch's generator"
+
+    # The call in which a result was wrong, where that was not the usual one.
+    ON_CALL = "on {call}, {reason}"
+    IN_CALL = "in {call}, {reason}"
+    WHEN = "{call}, {reason}"
+    ON_OTHER_CONFIG = "with another autotune config ({configs}): {reason}"
+    AFTER_TRIAL_LAUNCH = "only after the autotuner's trial launch, which needs reset_to_zero or restore_value: {reason}"
+    IN_INTERPRETER = "in the interpreter: {reason}"
+
+    # The end of a process. `how` is a signal's name, or an exit code.
+    TIMED_OUT = "no answer for {seconds} s during {stage}; if it is only slow, raise --timeout"
+    KILLED = "killed by SIGKILL, which the system sends when it runs out of memory"
+    FORK_SERVER_LOST = "the loss of its parent process"
+    DIED_IN_TRITON = "{how} in Triton's {part}"
+    DIED_SAYING = "{how}: {reason}"
+    DIED = "{how}"
+
+    BUILD_FAILED = "its build failed: {reason}"
+    NOT_INSTALLED = "{package} is not installed"
+    NEEDS_GPU = "it needs a real GPU: {reason}"
+    JOB_LOST = "not run: {reason}"
+
+    LOCATED = "{reason} ({location})"
+    OUTCOME = "{status}: {reason}"
+
+
+@enum.unique
+class Call(Template):
+    FIRST = "the first call"
+    REPEATED = "a repeated call"
+    TIMED = "the timed call"
+    LARGE_LOGITS = "logits above 100"
+    LOW_LOGITS = "logits below -100"
+    STRIDED_DOUT = "with a strided dout after a dense one"
+    OTHER_LAYER = "with another layer's forward pass before the backward pass"
+
+
+@enum.unique
+class Note(Template):
+    """On a result, or on a run."""
+
+    NOT_TIMED = "not timed: {reason}"
+    FAILED_IN_TIMING = "it passed its checks, and failed in round {round} of timing"
+    DROPOUT_SAMPLED = (
+        "with dropout at this size, only the first and last head of the first and last sequence were compared"
+    )
+    COMPILED_TO_CPP = "compiled to C++ for the CPU: Triton was not exercised"
+    NOT_COMPILED = "not compiled: {reason}"
+    NUMERICS_UNCHECKED = "numerics unchecked: {reason}"
+    LAUNCH_FAILED = "a Triton launch failed, and {reason}"
+    OVERREAD = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
+    MADE_UP_VALUES = "the host code read {what}"
+    AT_OTHER_CASE = "at {case}, which was not asked for, it is {reason}"
+
+    CACHE_ENTRIES_REMOVED = "{count} of the entries in {folder} could not be trusted, and were removed."
+    CACHE_REMOVED = "A failure came only with the compile cache {folder}, so that was removed."
+    OTHER_FOLDER = "{reason}, so a temporary folder was used."
+    GPU_SHARED = "Another process was using the GPU, so the times may be disturbed."
+    CPU_SHARED = "Several jobs timed their cells on one CPU at once, so the times may be disturbed."
+    CELLS_LOST = (
+        "not run: {lost} of a job's {cells} cell(s), and the others may lack rounds: {reason}. --resume runs them."
+    )
+
+
+@enum.unique
+class Cause(Template):
+    """Of a finding in a cell that works on both sides, and its evidence."""
+
+    ERROR_GREW = "the error of {tensor} grew from {was} to {now}"
+    MEMORY_GREW = "peak memory {was} -> {now}"
+    TIME_MOVED = "{was} -> {now}, {change}"
+    NO_LONGER_CHECKED = "numerics no longer checked: {reason}"
+    FIXED = "was {reason}"
+    WAS = "it was {reason}"
+
+    NO_TENSOR_CORES = "no longer uses tensor cores ({instruction} {was} -> 0)"
+    SLOWER_TENSOR_CORES = "fell back from {instruction} to the slower {slower} instructions"
+    NO_PIPELINING = "loads are no longer pipelined (asynchronous copies {was} -> 0)"
+    LESS_PIPELINING = "some loads are no longer pipelined (blocking loads in loops {was} -> {now})"
+    NO_VECTORISING = "loads are no longer vectorised (scalar loads {was} -> {now})"
+    SERIALISED = "ptxas now serialises its wgmma instructions"
+    SPILLS_GREW = "register spills grew from {was} to {now} bytes"
+    FELL_BACK = "{kernel}: no longer launched, as {reason}"
+    NOT_LAUNCHED = "{kernel}: no longer launched"
+    NEWLY_LAUNCHED = "{kernel}: newly launched"
+    IN_RETUNED_KERNEL = "{kernel}: {reason} (with another autotune config)"
+    IN_KERNEL = "{kernel}: {reason}"
+
+    CONFIG_MOVED = "config {changes}"
+    FIGURE_MOVED = "{figure} {was} -> {now}"
+    PTXAS_NOTES = "ptxas now notes: {note}"
+    PTXAS_NO_LONGER_NOTES = "ptxas no longer notes: {note}"
+    FIRST_DIFFERS = "the compiled code first differs in: {stage}"
+    OTHER_KERNEL = "another kernel ran: {was} -> {now}"
+    THROTTLED = "throttled {side}: {reasons}"
+
+
+@enum.unique
+class Part(Template):
+    """What may differ between two environments."""
+
+    TOOL = "{name}"  # a field of the fingerprint
+    BACKEND = "{name!s}"  # its version. Spelt apart, since equal values would make one member
+    BUILD = "build of {name}"
+    SOURCE = "source of {name}"
+    MODULE = "module {name}"
+    OVERLAY = "overlay {name}"
+    VARIABLE = "${name}"
+
+
+@enum.unique
+class Suspect(Template):
+    NEVER_RIGHT = "{parts} (unsure: it gave no result before, so it may never have been right)"
+    UNCHECKED_BEFORE = "the kernel (unsure: it may have been wrong before, but went unchecked: {reason})"
+    EDITED = "the kernel's source (likely: it was edited, and nothing else that it uses differs)"
+    EDITED_TOO = "the kernel's source, or {parts} (unsure: the kernel was edited too)"
+    ALL_MOVED = "{parts} (likely: every backend moved, controls included)"
+    NOTHING_DIFFERS = "{parts} (unsure: nothing else that it uses differs)"
+    ONLY_DIFFERENCE = "{parts} (likely: nothing else that it uses differs)"
+    ONLY_DIFFERENCE_AND_CONTROLS = (
+        "{parts} (likely: nothing else that it uses differs; only Triton-compiled kernels moved, not {controls})"
+    )
+    SAME_PTX = "ptxas (likely: it was given the same PTX, and made other code)"
+    COMPILER_RAISED = "triton (likely: its compiler raised the error, before ptxas ran)"
+    CONTROLS_STEADY = "{parts} (likely: only Triton-compiled kernels moved, not {controls})"
+    ALL_DIFFER = "{parts} (unsure: they all differ; `attnbench bisect` tells them apart)"

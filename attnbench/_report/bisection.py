@@ -1,0 +1,94 @@
+"""A bisection in every format."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from dataclasses import fields
+from xml.etree import ElementTree
+
+from attnbench._bisect import wording
+from attnbench._bisect.records import Bisection, Mark, Outcome, Step
+from attnbench._compare.findings import Verdict
+from attnbench._model.protocol import plain
+from attnbench._report import blocks, diff_sections, formats, phrases
+from attnbench._report.formats.csv import safe_field
+from attnbench._report.reports import Report
+from attnbench._text import one_line
+
+_TONES: dict[Mark, blocks.Tone] = {Mark.GOOD: "good", Mark.BAD: "bad", Mark.SKIP: "warn"}
+
+
+def render(bisection: Bisection, form: str, *, colour: bool = False) -> str:
+    own = {"json": _json, "csv": _csv, "junit": _junit}
+    return own[form](bisection) if form in own else formats.render(_report(bisection), form, colour=colour)
+
+
+def _report(bisection: Bisection) -> Report:
+    ends, finding = bisection.ends, bisection.finding
+    differences = [blocks.Row([each.part, each.before or "-", each.after or "-"]) for each in bisection.differences]
+    section = blocks.Section(" -> ".join(ends.labels), phrases.setting(ends.runs[1]), coverage=bisection.coverage)
+    section.blocks.append(blocks.Table([diff_sections.DIFFERS, *ends.labels], differences, left=3))
+    if finding:
+        section.blocks.append(blocks.Groups([diff_sections.group([finding])]))
+    steps = blocks.Table(["step", "is", "because"], [_row(step) for step in bisection.steps], left=3)
+    section.blocks += [steps, blocks.Notes(bisection.notes)]
+    verdict = Verdict(bisection.outcome.exit_code, bisection.verdict)
+    return Report(section.title, verdict, dict(zip(ends.labels, ends.runs, strict=True)), diff=ends, sections=[section])
+
+
+def _row(step: Step) -> blocks.Row:
+    mark = blocks.Mark(step.mark.value, _TONES[step.mark])
+    return blocks.Row([wording.mixture(step), mark, step.reason + " (resumed)" * step.resumed])
+
+
+def _summary(bisection: Bisection) -> dict[str, object]:
+    names = ("outcome", "component", "last_good", "first_bad", "undecided", "verdict")
+    good, bad = bisection.ends.labels
+    return {**{name: plain(getattr(bisection, name)) for name in names}, "good": good, "bad": bad}
+
+
+def _json(bisection: Bisection) -> str:
+    details = {name: getattr(bisection, name) for name in ("finding", "steps", "notes", "differences")}
+    ends = {
+        "coverage": bisection.ends.comparisons[0].coverage,
+        "environments": [run.environment for run in bisection.ends.runs],
+    }
+    record = {**_summary(bisection), "exit_code": bisection.outcome.exit_code, **details, **ends}
+    return json.dumps(plain(record), indent=1) + "\n"
+
+
+def _csv(bisection: Bisection) -> str:
+    """A row for each step, or one row if there were none. Each repeats the verdict."""
+    summary, finding = _summary(bisection), bisection.finding
+    summary |= {"undecided": " ".join(bisection.undecided), "finding": wording.followed(finding) if finding else ""}
+    columns = [each.name for each in fields(Step)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*summary, *(f"step_{name}" for name in columns)])
+    for step in plain(bisection.steps) or [{}]:
+        values = [*summary.values(), *map(step.get, columns)]
+        writer.writerow(
+            [safe_field(json.dumps(each) if isinstance(each, bool) else str(each or "")) for each in values]
+        )
+    return text.getvalue()
+
+
+def _junit(bisection: Bisection) -> str:
+    """One test, since a bad step is evidence and no failure of its own."""
+    code, finding = bisection.outcome.exit_code, bisection.finding
+    counts = {"tests": "1", "failures": str(int(code == 1)), "errors": str(int(code > 1))}
+    root = ElementTree.Element("testsuites", counts, name="attnbench")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=one_line(" -> ".join(bisection.ends.labels)))
+    test = ElementTree.SubElement(suite, "testcase", classname="attnbench", name="bisect")
+    lines = [bisection.verdict, *([wording.followed(finding), finding.cause] if finding else [])]
+    lines += [f"{wording.mixture(step)}: {step.mark.value}: {step.reason}" for step in bisection.steps]
+    if bisection.outcome is Outcome.NOTHING:
+        body = ElementTree.SubElement(test, "system-out")
+    else:
+        tag = "failure" if code == 1 else "error"
+        body = ElementTree.SubElement(test, tag, type=bisection.outcome.value, message=one_line(bisection.verdict))
+    body.text = "\n".join(map(one_line, [*lines, *bisection.notes, bisection.coverage]))
+    ElementTree.indent(root, " ")
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'

@@ -1,0 +1,131 @@
+"""What a report says about one comparison."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from attnbench._compare.findings import FAILING, REGRESSIONS, Comparison, Failing, Finding, Kind, Mean, Verdict
+from attnbench._model.message import Message
+from attnbench._model.result import Status
+from attnbench._model.run import Run
+from attnbench._model.wording import Cause
+from attnbench._report import extent, phrases
+from attnbench._report.blocks import Group, Groups, Mark, Member, Notes, Row, Section, Table, Tone
+from attnbench._text import figure
+
+DIFFERS = "differs"
+_TONES: dict[str, Tone] = {
+    **{status.value: "dim" if status.skipped else "bad" for status in Status},
+    **{kind.value: "bad" if kind in REGRESSIONS else "good" for kind in Kind},
+    Kind.INCONCLUSIVE.value: "warn",
+    Status.OK.value: "good",
+}
+
+
+def section(comparison: Comparison, run: Run, verdict: Verdict) -> Section:
+    """`run` is the one that is compared with the baseline."""
+    names, gpu = [comparison.baseline, comparison.environment], run.environment.platform != "cpu"
+    differences = [Row([each.part, each.before or "-", each.after or "-"]) for each in comparison.differences]
+    blocks: list[Table | Notes | Groups] = [
+        Table([DIFFERS, *names], differences, left=3),
+        Notes(comparison.notes),
+        Groups(groups(comparison, verdict, gpu=gpu)),
+        extent.code_table(comparison.code),
+        extent.checked_table([] if gpu else comparison.checked),
+        _means(comparison.means if gpu or _has_cpu_times_to_show(comparison) else []),
+    ]
+    return Section(" -> ".join(names), phrases.setting(run), blocks, phrases.coverage(comparison), names[1])
+
+
+def _has_cpu_times_to_show(comparison: Comparison) -> bool:
+    """The means of times that are not settled are noise."""
+    moved = any(finding.kind in (Kind.SLOWER, Kind.FASTER) for finding in comparison.findings)
+    return moved or any(mean.relative for mean in comparison.means)
+
+
+def groups(comparison: Comparison, verdict: Verdict, *, gpu: bool) -> list[Group]:
+    """Regressions, cells that fail anyway, the other findings, and what was not checked."""
+    found = [group(findings, gpu=gpu) for findings in comparison.groups]
+    failing = defaultdict(list)
+    for cell in comparison.failing:
+        failing[cell.cause.gist, cell.before, cell.after, cell.expected].append(cell)
+    return [
+        *(each for each in found if each.tone == "bad"),
+        *map(_failing_group, failing.values()),
+        *(each for each in found if each.tone != "bad"),
+        *extent.gap_groups(comparison.unchecked, verdict.required),
+    ]
+
+
+def group(findings: Sequence[Finding], *, gpu: bool = True) -> Group:
+    first = findings[0]
+    unsettled = [each.change for each in findings if each.change and each.kind is Kind.INCONCLUSIVE]
+    return Group(
+        first.kind.value,
+        "warn" if first.expected else _TONES[first.kind.value],
+        phrases.unsettled(findings, unsettled, gpu=gpu) if unsettled else phrases.headline(findings),
+        [_member(finding) for finding in findings],
+        cause=first.cause if first.kind in (Kind.BROKE, Kind.FIXED) else "",
+        known=first.expected,
+        detail=first.detail,
+        listed=not unsettled,
+    )
+
+
+def _failing_group(cells: Sequence[Failing]) -> Group:
+    first = cells[0]
+    members = [
+        Member(each.backend, phrases.cell(each), each.cause, failing_evidence(each), command=each.command)
+        for each in cells
+    ]
+    headline = f"{phrases.headline(cells)}, {history(first)}"
+    return Group(
+        FAILING, "warn" if first.expected else "bad", headline, members, first.cause, first.expected, first.detail
+    )
+
+
+def history(cell: Failing) -> str:
+    if cell.before is None:
+        return "not in the baseline"
+    if cell.before.failed and cell.after.failed:
+        return "on both sides"
+    return f"{cell.before.value} before and {cell.after.value} now"
+
+
+def failing_evidence(cell: Failing) -> list[Message]:
+    otherwise = cell.before and cell.before.failed and cell.cause_before.gist != cell.cause.gist
+    return [Cause.WAS(reason=cell.cause_before), *cell.evidence] if otherwise else cell.evidence
+
+
+def _member(finding: Finding) -> Member:
+    evidence = [line for line in finding.evidence if line not in finding.causes]
+    return Member(finding.backend, phrases.cell(finding), finding.cause, evidence, finding.suspect, finding.command)
+
+
+def _means(means: Sequence[Mean]) -> Table:
+    relative = any(mean.relative for mean in means)
+    headers = ["geometric mean", "cells", "TFLOP/s before", "after", "time", *(["against baseline"] * relative)]
+    rows = []
+    for mean in means:
+        speeds = [figure(mean.before_tflops), figure(mean.after_tflops), f"{mean.ratio - 1:+.1%}"]
+        against = [f"{mean.relative - 1:+.1%}" if mean.relative else "-"] * relative
+        rows.append(Row([mean.backend, str(mean.cells), *speeds, *against], mean.backend))
+    return Table(headers, rows)
+
+
+def matrix_table(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
+    """The longer of the two lists runs down the page."""
+    if len(labels) < len(by_backend):
+        return backends_down(by_backend, labels)
+    rows = [Row([label, *map(_mark, words)]) for label, *words in zip(labels, *by_backend.values(), strict=True)]
+    return Table(["environment", *by_backend], rows, left=len(by_backend) + 1)
+
+
+def backends_down(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
+    rows = [Row([backend, *map(_mark, words)], backend) for backend, words in by_backend.items()]
+    return Table(["backend", *labels], rows, left=len(labels) + 1)
+
+
+def _mark(words: str) -> Mark:
+    return Mark(words, _TONES.get(words.split()[0], ""))

@@ -1,0 +1,88 @@
+"""A report for scripts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from attnbench._compare import gaps
+from attnbench._compare.findings import Comparison, Diff, Finding, Verdict
+from attnbench._compare.matrix import matrix
+from attnbench._model import storage
+from attnbench._model.protocol import plain
+from attnbench._model.run import Run
+from attnbench._report.formats.csv import cell_record
+from attnbench._report.reports import Report
+
+_LISTED_APART = ("findings", "failing", "unchecked")
+
+
+def json_text(report: Report) -> str:
+    if report.diff:
+        return _ending_in(report.verdict, _diff(report.diff))
+    first, *others = report.sources.values()
+    if isinstance(first, Run) and not others:  # it stays a run file
+        members = storage.run_text(first).removeprefix("{\n").removesuffix("}\n")
+        return _ending_in(report.verdict, [members, _listed("unchecked", gaps.of_run(first))])
+    return _ending_in(report.verdict, _trends(report) if report.trends else [_members(_files(report))])
+
+
+def _ending_in(verdict: Verdict, members: Iterable[str]) -> str:
+    """The last line is read alone."""
+    last = f' "exit_code": {verdict.exit_code}, "verdict": {json.dumps(verdict.text)}'
+    return "{\n" + ",\n".join([*members, last]) + "}\n"
+
+
+def _members(record: dict[str, Any]) -> str:
+    return json.dumps(plain(record), indent=1).removeprefix("{\n").removesuffix("\n}")
+
+
+def _listed(name: str, records: Iterable[object]) -> str:
+    """One to a line."""
+    return f' "{name}": [\n' + ",\n".join(json.dumps(plain(each)) for each in records) + "\n]"
+
+
+def _cells(comparisons: Sequence[Comparison]) -> list[str]:
+    unchecked = ({**plain(gap), "environment": each.environment} for each in comparisons for gap in each.unchecked)
+    return [
+        _listed("findings", (_finding(finding) for each in comparisons for finding in each.findings)),
+        _listed("failing", (cell for each in comparisons for cell in each.failing)),
+        _listed("unchecked", unchecked),
+    ]
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in finding.__dataclass_fields__ if name != "causes"}
+
+
+def _trends(report: Report) -> list[str]:
+    trends = [
+        {"runs": each.labels, "levels": each.levels, "steps": each.steps, "overall": each.overall}
+        for each in report.trends
+    ]
+    return [_members({"trends": trends}), *_cells(report.comparisons)]
+
+
+def _files(report: Report) -> dict[str, Any]:
+    files = [
+        {
+            "name": label,
+            "environment": sheet.run and sheet.run.environment,
+            "coverage": sheet.coverage,
+            "notes": sheet.notes,
+            "results": [cell_record(reading) for reading in sheet.readings],
+            "unchecked": sheet.unchecked,
+        }
+        for label, sheet in report.sheets.items()
+    ]
+    return {"files": files}
+
+
+def _diff(diff: Diff) -> list[str]:
+    comparisons = [
+        {name: getattr(each, name) for name in each.__dataclass_fields__ if name not in _LISTED_APART}
+        for each in diff.comparisons
+    ]
+    head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": matrix(diff)}
+    return [_members(head), *_cells(diff.comparisons)]

@@ -1,0 +1,96 @@
+"""Tables that set several runs side by side."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from attnbench._compare import toolchains
+from attnbench._report.blocks import Mark, Row, Table
+from attnbench._report.sheets import UNCHECKED, UNKNOWN, Reading, Sheet
+from attnbench._text import figure, microseconds, share
+
+_ALWAYS_SHOWN = ("torch", "triton", "ptxas", "cuda", "cudnn", "driver", "device")
+_ABSENT = Mark("-", "dim")
+
+
+def environments(sheets: Sequence[Sheet]) -> Table:
+    """The main parts, and every other that differs from the first run's. Those that differ come first."""
+    seen = [sheet.run.environment if sheet.run else None for sheet in sheets]
+    first = next(filter(None, seen), None)
+    changes = [{str(d.part): d for d in toolchains.differences(first, each)} if first and each else {} for each in seen]
+    before = {part: difference.before for changed in changes for part, difference in changed.items()}
+    rows = []
+    for part in dict.fromkeys([*before, *_ALWAYS_SHOWN]):
+        usual = before.get(part, getattr(first, part, "")) or "-"
+        entries = [
+            Mark(changed[part].after or "-", "warn") if part in changed else usual if each else Mark(UNKNOWN, "dim")
+            for each, changed in zip(seen, changes, strict=True)
+        ]
+        if any(entry != "-" for entry in entries):
+            rows.append(Row([part, *entries]))
+    return Table(["part", *(sheet.label for sheet in sheets)], rows, left=len(sheets) + 1)
+
+
+def statuses(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
+    """For each backend, a word or two for each run, where no diff has judged them."""
+    found: dict[str, list[list[Reading]]] = defaultdict(lambda: [[] for _ in sheets])
+    for index, sheet in enumerate(sheets):
+        for reading in sheet.readings:
+            found[reading.backend][index].append(reading)
+    return {backend: [_status(readings) for readings in columns] for backend, columns in found.items()}
+
+
+def _status(readings: Sequence[Reading]) -> str:
+    ran = [reading for reading in readings if not reading.skipped]
+    for word, count in Counter(reading.status for reading in ran if reading.failed).most_common(1):
+        return word if count == len(ran) else f"{word} {count}/{len(ran)}"
+    return (ran or readings)[0].status if readings else "-"
+
+
+def cells(sheets: Sequence[Sheet]) -> Table:
+    by_case: dict[str, dict[tuple[str, str], list[Reading | None]]] = defaultdict(dict)
+    for index, sheet in enumerate(sheets):
+        for reading in sheet.readings:
+            by_case[reading.case].setdefault((reading.backend, reading.target), [None] * len(sheets))[index] = reading
+    rows = [
+        Row([f"{backend} {target}".rstrip(), *map(_time, readings)], backend, case)
+        for case, by_backend in by_case.items()
+        for (backend, target), readings in by_backend.items()
+        if any(reading and not reading.skipped for reading in readings)
+    ]
+    return Table(["backend", *(sheet.label for sheet in sheets)], rows, caption="time (TFLOP/s), or else the status")
+
+
+def _time(reading: Reading | None) -> str | Mark:
+    if reading is None:
+        return _ABSENT
+    speed = f"({figure(reading.tflops)})" if reading.tflops else ""
+    if reading.time_us or speed:
+        return f"{microseconds(reading.time_us) if reading.time_us else '-'} {speed}".rstrip()
+    return Mark(reading.status, reading.tone, hint=reading.cause or reading.depth)
+
+
+def errors(sheets: Sequence[Sheet]) -> Table:
+    """For each backend and dtype, the cell that came closest to its bound."""
+    found: dict[tuple[str, str], list[list[Reading]]] = defaultdict(lambda: [[] for _ in sheets])
+    for index, sheet in enumerate(sheets):
+        for reading in sheet.readings:
+            if not reading.skipped:
+                found[reading.backend, reading.dtype][index].append(reading)
+    rows = [Row([*key, *map(_worst_error, found[key])], key[0]) for key in sorted(found)]
+    return Table(["backend", "dtype", *(sheet.label for sheet in sheets)], rows, left=len(sheets) + 2)
+
+
+def _worst_error(readings: Sequence[Reading]) -> Mark:
+    wrong = [reading for reading in readings if reading.status == "wrong"]
+    measured = [reading for reading in wrong or readings if reading.share_of_bound is not None]
+    if not measured:
+        if wrong:
+            return Mark("wrong", "bad", 1.0, wrong[0].cause)
+        words = {reading.status for reading in readings}
+        return Mark(UNKNOWN if UNCHECKED in words else UNCHECKED if "ok" in words else "-", "dim")
+    worst = max(measured, key=lambda reading: reading.share_of_bound or 0.0)
+    used = worst.share_of_bound or 0.0
+    text = f"{'wrong: ' * bool(wrong)}{worst.error:.1e} ({share(used)})"
+    return Mark(text, "bad" if wrong else "", 1.0 if wrong else min(max(used, 0.0), 1.0), worst.cell)

@@ -1,0 +1,133 @@
+"""A run's cells as the figures that views show. Another tool's file fits too, with gaps for what it does not say."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from attnbench._compare import expectations, gaps, toolchains, verdicts
+from attnbench._model.case import Case
+from attnbench._model.result import Result, Status
+from attnbench._model.run import Run
+from attnbench._report import phrases
+from attnbench._report.blocks import Tone
+from attnbench._report.foreign.records import Imported, Measurement, Shape
+
+UNKNOWN = "unknown"
+UNCHECKED = "unchecked"  # the status of another tool's time
+_FAILED = frozenset(status.value for status in Status if status.failed)
+
+
+@dataclass
+class Reading:
+    """Only a result that is not known to be wrong has a time, so no view can rank a wrong one."""
+
+    backend: str
+    case: str
+    problem: Case | Shape
+    status: str
+    target: str = ""
+    depth: str = ""  # how far it was checked
+    cause: str = ""
+    detail: str = ""
+    known: str = ""
+    notes: Sequence[str] = ()
+    time_us: float | None = None
+    span_us: tuple[float, float] | None = None
+    tflops: float | None = None
+    memory_bytes: int | None = None
+    error: float | None = None
+    share_of_bound: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status in _FAILED
+
+    @property
+    def skipped(self) -> bool:
+        return self.status in (Status.UNSUPPORTED.value, Status.UNAVAILABLE.value)
+
+    @property
+    def tone(self) -> Tone:
+        return ("warn" if self.known else "bad") if self.failed else "dim" if self.skipped else ""
+
+    @property
+    def cell(self) -> str:
+        return f"{self.case} ({self.target})" if self.target else self.case
+
+    @property
+    def dtype(self) -> str:
+        return self.problem.dtype if isinstance(self.problem, Case) else UNKNOWN
+
+
+@dataclass
+class Sheet:
+    label: str
+    toolchain: str
+    setting: str
+    readings: list[Reading]
+    notes: list[str]
+    coverage: str
+    run: Run | None = None
+    unchecked: Sequence[gaps.Gap] = ()
+
+
+def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
+    readings = [_of_result(result, verdicts.known_reason(result, run, known)) for result in run.results]
+    notes = [*toolchains.remarks(run, label), *expectations.fixed(known, run.results, run.environment)]
+    coverage = phrases.run_coverage(run) or "Working cells: none."
+    return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run, gaps.of_run(run))
+
+
+def _of_result(result: Result, known: str) -> Reading:
+    time_us, errors = result.time_us, result.accuracy.values()
+    shares = [each.overall / each.overall_bound for each in errors if each.overall_bound]
+    return Reading(
+        result.backend,
+        result.case.id,
+        result.case,
+        result.status.value,
+        result.target,
+        depth=phrases.depth(result) if result.status is Status.OK else "",
+        cause=result.cause,
+        detail=result.detail,
+        known=known,
+        notes=result.notes,
+        time_us=time_us,
+        span_us=span_us(result) if time_us else None,
+        tflops=result.tflops,
+        memory_bytes=result.peak_memory_bytes,
+        error=max((each.overall for each in errors), default=None),
+        share_of_bound=max(shares, default=None),
+    )
+
+
+def span_us(result: Result) -> tuple[float, float] | None:
+    """From the fastest round to the slowest; with one round, the middle half of its samples."""
+    times = [each.typical_us for each in result.rounds]
+    if len(times) == 1 and len(samples := result.rounds[0].samples_us) > 1:
+        times = statistics.quantiles(samples, method="inclusive")
+    return (min(times), max(times)) if len(times) > 1 else None
+
+
+def of_imported(imported: Imported, label: str) -> Sheet:
+    readings = [_of_measurement(each, imported.tool) for each in imported.measurements]
+    lacking = "dtype, causality, " + "mode, " * (not all(each.shape.mode for each in imported.measurements))
+    gaps = f"{label}: {lacking}samples, environment and correctness are unknown: the file does not hold them."
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in readings).items())
+    setting = f"read from {imported.tool}; device and timer unknown"
+    notes = [gaps, *(f"{label}: {note}" for note in imported.notes)]
+    return Sheet(label, "environment unknown", setting, readings, notes, f"Cells: 0 checked by attnbench, {counts}.")
+
+
+def _of_measurement(measured: Measurement, tool: str) -> Reading:
+    shape = measured.shape
+    words = [f"{shape.batch}x{shape.heads}x{shape.seq_len}x{shape.head_dim}", shape.mode]
+    case = "-".join(filter(None, [*words, f"kv={shape.kv_len}" * (shape.kv_len != shape.seq_len)]))
+    if measured.error:
+        return Reading(measured.backend, case, shape, Status.ERROR.value, cause=measured.error)
+    if measured.wrong:
+        return Reading(measured.backend, case, shape, Status.WRONG.value, cause=f"it failed {tool}'s accuracy check")
+    return Reading(measured.backend, case, shape, UNCHECKED, time_us=measured.time_us, tflops=measured.tflops)

@@ -1,0 +1,1 @@
+"""The controller's end of a fork server and of its workers."""

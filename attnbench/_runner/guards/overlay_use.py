@@ -1,0 +1,69 @@
+"""Whether what was laid over an environment took effect. torch, Triton and NumPy are held to their promises instead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from attnbench._envs import overlays, requirements, sites, syntax
+from attnbench._envs.environment import Environment
+from attnbench._errors import ExecutionError
+from attnbench._model.protocol import Usage
+from attnbench._model.run import Run
+
+_TOOLCHAIN = {"torch", "triton"}
+
+
+class OverlayUse:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._used: set[str] = set()
+        # For each folder, the modules that must come from it. An earlier folder hides a later one.
+        self.expected: dict[str, list[str]] = {}
+        taken = {"attnbench", "__main__"}  # the worker is these
+        for site in environment.overlays:
+            modules = sites.modules_in(site)
+            if not modules & _TOOLCHAIN:
+                self.expected[str(site)] = sorted(modules - taken)
+            taken |= modules
+
+    def observe(self, usage: Usage) -> None:
+        self._used.update(usage.overlays)
+        for module, file in usage.hidden.items():
+            site = next(site for site, modules in self.expected.items() if module in modules)
+            raise self._error(
+                f"{module} was loaded from {file}, and not from {site}. Move that copy away. A kernel's own folder "
+                "comes before an overlay, and so may a .pth file or an editable install."
+            )
+
+    def require_used(self, run: Run, others: list[Environment]) -> None:
+        """At the end of the run. `others` are what this environment is compared with."""
+        reached = {result.backend for result in run.results if not result.status.failed}
+        if any(result.backend not in reached for result in run.results):
+            return  # that backend may have failed before its imports, and the failure is the news
+        earlier = {name.partition(".")[0] for modules in run.environment.kernel_modules.values() for name in modules}
+        for layer, site in self._layers():
+            if others and all(layer in syntax.split(other.name, Path())[1:] for other in others):
+                continue  # it is not what the comparison is about
+            # The installer leaves it empty where the environment already has what was asked for.
+            empty = all(path.name.startswith(".") for path in site.iterdir())
+            modules = self.expected.get(str(site))
+            if modules is not None and not (empty or str(site) in self._used or earlier.intersection(modules)):
+                offer = f"It offers {', '.join(modules[:5])}" if modules else "It offers no module at its top"
+                raise self._error(
+                    f"no cell loaded anything from {layer}. {offer}. Give the folder that holds the package, "
+                    "select a backend or kernel that imports it, or leave it out."
+                )
+
+    def _layers(self) -> Iterator[tuple[str, Path]]:
+        """Those that the user typed. The other folders are the spec's, and need not all be used."""
+        for layer in syntax.split(self._environment.name, Path())[1:] if self._environment.overlays else ():
+            path = syntax.existing_path(layer, Path())
+            if path and path.is_dir():
+                folders = [sites.site_of(path, lambda _: None)]
+            else:
+                folders = overlays.folders_of(path or str(requirements.parse(layer, layer)))
+            yield from ((layer, site) for site in folders if site in self._environment.overlays)
+
+    def _error(self, why: str) -> ExecutionError:
+        return ExecutionError(f"An overlay of {self._environment.name} did not take effect: {why}")

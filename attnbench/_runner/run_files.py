@@ -1,0 +1,73 @@
+"""Where run files go, and what may be there already."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from attnbench._errors import InputError
+from attnbench._model import privacy, storage
+from attnbench._model.run import Run
+
+RUNS_FOLDER = Path("attnbench-runs")
+
+
+def run_paths(names: Sequence[str], folder: Path | None) -> list[Path]:
+    """Numbered in the order given, so that a shell's `*` puts the baseline first."""
+    if folder is None:
+        stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+        folder = _new_folder(RUNS_FOLDER / stamp)
+    stems = (re.sub(r"[^\w.+@=-]+", "_", privacy.without_secrets(name))[-80:].strip("_.") for name in names)
+    return [folder / f"{number:0{len(str(len(names)))}}-{stem}.json" for number, stem in enumerate(stems, 1)]
+
+
+def _new_folder(wanted: Path) -> Path:
+    for attempt in itertools.count(1):
+        folder = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            if not wanted.parent.is_dir():
+                raise
+        else:
+            break
+    return folder
+
+
+def latest(names: Sequence[str], flag: str) -> list[Path]:
+    """The newest files of just these environments in the default place."""
+    for folder in sorted(RUNS_FOLDER.glob("*"), reverse=True):
+        if set(paths := run_paths(names, folder)) == set(folder.glob("[0-9]*-*.json")):
+            return paths
+    raise InputError(f"Nothing to resume: {RUNS_FOLDER}/ holds no run of {' and '.join(names)}. Name it with {flag}.")
+
+
+def replaced_run(path: Path) -> Run | None:
+    """What writing a run there would replace. Anything else is the user's own, and is refused."""
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    try:
+        return storage.load_run(path)
+    except InputError:
+        raise InputError(
+            f"{path} is there already, and is no run file that this attnbench reads. Choose another name, or remove it."
+        ) from None
+
+
+def version_of(path: Path) -> tuple[int, int] | None:
+    """It changes with every save, so that an old file is never announced as this run's."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def make_way(path: Path, say: Callable[[str], None]) -> None:
+    """Hours of work must not be lost by forgetting --resume. The copy is hidden from a shell's `*`."""
+    old = replaced_run(path)
+    if old and old.results and not old.complete:
+        kept = shutil.copy(path, path.with_name(f".{path.name}.interrupted"))
+        say(f"Starting afresh, without --resume. The interrupted run in {path} is kept as {kept}")
+    elif old and old.results:
+        say(f"Replacing the run in {path}")

@@ -1,0 +1,1 @@
+"""One run, sharded over several GPUs or Slurm jobs."""

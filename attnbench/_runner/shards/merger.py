@@ -1,0 +1,104 @@
+"""Gathers the reports of a spread run's jobs into one run for each environment."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from attnbench._errors import ExecutionError
+from attnbench._model.case import Case
+from attnbench._model.privacy import shareable
+from attnbench._model.result import Result, Status
+from attnbench._model.run import Run
+from attnbench._model.wording import Note, Reason
+from attnbench._runner import resuming
+from attnbench._runner.run_writer import RunWriter
+from attnbench._runner.shards import placement
+from attnbench._runner.shards.shard import Report
+from attnbench._suites.selection import Selection
+
+
+class Merger:
+    """The first report tells the plan, since only a job can see which device and backends there are."""
+
+    def __init__(self, selection: Selection, paths: Sequence[Path], earlier: Sequence[Run]) -> None:
+        self._selection, self._paths, self._earlier = selection, paths, earlier
+        self._cells, self._owners = resuming.table(earlier), placement.owners(earlier)
+        self._writers: list[RunWriter] = []
+        self._cpus: dict[str, int] = {}  # the share that was first seen on each
+        self.backends: list[str] = []
+        self.cases: list[Case] = []
+
+    @property
+    def runs(self) -> list[Run]:
+        return [writer.run for writer in self._writers] or list(self._earlier)
+
+    def salvaged(self) -> list[Run]:
+        """For a job to continue from."""
+        return resuming.salvaged(copy.deepcopy(self.runs))
+
+    def absorb(self, report: Report, share: int) -> None:
+        if not self._writers:
+            self._begin(report)
+        for writer, part in zip(self._writers, report.runs, strict=True):
+            self._require_alike(writer.run, part, report.backends)
+        card = placement.card_of(report.runs[0])
+        crowded = report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(card.device_id, share) != share
+        for writer, part in zip(self._writers, report.runs, strict=True):
+            writer.run.environment.backends |= part.environment.backends
+            writer.run.environment.kernel_modules |= part.environment.kernel_modules
+            for note in [*part.notes, Note.CPU_SHARED()] if crowded else part.notes:
+                writer.note(note)
+        # A cell is replaced on all sides at once, so that its sides never come from two cards.
+        arrived = resuming.table(report.runs)
+        self._cells |= arrived
+        self._owners |= dict.fromkeys(arrived, card)
+        self._save()
+
+    def give_up(self, cases: Sequence[Case], why: str) -> None:
+        """A cell that some side did not check becomes `unavailable` on all, which no diff reads as a change."""
+        reason, unchecked = Reason.JOB_LOST(reason=shareable(why)), 0
+        for backend, case in ((backend, case) for backend in self.backends for case in cases):
+            sides = self._cells.get((backend, case.id))
+            if sides and all(resuming.is_checked(side, self._selection.planned_targets) for side in sides):
+                resuming.drop_unpaired_rounds(sides)
+                continue
+            self._cells[backend, case.id] = [[Result(backend, case, Status.UNAVAILABLE, reason)] for _ in self._paths]
+            self._owners.pop((backend, case.id), None)
+            unchecked += 1
+        for writer in self._writers:
+            writer.note(Note.CELLS_LOST(lost=unchecked, cells=len(cases) * len(self.backends), reason=why))
+        self._save()
+
+    def finish(self) -> list[Run]:
+        for writer in self._writers:
+            writer.finish(self.backends, [case.id for case in self.cases])
+        return self.runs
+
+    def _begin(self, report: Report) -> None:
+        cases = self._selection.planned_cases(gpu=report.runs[0].environment.platform != "cpu")
+        heads = [replace(copy.deepcopy(replace(part, results=[])), complete=False) for part in report.runs]
+        for old, head in zip(self._earlier, heads, strict=False):
+            resuming.require_same(old, head, any_card=True)
+            resuming.require_planned(old, report.backends, cases, self._selection.planned_targets)
+            head.created, head.notes = old.created, old.notes
+            head.environment.backends = old.environment.backends | head.environment.backends
+        self.backends, self.cases = report.backends, cases
+        self._writers = [RunWriter(head, path) for head, path in zip(heads, self._paths, strict=True)]
+
+    def _require_alike(self, run: Run, part: Run, backends: list[str]) -> None:
+        changes = resuming.differences(run, part, any_card=True)
+        if changes or backends != self.backends:
+            raise ExecutionError(
+                f"Two jobs of {run.name} are not alike: {changes or 'they found different backends'}. "
+                "Keep to one model of card, as with --slurm constraint=NAME, and continue with --resume."
+            )
+
+    def _save(self) -> None:
+        ranks = [{name: rank for rank, name in enumerate(names)} for names in (self.backends, map(str, self.cases))]
+        order = sorted(self._cells, key=lambda key: (ranks[0][key[0]], ranks[1][key[1]]))
+        for side, writer in enumerate(self._writers):
+            placement.stamp(writer.run, self._owners)
+            writer.replace(result for key in order for result in self._cells[key][side])

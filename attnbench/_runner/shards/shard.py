@@ -1,0 +1,154 @@
+"""One job of a spread run: some of the cases, in every environment, on one device."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attnbench._envs import gpu, resolve
+from attnbench._envs.environment import Environment
+from attnbench._errors import AttnbenchError, ExecutionError
+from attnbench._model import storage
+from attnbench._model.case import Case
+from attnbench._model.run import Run
+from attnbench._runner import resuming, scheduler
+from attnbench._runner.progress import Progress
+from attnbench._runner.shards import placement
+from attnbench._runner.side import Side
+from attnbench._suites.kernel_files import hashed
+from attnbench._suites.selection import Selection
+
+# A scheduler ends all of a job's processes at once, and a worker's end looks like a kernel's crash. So a job reports
+# only what it has outlived by this long.
+_SETTLING_S = 1.5
+# Large reports are written less often, to spare the shared disk and the controller that reads them.
+_REPORT_BYTES_PER_S = 200_000
+
+
+@dataclass(frozen=True)
+class Order:
+    environments: Sequence[Environment]
+    selection: Selection
+    threshold: float
+    comparison: str
+    index: int
+    count: int
+    earlier: Sequence[Run]
+    report: Path
+    # For a job on another host: each ENV as typed, and the GPU that the submitting host has.
+    names: Sequence[str] = ()
+    built_for: str = ""
+
+
+@dataclass
+class Report:
+    """All sides in one file, so that the controller never sees one without the others."""
+
+    runs: list[Run] = field(default_factory=list)
+    backends: list[str] = field(default_factory=list)
+    finished: bool = False
+    error: str = ""
+
+
+def dealt(cases: Sequence[Case], index: int, count: int) -> list[Case]:
+    """Dealt by cost, and the same way every time, so that on one host a case meets the same card again."""
+    taken = set(sorted(cases, key=lambda case: (-case.flops, case.id))[index::count])
+    return [case for case in cases if case in taken]
+
+
+def serve() -> None:
+    """A job on the controller's own host. Its input brings the order, and closes when the controller dies."""
+    order = pickle.load(sys.stdin.buffer)
+
+    def follow_controller() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_controller, daemon=True).start()
+    perform(order)
+
+
+def perform(order: Order) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit has a job ignore it
+    try:
+        _perform(order)
+    except AttnbenchError as error:
+        if not order.report.exists():
+            storage.write_whole(order.report, json.dumps({"error": str(error)}))
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("It was told to stop.")
+
+
+def _perform(order: Order) -> None:
+    for file in (file for kernel in order.selection.kernels for file in kernel.files):
+        if not file.path.exists() or hashed(file.path, file.function, file.root) != file:
+            raise ExecutionError(f"{file.path} was edited while the job waited, or this host does not see it.")
+    with scheduler.opened(_environments(order), order.selection) as (sides, pool):
+        work = scheduler.Scheduler(sides, order.selection, Progress(), pool, order.threshold)
+        runs = work.new_runs(order.comparison, order.earlier)
+        cells = _cells_to_run(order, work, runs)
+        work.begin(runs, [None] * len(runs))
+        with _reporting(sides, work.backends, order.report):
+            work.run(cells, len(work.backends) * len(work.cases))
+
+
+def _environments(order: Order) -> Sequence[Environment]:
+    """A login node has no GPU, and so has built none of the backends that need one."""
+    if order.names and order.selection.wanted_device != "cpu" and gpu.detect_target() != order.built_for:
+        return [resolve.resolve(name, report=print, needs=order.selection.needs) for name in order.names]
+    return order.environments
+
+
+def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> scheduler.Cells:
+    """A cell begun on this card is continued, in `runs`. One left unfinished on another card starts again."""
+    known = resuming.table(order.earlier)
+    owners = placement.owners(order.earlier)
+    cells: scheduler.Cells = {}
+    for case in dealt(work.cases, order.index, order.count):
+        for backend in work.backends:
+            sides = known.get((backend, case.id), [])
+            if sides and owners[backend, case.id].device_id == runs[0].environment.device_id:
+                for run, results in zip(runs, sides, strict=True):
+                    run.results += results
+            elif sides and all(resuming.is_checked(side, order.selection.planned_targets) for side in sides):
+                results = [result for side in sides for result in side]
+                if work.schedule.is_met(results, len(work.backends) * len(work.cases)):
+                    continue
+            cells.setdefault(backend, []).append(case)
+    return cells
+
+
+@contextlib.contextmanager
+def _reporting(sides: list[Side], backends: list[str], path: Path) -> Iterator[None]:
+    def snapshot(*, finished: bool) -> str:
+        runs = ",".join(side.writer.text() for side in sides)
+        return f'{{"backends": {json.dumps(backends)}, "finished": {json.dumps(finished)}, "runs": [{runs}]}}'
+
+    def keep_reporting() -> None:
+        written = ""
+        while (text := snapshot(finished=False)) and not stop.wait(_SETTLING_S):
+            if text != written:
+                storage.write_whole(path, written := text)
+            stop.wait(len(text) / _REPORT_BYTES_PER_S)
+
+    stop = threading.Event()
+    reporter = threading.Thread(target=keep_reporting, daemon=True)
+    storage.write_whole(path, snapshot(finished=False))
+    reporter.start()
+    try:
+        yield
+        time.sleep(_SETTLING_S)
+    finally:
+        stop.set()
+        reporter.join()
+    storage.write_whole(path, snapshot(finished=True))

@@ -1,0 +1,1 @@
+"""Where a fork server runs: on this host, or in a container."""

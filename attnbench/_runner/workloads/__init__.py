@@ -1,0 +1,1 @@
+"""What gives the scheduler its cells."""

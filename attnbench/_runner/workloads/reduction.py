@@ -1,0 +1,115 @@
+"""The smaller cases that stand in for one that is too large for Triton's interpreter."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+from attnbench._model.case import Case
+
+# The largest usual tile. Two of them make a kernel's loop come round.
+_TILE = 128
+_SHORT = 2 * _TILE
+# For a second look at a case whose true length is out of reach, the better one first.
+_LONGER = (1024, 512)
+# Every usual block size divides this, so such a length keeps the divisors that a kernel may rely on.
+_BLOCK_MULTIPLE = 3 * 512
+# Scores of a forward pass that the interpreter gets through in some ten seconds.
+_AFFORDABLE_SCORES = 1 << 23
+_BACKWARD_COST = 3
+# Enough to make the batch, the heads and their groups all differ, even where each must stay even.
+_LARGEST_COUNT = 6
+
+_Counts = tuple[int, int, int]  # batch, KV heads, and query heads for each of those
+
+
+def reduced(case: Case) -> Case:
+    """Keeps what kernels get wrong: more than one batch, head and block, the ragged last block, the mask's shape."""
+    return _shortened(_with_few_heads(case, keep_even=False), _SHORT)
+
+
+def confirming(case: Case) -> Case:
+    """For a failure at the reduced case: one that the kernel has no excuse to fail, with heads enough to show it."""
+    few = _with_few_heads(case, keep_even=True)
+    choices = [case, few, *(_shortened(few, length) for length in _LONGER)]
+    return next(filter(_affordable, choices), choices[-1])
+
+
+def faithful(case: Case) -> Case:
+    """For host code that chooses its path by the shape: the true length, where any number of heads affords it."""
+    batch, _, group = _counts(case)
+    fewest = _with_counts(case, (batch if case.varlen else 1, 1, min(group, 2)))
+    choices = (case, _with_few_heads(case, keep_even=True), fewest)
+    return next(filter(_affordable, choices), confirming(case))
+
+
+def _affordable(case: Case) -> bool:
+    lengths = zip(case.q_lens, case.kv_lens, strict=True) if case.varlen else [(case.seq_len, case.kv_len)] * case.batch
+    scores = case.heads * sum(max(q_len, _TILE) * max(kv_len, _TILE) for q_len, kv_len in lengths)
+    return scores * (_BACKWARD_COST if case.backward else 1) <= _AFFORDABLE_SCORES
+
+
+def _counts(case: Case) -> _Counts:
+    return case.batch, case.kv_heads, case.heads // case.kv_heads
+
+
+def _with_counts(case: Case, counts: _Counts) -> Case:
+    batch, kv_heads, group = counts
+    return replace(case, batch=batch, heads=kv_heads * group, kv_heads=kv_heads)
+
+
+def _with_few_heads(case: Case, *, keep_even: bool) -> Case:
+    """The fewest that keep unequal counts unequal: an index that takes one for another is right where they agree."""
+    true = _counts(case)
+
+    def options(count: int) -> range:
+        return range(min(count, 2), min(count, _LARGEST_COUNT) + 1, 2 if keep_even and count % 2 == 0 else 1)
+
+    def demerits(counts: _Counts) -> tuple[int, int]:
+        hidden = sum(now and not was for now, was in zip(_ties(counts), _ties(true), strict=True))
+        return hidden, math.prod(counts)
+
+    batches = [case.batch] if case.varlen else options(case.batch)
+    return _with_counts(case, min(itertools.product(batches, options(true[1]), options(true[2])), key=demerits))
+
+
+def _ties(counts: _Counts) -> tuple[bool, ...]:
+    batch, kv_heads, group = counts
+    return batch == kv_heads * group, batch == kv_heads, kv_heads == group
+
+
+def _shortened(case: Case, about: int) -> Case:
+    window = case.window and _shorter(case.window, about // 2)
+    if not case.varlen:
+        q_len, kv_len = _shorter_pair(case.seq_len, case.kv_len, about)
+        return replace(case, seq_len=q_len, kv_len=kv_len, window=window)
+    pairs = (_shorter_pair(q_len, kv_len, about) for q_len, kv_len in zip(case.q_lens, case.kv_lens, strict=True))
+    q_lens, kv_lens = zip(*pairs, strict=True)
+    lengths: dict[str, Any] = {"seq_len": max(q_lens), "kv_len": max(kv_lens), "q_lens": q_lens, "kv_lens": kv_lens}
+    return replace(case, **lengths, window=window)
+
+
+def _shorter(length: int, about: int) -> int:
+    """It leaves the same ragged last block."""
+    if length <= about:
+        return length
+    if about <= _SHORT:
+        return about - -length % (about // 2)
+    return about + (length - about) % _stride(length, about)
+
+
+def _stride(length: int, about: int) -> int:
+    """By how much a shortened length may change, and still stand for the true one."""
+    return _TILE if about <= _SHORT else math.lcm(math.gcd(length, _BLOCK_MULTIPLE), _TILE)
+
+
+def _shorter_pair(q_len: int, kv_len: int, about: int) -> tuple[int, int]:
+    """The longer one stays the longer."""
+    q_short, kv_short = _shorter(q_len, about), _shorter(kv_len, about)
+    while q_len < kv_len and q_short >= kv_short:
+        kv_short += _stride(kv_len, about)
+    while q_len > kv_len and q_short <= kv_short:
+        q_short += _stride(q_len, about)
+    return q_short, kv_short

@@ -1,0 +1,141 @@
+"""Reads `--kernel` arguments, and looks at the files without running them."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnbench._errors import InputError
+from attnbench._paths import user_path
+
+DEFAULT_FUNCTION = "attention"
+_NAMED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
+_FUNCTION = re.compile(r"(.+):([^\W\d]\w*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class KernelFile:
+    path: Path
+    function: str  # empty for another package's backend, whose file holds BACKEND
+    root: Path  # the folder from which its own imports resolve
+    source_hash: str  # of the file, and of those beside it that it imports
+    imports_triton: bool
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    argument: str
+    files: tuple[KernelFile, ...]  # one for all environments, or one for each
+
+    def file_for(self, side: int) -> KernelFile:
+        return self.files[side if len(self.files) > 1 else 0]
+
+
+def read_kernel(argument: str) -> Kernel:
+    named = _NAMED.fullmatch(argument)
+    if named and not Path(_split_function(argument)[0]).is_file():
+        return Kernel(named[1], argument, tuple(map(_read_file, named[2].split(","))))
+    file = _read_file(argument)
+    stem = Path(_split_function(argument)[0]).stem
+    return Kernel(f"{stem}:{file.function}" if _split_function(argument)[1] else stem, argument, (file,))
+
+
+def _split_function(text: str) -> tuple[str, str]:
+    match = _FUNCTION.fullmatch(text)
+    return (match[1], match[2]) if match else (text, "")
+
+
+def _read_file(text: str) -> KernelFile:
+    name, function = _split_function(text)
+    function = function or DEFAULT_FUNCTION
+    path = user_path(name).resolve()
+    if not path.is_file() or path.suffix != ".py":
+        raise InputError(f"--kernel needs a Python file, and {name} is {'not one' if path.exists() else 'not there'}.")
+    try:
+        tree = ast.parse(path.read_bytes(), name)
+    except (SyntaxError, ValueError, OSError) as error:
+        raise InputError(f"Cannot read the kernel {name}: {error}. Fix the file, and save it as UTF-8.") from None
+    if not {function, "*", "__getattr__"} & set(_bound_names(tree)):
+        raise InputError(
+            f"{name} has no function {function}. Define {function}(q, k, v, *, causal, scale), "
+            f"or name another with {name}:FUNC."
+        )
+    root = path.parent
+    while (root / "__init__.py").exists() and root.name:
+        root = root.parent
+    return hashed(path, function, root)
+
+
+def hashed(path: Path, function: str, root: Path) -> KernelFile:
+    files, modules = _import_closure(path, root)
+    digest = hashlib.sha256(function.encode())
+    for content in sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files):
+        digest.update(content)
+    return KernelFile(path, function, root, digest.hexdigest()[:16], "triton" in modules)
+
+
+def is_unchanged(file: KernelFile) -> bool:
+    try:
+        return hashed(file.path, file.function, file.root).source_hash == file.source_hash
+    except OSError:
+        return False
+
+
+def sources_of(file: KernelFile) -> list[Path]:
+    """The files that its hash covers."""
+    try:
+        return sorted(_import_closure(file.path, file.root)[0])
+    except OSError:
+        return [file.path]
+
+
+def _bound_names(tree: ast.AST) -> Iterator[str]:
+    for node in ast.iter_child_nodes(tree):
+        if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node.name
+        elif isinstance(node, ast.alias):
+            yield node.asname or node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        else:
+            yield from _bound_names(node)
+
+
+def _import_closure(start: Path, root: Path) -> tuple[set[Path], set[str]]:
+    """The local files that `start` imports, directly or not, and the top-level names of all that they import."""
+    files, modules, waiting = {start}, set(), [start]
+    while waiting:
+        file = waiting.pop()
+        for level, parts in _imports(file):
+            if not level:
+                modules.add(parts[0])
+            folders = file.parents[level - 1 : level] if level else (root, start.parent)
+            for folder in folders if level or parts[0] not in ("torch", "triton") else ():
+                found = set(_module_files(folder, parts)) - files
+                files |= found
+                waiting += found
+    return files, modules
+
+
+def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return  # the worker reports it, if the file is ever imported
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = node.module.split(".") if node.module else []
+            yield from ((node.level, [*package, alias.name]) for alias in node.names)
+
+
+def _module_files(folder: Path, parts: list[str]) -> Iterator[Path]:
+    for part in parts:
+        yield from (file for file in (folder / f"{part}.py", folder / part / "__init__.py") if file.is_file())
+        folder /= part

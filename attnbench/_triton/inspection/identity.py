@@ -1,0 +1,138 @@
+"""Which Triton is loaded, and which assembler it uses."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import json
+import mmap
+import os
+import re
+import subprocess
+import zlib
+from pathlib import Path
+from typing import Any
+
+from attnbench._triton import unknown
+from attnbench._triton.inspection import elf
+
+KEYS = ("triton", "triton_commit", "triton_path", "triton_hash", "ptxas", "ptxas_path")
+# The second is 3.3's spelling. A shell cannot export it, but a process can pass it on.
+PTXAS_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS-BLACKWELL_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
+# What decides the code that Triton makes: its Python, its launchers' C, and the device libraries that it links in.
+SOURCE_SUFFIXES = (".py", ".c", ".bc")
+
+
+def ptxas_variables(path: str) -> dict[str, str]:
+    """The variables that make any Triton use this ptxas for every target."""
+    return dict.fromkeys(PTXAS_VARIABLES, path)
+
+
+def is_installed() -> bool:
+    spec = importlib.util.find_spec("triton")
+    # A folder that merely bears the name, such as an uninstall leaves behind, has no origin.
+    return spec is not None and spec.origin is not None
+
+
+def describe(arch: str) -> dict[str, str]:
+    """Every key of KEYS; a value is empty where it does not apply. A Triton that fails to import raises."""
+    found = dict.fromkeys(KEYS, "")
+    if not is_installed():
+        return found
+    import triton
+
+    root = Path(triton.__file__).parent
+    found.update(
+        triton=triton.__version__, triton_commit=_commit(root), triton_path=str(root), triton_hash=_code_hash(root)
+    )
+    if re.fullmatch(r"sm\d+", arch):
+        path = ptxas_path(int(arch[2:]))
+        found.update(ptxas=_ptxas_version(path) if path else "", ptxas_path=path)
+    return found
+
+
+def preload() -> None:
+    """Imports Triton and has it hash itself, once for all forked children. It does not start CUDA."""
+    if not is_installed():
+        return
+    for name in ("triton.runtime.cache", "triton.compiler.compiler"):
+        self_hash = getattr(importlib.import_module(name), "triton_key", None)
+        if self_hash:
+            self_hash()
+            return
+
+
+def ptxas_path(capability: int) -> str:
+    """Asks Triton, since which of its assemblers serves an architecture changes between releases."""
+    with unknown.ours("the choice of ptxas"):
+        if "nvidia" not in importlib.import_module("triton.backends").backends:
+            return ""
+        compiler: Any = importlib.import_module("triton.backends.nvidia.compiler")
+        try:
+            if not hasattr(compiler, "get_ptxas"):
+                tool = compiler._path_to_binary("ptxas")
+            elif inspect.signature(compiler.get_ptxas).parameters:
+                tool = compiler.get_ptxas(capability)
+            else:
+                tool = compiler.get_ptxas()
+        except RuntimeError:  # it finds none
+            return ""
+        return str(tool[0] if isinstance(tool, tuple) else tool.path)
+
+
+def _ptxas_version(path: str) -> str:
+    banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
+    match = re.search(r"\bV(\d+(?:\.\d+)+)", banner) or re.search(r"release (\d+\.\d+)", banner)
+    return match[1] if match else ""
+
+
+def _code_hash(root: Path) -> str:
+    """Of contents alone, so that two copies of one build agree."""
+    digest = hashlib.sha256()
+    # An editable install links to its backends.
+    for path in sorted(Path(folder, name) for folder, _, names in os.walk(root, followlinks=True) for name in names):
+        if path.suffix in SOURCE_SUFFIXES and path.is_file():
+            digest.update(str(path.relative_to(root)).encode() + path.read_bytes())
+    for library in sorted(root.glob("_C/libtriton*.so")):
+        digest.update(_library_mark(library))
+    return digest.hexdigest()[:16]
+
+
+def _library_mark(path: Path) -> bytes:
+    """Hashing the whole library takes a second or two, most of it spent on debugging symbols."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        sections = elf.sections(image)
+        if ".note.gnu.build-id" in sections:  # the linker's own hash of the contents
+            return image[sections[".note.gnu.build-id"]]
+        parts = [sections[name] for name in (".text", ".rodata", ".data") if name in sections] or [slice(None)]
+        with memoryview(image) as view:
+            return str([zlib.crc32(view[part]) for part in parts]).encode()
+
+
+def _commit(root: Path) -> str:
+    for distribution in importlib.metadata.distributions(path=[str(root.parent)]):
+        if "triton" not in re.split(r"[-_]", distribution.metadata["Name"] or ""):
+            continue
+        if not any(file.parts[0] == root.name for file in distribution.files or ()):
+            continue
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        in_version = re.search(r"\+(?:.*git)?([0-9a-f]{7,40})\b", distribution.version)
+        commit = origin.get("vcs_info", {}).get("commit_id") or (in_version and in_version[1])
+        if commit:
+            return str(commit)
+    return _checkout_commit(root)
+
+
+def _checkout_commit(root: Path) -> str:
+    """An editable install lives in python/triton of Triton's own repository."""
+    repository = root.resolve().parent.parent
+    if root.resolve().parent.name != "python" or not (repository / ".git").exists():
+        return ""
+    command = ["git", "-C", str(repository), "rev-parse", "HEAD"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return ""

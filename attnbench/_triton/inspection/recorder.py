@@ -1,0 +1,142 @@
+"""Which Triton kernels a call launches, on a GPU or without one.
+
+Triton's own launch hooks are not used: Inductor gives up its static launcher when one is set, which would change what
+is timed afterwards.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from attnbench._model.evidence import KernelEvidence
+from attnbench._triton import limits, unknown
+from attnbench._triton.inspection import artifact, assembler, identity, measures
+from attnbench._triton.inspection.artifact import Artifact
+from attnbench._triton.patches import wrap
+
+HOOK, INDUCTOR_HOOK = "the launch recorder", "the recorder's Inductor hook"
+
+# By Triton's cache key. A worker launches the same few kernels for case after case.
+_measured: dict[str, KernelEvidence] = {}
+
+
+class Recording:
+    def __init__(self, keep_ir: Path | None) -> None:
+        self.launches = 0  # attempted, whether or not they compiled; an autotuner's trials are left out
+        self.failures: list[Exception] = []  # of those launches
+        self.names: list[str] = []  # of the functions that were launched, as the interpreter knows them too
+        self._keep_ir = keep_ir
+        self._kernels: dict[str, tuple[Callable[[], Artifact], bool]] = {}
+        self._inside: Counter[str] = Counter()
+
+    def evidence(self) -> list[KernelEvidence]:
+        """One entry for each distinct kernel, in the order of launch. It may be asked for after the block."""
+        found: list[KernelEvidence] = []
+        for key, (load, autotuned) in self._kernels.items():
+            with unknown.ours("the compile evidence"):
+                if key not in _measured:
+                    _measured[key] = _measure(load())
+                found.append(replace(_measured[key], autotuned=autotuned))
+                if self._keep_ir:
+                    name = found[-1].name
+                    count = sum(each.name == name for each in found)
+                    measures.write_ir(load(), self._keep_ir, name if count == 1 else f"{name}.{count}")
+        return found
+
+    def _within(self, scope: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """One launch passes through several of the wrapped layers, and only the outermost counts it."""
+        outermost = not any(self._inside.values())
+        self.launches += outermost
+        self._inside[scope] += 1
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            self.failures += [error] * outermost
+            raise
+        finally:
+            self._inside[scope] -= 1
+
+    def _on_run(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        returned = self._within("launch", original, function, *args, **kwargs)
+        with unknown.ours(HOOK):
+            if not kwargs.get("warmup") and function.fn.__name__ not in self.names:
+                self.names.append(function.fn.__name__)
+        return returned
+
+    def _on_autotuner(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with unknown.ours(HOOK):
+            scope = "autotuner" if len(tuner.configs) > 1 else "launch"
+        return self._within(scope, original, tuner, *args, **kwargs)
+
+    def _on_launch(self, original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Every launch of a compiled kernel asks it for its metadata, also one that bypasses the JIT."""
+        if not self._inside["trial"] and not self._inside["inductor"]:
+            with unknown.ours(HOOK):
+                self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
+        return self._within("launch", original, kernel, *args, **kwargs)
+
+    def _on_inductor(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = self._within("inductor", original, tuner, *args, **kwargs)
+        with unknown.ours(INDUCTOR_HOOK):
+            key, load = _inductor_kernel(tuner)
+            self._kernels[key] = (load, len(getattr(tuner, "compile_results", ())) > 1)
+        return result
+
+    def _hooks(self) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+        import triton
+
+        yield triton.runtime.JITFunction, "run", self._on_run
+        yield triton.runtime.Autotuner, "run", self._on_autotuner
+        yield triton.runtime.Autotuner, "_bench", functools.partial(self._within, "trial")
+        yield triton.compiler.CompiledKernel, "launch_metadata", self._on_launch
+        if interpreter := sys.modules.get("triton.runtime.interpreter"):
+            yield interpreter.GridExecutor, "__call__", functools.partial(self._within, "launch")
+        if "torch._dynamo" in sys.modules:  # importing it takes seconds, and without it nothing is compiled by Inductor
+            inductor = importlib.import_module("torch._inductor.runtime.triton_heuristics")
+            yield inductor.CachingAutotuner, "run", self._on_inductor
+
+
+@contextlib.contextmanager
+def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
+    """Watches every thread, since a backward pass launches from autograd's own. No hook outlives the block."""
+    record = Recording(keep_ir)
+    limits.begin_call()
+    with contextlib.ExitStack() as hooks:
+        with unknown.ours(HOOK):
+            if identity.is_installed():
+                hooks.enter_context(assembler.keeping_logs())
+                for owner, name, wrapper in record._hooks():
+                    hooks.callback(wrap(owner, name, wrapper))
+        yield record
+
+
+def _measure(compiled: Artifact) -> KernelEvidence:
+    evidence = measures.evidence_of(compiled)
+    measures.add_assembler_log(evidence, compiled)
+    return evidence
+
+
+def _inductor_kernel(tuner: Any) -> tuple[str, Callable[[], Artifact]]:
+    launcher = tuner.launchers[0]  # after a launch, the only one left
+    config = _inductor_config(tuner, launcher)
+    if not hasattr(launcher, "cache_hash"):  # an older torch, whose launcher keeps Triton's kernel
+        kernel = launcher.__globals__["bin"]
+        return kernel.hash, lambda: replace(artifact.of_compiled(kernel), constants=config)
+    from torch._inductor.runtime.runtime_utils import triton_cache_dir
+
+    folder = Path(triton_cache_dir(tuner.device_props.index or 0), launcher.cache_hash)
+    return launcher.cache_hash, functools.partial(artifact.of_cache_folder, folder, config)
+
+
+def _inductor_config(tuner: Any, launcher: Any) -> dict[str, Any]:
+    """A template such as FlexAttention's has its tile sizes written into its source, among many other settings."""
+    settings = tuner.inductor_meta.get("config_args") or {}
+    return {**{name: value for name, value in settings.items() if name.startswith("BLOCK_")}, **launcher.config.kwargs}

@@ -1,0 +1,154 @@
+"""Fixes to Triton's interpreter, so that it does what a GPU would, and sooner. Imports Triton and NumPy."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import JITFunction, interpreter
+
+from attnbench._triton import limits, unknown
+from attnbench._triton.fake_cuda.targets import Target
+from attnbench._triton.interpreter import bounds, floats, handles, libdevice, logic, loops, races
+from attnbench._triton.patches import wrap, wrap_internal
+
+# The modules whose builtins are already redirected to the interpreter, during the present launch.
+_redirected: set[str] = set()
+# In place of a helper's own redirections, which main would undo as the helper returns.
+_LASTING = SimpleNamespace(restore=lambda: None)
+_IGNORING_NAN = {np.max: np.fmax.reduce, np.nanmax: np.fmax.reduce, np.min: np.fmin.reduce, np.nanmin: np.fmin.reduce}
+
+
+def install(target: Target) -> None:
+    np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
+    floats.install()
+    logic.install()
+    loops.install()
+    races.install()
+    bounds.install()
+    handles.install()
+    libdevice.install(target)
+    _ignore_nans_in_extremes()
+    JITFunction.run = _refuse_compiled_launch
+    wrap(interpreter.GridExecutor, "__call__", _launch)
+    wrap_internal(interpreter, "_implicit_cvt", _convert_argument)
+    wrap_internal(interpreter, "_patch_lang", _redirect_once)
+    wrap_internal(interpreter, "_patch_lang_tensor", _fix_tensor)
+    interpreter._get_np_dtype = _cached_by_name(interpreter._get_np_dtype)
+
+
+def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if limits.state.idle:
+        raise limits.StandInLimit(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
+    with unknown.ours("the interpreter's launches"):
+        handle = handles.Handle(executor, args, kwargs)
+        _skip_overflow_checks()
+    if kwargs.get("warmup"):
+        return handle
+    # Launch options mean nothing here, and older releases know only some of them.
+    kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
+    if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
+        executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
+    executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
+    _redirected.clear()
+    bounds.begin_launch()
+    races.begin_launch()
+    try:
+        original(executor, *args, **kwargs)
+    except Exception as error:  # which host code may catch, and go on without the kernel
+        limits.state.cut_short = limits.state.cut_short or limits.limit_of(error)
+        raise
+    limits.state.interpreted.add(executor.fn.__name__)
+    return handle
+
+
+def _skip_overflow_checks() -> None:
+    """They repeat all integer arithmetic, for assertions that are off unless debugging. Main renews the options."""
+    builder = interpreter.interpreter_builder
+    if getattr(builder.options, "sanitize_overflow", False) and not builder.options.debug:
+        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
+def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
+    """Gluon ignores the interpreter. Its kernel would be compiled and not run, and its output then taken for wrong."""
+    limits.state.cut_short = "Triton's interpreter cannot run Gluon kernels"
+    raise limits.StandInLimit(limits.state.cut_short)
+
+
+def _convert_argument(original: Any, value: Any, *rest: Any, **more: Any) -> Any:
+    """A float argument is a float32 scalar on a GPU: it has `.to`, and it promotes fp16."""
+    if isinstance(value, bool):
+        return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
+    bounds.admit(value)
+    converted = original(value, *rest, **more)
+    if isinstance(converted, float):
+        return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
+    return converted
+
+
+def _redirect_once(original: Any, function: Any, *rest: Any, **more: Any) -> Any:
+    """The interpreter redoes this on every call of a helper, `tl.max` included, which takes most of its time."""
+    module = function.__globals__.get("__name__", "")
+    if module in _redirected:
+        return _LASTING
+    outermost = not _redirected
+    _redirected.add(module)
+    if not module.startswith("triton."):
+        _expose_builtins(function.__globals__)
+    scope = original(function, *rest, **more)
+    return scope if outermost else _LASTING
+
+
+def _expose_builtins(names: dict[str, Any]) -> None:
+    """Triton redirects only the modules that a file holds, and so misses `exp = tl.exp` or an import by name."""
+    for name, value in list(names.items()):
+        if inspect.isfunction(value) and tl.core.is_builtin(value):
+            for module in (tl.math, tl):
+                if value.__module__.startswith("triton.language.") and hasattr(module, value.__name__):
+                    names[name] = functools.partial(_call_builtin, module, value.__name__)
+    if not any(value is tl or value is tl.core for value in names.values()):
+        names["_attnbench_language"] = tl
+
+
+def _call_builtin(module: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(module, name)(*args, **kwargs)
+
+
+def _fix_tensor(original: Any, tensor: Any, *rest: Any, **more: Any) -> None:
+    original(tensor, *rest, **more)
+    tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
+    tensor.__bool__ = logic.truth
+    tensor.T = property(lambda self: tl.trans(self))  # up to 3.2, its own gives the result a scalar's type
+
+
+def _ignore_nans_in_extremes() -> None:
+    """As a GPU's `max` does. Kernels rely on it for rows that are masked throughout, and older releases do not."""
+    builder = interpreter.InterpreterBuilder
+    builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
+    builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
+    wrap_internal(interpreter.ReduceOps, "min_max", _reduce_to_extreme)
+
+
+def _reduce_to_extreme(original: Any, operation: Any, values: Any, *rest: Any, **more: Any) -> Any:
+    if "propagate_nan" in operation.combine_fn.fn.__name__:  # the kernel asked for that
+        return original(operation, values, *rest, **more)
+    more = {name: _IGNORING_NAN.get(each, each) for name, each in more.items()}
+    return original(operation, values, *(_IGNORING_NAN.get(each, each) for each in rest), **more)
+
+
+def _cached_by_name(numpy_type: Any) -> Any:
+    known: dict[str, Any] = {}
+
+    @functools.wraps(numpy_type)
+    def lookup(dtype: Any) -> Any:
+        name = dtype.scalar.name
+        if name not in known:
+            known[name] = numpy_type(dtype)
+        return known[name]
+
+    return lookup

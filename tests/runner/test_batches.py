@@ -1,0 +1,39 @@
+import pytest
+
+from attnbench._model.case import Case
+from attnbench._model.protocol import BackendInfo
+from attnbench._runner.batches import waves
+
+
+def backend(compile_seconds, uses_triton=False):
+    return BackendInfo(True, False, True, uses_triton, False, compile_seconds, "")
+
+
+KNOWN = {"prebuilt": backend(0), "by_shape": backend(6), "by_head_size": backend(3, uses_triton=True)}
+LENGTHS = [Case(1, 2, 128 * step, 64) for step in range(1, 9)]
+HEAD_SIZES = [Case(1, 2, 128, 16 * step) for step in range(1, 9)]
+
+
+def processes(name, cases, compiled=False):
+    [wave] = waves({name: cases}, KNOWN, 16, gpu=True, compiled=compiled)
+    assert [case for batch in wave for case in batch.cases] == cases
+    return len(wave)
+
+
+def test_only_compiling_is_spread_over_processes():
+    assert processes("prebuilt", LENGTHS) == processes("by_head_size", LENGTHS) == 1
+    assert processes("by_shape", LENGTHS) > 1
+    assert processes("by_head_size", HEAD_SIZES) > 1
+    assert processes("a user's", LENGTHS) > 1
+
+
+def test_later_rounds_start_fewer():
+    assert processes("by_shape", LENGTHS, compiled=True) < processes("by_shape", LENGTHS)
+
+
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_no_wave_is_wider_than_asked_and_no_cell_is_lost(width):
+    planned = list(waves(dict.fromkeys(KNOWN, HEAD_SIZES), KNOWN, width, gpu=True, compiled=False))
+    assert max(map(len, planned)) <= width
+    cells = [(batch.backend, case) for wave in planned for batch in wave for case in batch.cases]
+    assert cells == [(name, case) for name in KNOWN for case in HEAD_SIZES]
