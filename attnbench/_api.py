@@ -1,4 +1,4 @@
-"""The public functions. Each does what the command of its name does, through the same stages."""
+"""The public functions. Each does what the command of its name does."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
-from attnbench._cli import stages
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Diff
 from attnbench._compare.speed import DEFAULT_THRESHOLD
@@ -15,6 +14,7 @@ from attnbench._errors import InputError, suggestion
 from attnbench._model.case import Case, parse_case
 from attnbench._model.run import Run
 from attnbench._report.foreign.files import load_own
+from attnbench._runner import measuring, run_files
 from attnbench._suites.kernel_files import read_kernel
 from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
 
@@ -54,7 +54,7 @@ def compare(
     if len(envs) < 2:
         raise InputError("compare needs two environments or more, each as an argument of its own.")
     names, rules = [os.fspath(env) for env in envs], _rules(threshold_percent)
-    files = [] if runs is None else stages.run_paths(names, Path(runs))
+    files = [] if runs is None else run_files.run_paths(names, Path(runs))
     return diff_runs(_measure(names, selection, files, rules.threshold, resume=resume), rules)
 
 
@@ -88,8 +88,8 @@ def _measure(
     if resume and not files:
         raise InputError("resume continues run files. Name them with out= or runs=.")
     for file in files:
-        stages.require_run_file(file, selection, resume=resume)
-    return stages.measure(names, selection, lambda: files, threshold, resume=resume)
+        run_files.require_run_file(file, selection, resume=resume)
+    return measuring.measure(names, selection, lambda: files, threshold, resume=resume)
 
 
 def _selection(options: SelectionOptions) -> Selection:

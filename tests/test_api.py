@@ -80,7 +80,7 @@ def test_diff_takes_runs_and_files(tmp_path):
     ],
 )
 def test_bad_input_raises_before_anything_is_built(site, monkeypatch, call, message):
-    monkeypatch.delattr("attnbench._cli.stages.measure")
+    monkeypatch.delattr("attnbench._runner.measuring.measure")
     with pytest.raises(attnbench.InputError, match=message):
         call()
 

@@ -52,21 +52,21 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _bisect(args: argparse.Namespace) -> int:
-    from attnbench._bisect import bisection
+    from attnbench._bisect.bisection import bisect
     from attnbench._cli import stages
     from attnbench._cli.rules import rules_from
-    from attnbench._report import bisection
-    from attnbench._runner import progress
+    from attnbench._report.bisection import render
+    from attnbench._runner import progress, run_files
 
     if not (args.good and args.bad):
         raise InputError("bisect needs both ends: --good ENV --bad ENV.")
     if args.env:
         raise InputError("--env belongs to --predicate. Leave it out: --good and --bad name the environments.")
     selection, rules = stages.selection_from(args, sides=2), rules_from(args)
-    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
+    run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
-        bisection = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
-    stages.emit(lambda colour: bisection.render(bisection, chosen(args.format, args.out), colour=colour), args.out)
+        bisection = bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
+    stages.emit(lambda colour: render(bisection, chosen(args.format, args.out), colour=colour), args.out)
     return bisection.outcome.exit_code
 
 

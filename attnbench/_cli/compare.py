@@ -24,13 +24,14 @@ def execute(args: argparse.Namespace) -> int:
     from attnbench._cli.rules import rules_from
     from attnbench._compare.comparison import diff_runs
     from attnbench._report import reports
+    from attnbench._runner import run_files
 
     names = args.environments
     if len(names) < 2:
         raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
     selection, rules = stages.selection_from(args, len(names)), rules_from(args)
-    files = stages.run_paths(names, args.runs) if args.runs else []
-    stages.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
+    files = run_files.run_paths(names, args.runs) if args.runs else []
+    run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     if args.out and args.out.resolve() in (file.resolve() for file in files):
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
     runs = stages.measure_as_asked(args, names, selection, files, rules.threshold)

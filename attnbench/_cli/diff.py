@@ -17,13 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @collector.paused()
 def execute(args: argparse.Namespace) -> int:
-    from attnbench._cli import output, stages
+    from attnbench._cli import output
     from attnbench._cli.rules import rules_from
     from attnbench._compare.comparison import diff_runs
     from attnbench._report import reports
     from attnbench._report.foreign.files import load_own
+    from attnbench._runner import run_files
 
     rules = rules_from(args)
-    stages.require_writable(args.out, [*args.runs, args.known])
+    run_files.require_writable(args.out, [*args.runs, args.known])
     diff = diff_runs([load_own(path) for path in args.runs], rules)
     return output.show(reports.of_diff(diff, rules.known), args.format, args.out)

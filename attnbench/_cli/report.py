@@ -32,10 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @collector.paused()
 def execute(args: argparse.Namespace) -> int:
     from attnbench._cli import stages
+    from attnbench._runner import run_files
 
-    stages.require_writable(args.out, [*args.runs, args.known])
+    run_files.require_writable(args.out, [*args.runs, args.known])
     if args.plots:
-        stages.require_writable(args.plots / "plot.svg")
+        run_files.require_writable(args.plots / "plot.svg")
     report, form = _report(args), formats.chosen(args.format, args.out)
     stages.emit(lambda colour: formats.render(report, form, colour=colour), args.out)
     if args.plots:

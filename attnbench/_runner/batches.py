@@ -1,28 +1,26 @@
-"""Groups cells into batches, one process each for every environment, and batches into waves that run together."""
+"""Groups cells into tasks, one process each in every environment, and tasks into batches that run together."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from attnbench._model.case import Case
-from attnbench._model.protocol import BackendInfo
+from attnbench._runner.workloads import Cells, CompileCost
 
-# What each further process adds to a wave, by whether there is a GPU. Its driver makes contexts one at a time;
-# without one, each batch imports Triton twice, to compile and to interpret.
+# What each further process adds to a batch, by whether there is a GPU. Its driver makes contexts one at a time;
+# without one, each task imports Triton twice, to compile and to interpret.
 _START_SECONDS = {True: 0.5, False: 4.0}
-_USER_COMPILE_SECONDS = 1.0
-# Loading from a compile cache, as a share of compiling.
-_RELOAD_SHARE = 0.25
+# Loading from a compile cache, as a fraction of compiling.
+_RELOAD_FRACTION = 0.25
 # A context, a case's tensors and the reference's scratch space.
 _BYTES_PER_JOB = 4 << 30
 _MOST_JOBS = 16
 
 
-@dataclass(frozen=True)
-class Batch:
+class Task(NamedTuple):
     backend: str
     cases: list[Case]
 
@@ -32,28 +30,22 @@ def default_jobs(memory_bytes: int) -> int:
     return max(min(cores, memory_bytes // _BYTES_PER_JOB, _MOST_JOBS), 1)
 
 
-def _processes_worth_starting(info: BackendInfo | None, cases: list[Case], *, gpu: bool, compiled: bool) -> int:
-    binaries = len(cases)
-    if info and info.uses_triton:  # sizes are run-time arguments, so a sweep over them compiles once
-        binaries = len({(case.dtype, case.head_dim, case.mode, case.features) for case in cases})
-    seconds = binaries * (info.compile_seconds if info else _USER_COMPILE_SECONDS) * (_RELOAD_SHARE if compiled else 1)
-    # With n processes a wave takes seconds / n, and n starts.
-    return max(min(round(math.sqrt(seconds / _START_SECONDS[gpu])), binaries), 1)
-
-
-def waves(
-    cells: Mapping[str, list[Case]], known: Mapping[str, BackendInfo], width: int, *, gpu: bool, compiled: bool
-) -> Iterator[list[Batch]]:
-    """No wave has more than `width` batches, and a backend's batches stay in one wave."""
-    wave: list[Batch] = []
+def batches(
+    cells: Cells, cost: Callable[[str, Sequence[Case]], CompileCost], width: int, *, gpu: bool, compiled: bool
+) -> Iterator[list[Task]]:
+    """No batch has more than `width` tasks, and a backend's tasks stay in one batch."""
+    batch: list[Task] = []
     for backend, cases in cells.items():
-        wanted = _processes_worth_starting(known.get(backend), cases, gpu=gpu, compiled=compiled)
-        size = math.ceil(len(cases) / min(wanted, width))
+        binaries, seconds_each = cost(backend, cases)
+        seconds = binaries * seconds_each * (_RELOAD_FRACTION if compiled else 1)
+        # With n processes a batch takes seconds / n, and n starts.
+        processes = max(min(round(math.sqrt(seconds / _START_SECONDS[gpu])), binaries, width), 1)
+        size = math.ceil(len(cases) / processes)
         # Neighbours stay together, since the forward and backward cases of a shape share compiled code.
-        batches = [Batch(backend, cases[start : start + size]) for start in range(0, len(cases), size)]
-        if len(wave) + len(batches) > width:
-            yield wave
-            wave = []
-        wave += batches
-    if wave:
-        yield wave
+        tasks = [Task(backend, cases[start : start + size]) for start in range(0, len(cases), size)]
+        if len(batch) + len(tasks) > width:
+            yield batch
+            batch = []
+        batch += tasks
+    if batch:
+        yield batch

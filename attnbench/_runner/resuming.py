@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Note, Reason
 from attnbench._runner.rounds import owes
+from attnbench._runner.run_writer import planned_order
 
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
 _ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
@@ -97,10 +98,10 @@ def require_same(old: Run, new: Run, *, any_card: bool = False) -> None:
         raise InputError(f"Cannot resume {old.name}: {changes}. Undo that, {_AFRESH}.")
 
 
-def require_planned(run: Run, backends: Collection[str], cases: Collection[Case], targets: Collection[str]) -> None:
-    planned = set(cases)
+def require_planned(run: Run, cells: Mapping[str, Sequence[Case]], targets: Collection[str]) -> None:
+    planned = planned_order(cells)
     for result in run.results:
-        if result.backend not in backends or result.case not in planned or result.target not in ("", *targets):
+        if (result.backend, result.case.id) not in planned or result.target not in ("", *targets):
             cell = " ".join(filter(None, [result.backend, result.case.id, result.target]))
             raise InputError(
                 f"Cannot resume {run.name}: its file holds {cell}, which this command does not select. "

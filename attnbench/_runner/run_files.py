@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import fcntl
 import itertools
+import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
 from attnbench._model import privacy, storage
 from attnbench._model.run import Run
+from attnbench._suites.selection import Selection
 
 RUNS_FOLDER = Path("attnbench-runs")
 
@@ -71,3 +75,47 @@ def make_way(path: Path, say: Callable[[str], None]) -> None:
         say(f"Starting afresh, without --resume. The interrupted run in {path} is kept as {kept}")
     elif old and old.results:
         say(f"Replacing the run in {path}")
+
+
+def require_writable(path: Path | None, inputs: Sequence[Path | None] = ()) -> None:
+    """Before the work, so that none of it is lost."""
+    if path is None:
+        return
+    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        problem = "it is a folder" if path.is_dir() else f"{nearest} is not a writable folder or file"
+        raise InputError(f"Cannot write {path}: {problem}. Choose another place.")
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be overwritten. Choose another name.")
+
+
+def require_run_file(path: Path, selection: Selection, *, resume: bool) -> None:
+    require_writable(path, selection.kernel_paths)
+    if not resume:  # which reads it anyway, and says what is wrong with it
+        replaced_run(path)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps a second run out. The lock is on a file beside it, since each save replaces the run file."""
+    if path.exists() and not path.is_file():  # such as /dev/null
+        yield
+        return
+    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        with lock.open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ExecutionError(f"Another run is writing {path}. Wait for it, or choose another name.") from None
+            except OSError:
+                pass  # some cluster file systems have no locks, and a run there must still be possible
+            if not os.fstat(file.fileno()).st_nlink:  # its last holder removed it as we opened it
+                continue
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    lock.unlink()
+            return

@@ -6,11 +6,12 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
 from attnbench._model import storage
+from attnbench._model.case import Case
 from attnbench._model.message import Message
 from attnbench._model.privacy import shareable
 from attnbench._model.result import Result
@@ -75,10 +76,10 @@ class RunWriter:
         if self._unsaved:
             self.save()
 
-    def finish(self, backends: list[str], case_ids: list[str]) -> None:
+    def finish(self, cells: Mapping[str, Sequence[Case]]) -> None:
         """Results arrive in any order, and are put in the planned one."""
-        ranks = [{name: rank for rank, name in enumerate(names)} for names in (backends, case_ids)]
-        order = sorted(self._entries, key=lambda cell: (ranks[0][cell[0]], ranks[1][cell[1]], cell[2]))
+        ranks = planned_order(cells)
+        order = sorted(self._entries, key=lambda cell: (ranks[cell[:2]], cell[2]))
         self._entries = {cell: self._entries[cell] for cell in order}
         self.run.complete = True
         self.save()
@@ -98,6 +99,11 @@ class RunWriter:
 
     def _text(self) -> str:
         return storage.run_text(self.run, (line for _, line in self._entries.values()))
+
+
+def planned_order(cells: Mapping[str, Sequence[Case]]) -> dict[tuple[str, str], int]:
+    keys = ((backend, case.id) for backend, cases in cells.items() for case in cases)
+    return {key: rank for rank, key in enumerate(keys)}
 
 
 def _entries(results: Iterable[Result]) -> dict[Cell, tuple[Result, str]]:

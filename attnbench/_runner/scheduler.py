@@ -1,4 +1,4 @@
-"""Runs a selection in one or more environments: checks side by side, then times one cell at a time, interleaved."""
+"""Runs a workload in one or more environments: checks side by side, then times one cell at a time, interleaved."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Note
 from attnbench._runner import resuming
-from attnbench._runner.batches import Batch, default_jobs, waves
+from attnbench._runner.batches import Task, batches, default_jobs
 from attnbench._runner.connections.worker import may_be_a_neighbours
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule, owes
 from attnbench._runner.side import Side
-from attnbench._runner.workloads.attention import Seat
+from attnbench._runner.workloads import CellRunner, Cells, Workload
+from attnbench._runner.workloads.attention import Attention
 from attnbench._suites.selection import Selection
 
 _T = TypeVar("_T")
-Cells = dict[str, list[Case]]  # by backend
 
 # What workers that run together may take of the device's memory; their contexts need the rest.
 _SHARED_MEMORY = 0.8
@@ -44,21 +44,22 @@ def execute(
     earlier: Sequence[Run] = (),
     *,
     every_overlay: bool = False,
+    workload: Workload | None = None,
 ) -> list[Run]:
     """Each run is saved to its path as it grows, and continues its `earlier` one. No worker outlives the call.
 
     With `every_overlay`, some cell must load each layer of an ENV: the selection is all that the user asked for.
     """
     with opened(environments, selection) as (sides, pool):
-        scheduler = Scheduler(sides, selection, progress, pool, threshold)
+        scheduler = Scheduler(sides, selection, progress, pool, threshold, workload)
         runs = scheduler.new_runs(comparison_id(len(sides), earlier), earlier)
         for old, run in zip(earlier, runs, strict=False):
             resuming.require_same(old, run)
-            resuming.require_planned(old, scheduler.backends, scheduler.cases, selection.planned_targets)
+            resuming.require_planned(old, scheduler.cells, selection.planned_targets)
             run.created, run.results, run.notes = old.created, old.results, old.notes
             run.environment.backends = old.environment.backends | run.environment.backends
         scheduler.begin(runs, paths)
-        return scheduler.run(dict.fromkeys(scheduler.backends, scheduler.cases), every_overlay=every_overlay)
+        return scheduler.run(scheduler.cells, every_overlay=every_overlay)
 
 
 def comparison_id(sides: int, earlier: Sequence[Run]) -> str:
@@ -94,39 +95,48 @@ def _each(pool: ThreadPoolExecutor, function: Callable[[_T], None], items: Itera
 
 class Scheduler:
     def __init__(
-        self, sides: list[Side], selection: Selection, progress: Progress, pool: ThreadPoolExecutor, threshold: float
+        self,
+        sides: list[Side],
+        selection: Selection,
+        progress: Progress,
+        pool: ThreadPoolExecutor,
+        threshold: float,
+        workload: Workload | None = None,
     ) -> None:
         self._sides, self._selection, self._progress = sides, selection, progress
         self._pool, self._targets = pool, selection.planned_targets
         self._jobs = selection.jobs or default_jobs(min(side.probe.memory_bytes for side in sides))
         self._gpu = _require_one_kind_of_device(sides, selection)
-        self.backends = _chosen_backends(sides, selection)
-        self.cases = selection.planned_cases(gpu=self._gpu)
+        self._workload = workload or Attention(selection)
+        self.cells = self._workload.cells(sides)
         self.schedule = Schedule(len(sides), selection.rounds, self._gpu, threshold)
 
     def new_runs(self, comparison: str, earlier: Sequence[Run]) -> list[Run]:
         olds: Sequence[Run | None] = earlier or [None] * len(self._sides)
-        return [side.new_run(self.backends, comparison, old) for side, old in zip(self._sides, olds, strict=True)]
+        return [side.new_run(list(self.cells), comparison, old) for side, old in zip(self._sides, olds, strict=True)]
 
     def begin(self, runs: Sequence[Run], paths: Sequence[Path | None]) -> None:
         for side, run, path in zip(self._sides, runs, paths, strict=True):
             side.begin(run, path)
 
     def run(self, cells: Cells, cells_in_diff: int = 0, *, every_overlay: bool = False) -> list[Run]:
-        """Does what `cells` still lack. `cells_in_diff` is given where they are only a share of the diff."""
-        known, width = self._sides[0].probe.backends, max(self._jobs // len(self._sides), 1)
+        """Does what `cells` still lack. `cells_in_diff` is given where they are only a shard of the diff."""
+        cost, width = (
+            functools.partial(self._workload.compile_cost, self._sides[0]),
+            max(self._jobs // len(self._sides), 1),
+        )
         with contextlib.ExitStack() as cleanup:
             for side in self._sides:
                 cleanup.callback(side.writer.flush)
             for index in range(self.schedule.most):
                 due = self._cells_for_round(cells, index, cells_in_diff)
-                for wave in waves(due, known, width, gpu=self._gpu, compiled=index > 0):
-                    self._run_wave(wave, index)
+                for batch in batches(due, cost, width, gpu=self._gpu, compiled=index > 0):
+                    self._run_batch(batch, index)
         for side in self._sides if every_overlay else ():
             others = [other.environment for other in self._sides if other is not side]
             side.overlay_use.require_used(side.writer.run, others)
         for side in self._sides:
-            side.writer.finish(self.backends, [case.id for case in self.cases])
+            side.writer.finish(self.cells)
         return [side.writer.run for side in self._sides]
 
     def _cells_for_round(self, cells: Cells, index: int, cells_in_diff: int) -> Cells:
@@ -148,61 +158,66 @@ class Scheduler:
     def _results(self, backend: str, case: Case) -> list[Result]:
         return list(filter(None, (side.writer.get(backend, case.id) for side in self._sides)))
 
-    def _run_wave(self, wave: list[Batch], index: int) -> None:
-        rows = [[Seat(side, batch.backend, batch.cases, self._targets) for side in self._sides] for batch in wave]
-        seats = [seat for row in rows for seat in row]
-        together = min(len(seats), self._jobs)
-        share = _SHARED_MEMORY / together if together > 1 else 1.0
-        again_alone: list[tuple[Seat, Case]] = []
-        _each(self._pool, functools.partial(self._prepare, index=index, share=share, again_alone=again_alone), seats)
-        for seat, case in again_alone:
-            self._check(seat, case, 1.0)
-        for batch, row in zip(wave, rows, strict=True):
-            for position, case in enumerate(batch.cases):
+    def _run_batch(self, batch: list[Task], index: int) -> None:
+        rows = [[self._workload.runner(side, task.backend) for side in self._sides] for task in batch]
+        cases = {runner: task.cases for task, row in zip(batch, rows, strict=True) for runner in row}
+        together = min(len(cases), self._jobs)
+        memory = _SHARED_MEMORY / together if together > 1 else 1.0
+        again_alone: list[tuple[CellRunner, Case]] = []
+
+        def prepare(runner: CellRunner) -> None:
+            for case in cases[runner]:
+                if index or runner.side.writer.holds(runner.backend, case.id, self._targets):
+                    self._warm(runner, case, index, memory)
+                elif not self._check(runner, case, memory):
+                    again_alone.append((runner, case))
+
+        _each(self._pool, prepare, cases)
+        for runner, case in again_alone:
+            self._check(runner, case, 1.0)
+        for task, row in zip(batch, rows, strict=True):
+            for position, case in enumerate(task.cases):
                 # The order turns about, so that going first favours neither side.
-                for seat in row if (position + index) % 2 == 0 else reversed(row):
-                    self._time(seat, case, index, seats)
-        _each(self._pool, Seat.close, seats)
+                for runner in row if (position + index) % 2 == 0 else reversed(row):
+                    self._time(runner, case, index, cases)
+        _each(self._pool, CellRunner.close, cases)
 
-    def _prepare(self, seat: Seat, index: int, share: float, again_alone: list[tuple[Seat, Case]]) -> None:
-        for case in seat.cases:
-            if index or seat.side.writer.holds(seat.backend, case.id, self._targets):
-                self._warm(seat, case, index, share)
-            elif not self._check(seat, case, share):
-                again_alone.append((seat, case))
-
-    def _check(self, seat: Seat, case: Case, share: float) -> bool:
+    def _check(self, runner: CellRunner, case: Case, memory_fraction: float) -> bool:
         """False if a neighbour may be why it failed, and so it is to be tried again alone."""
-        with self._progress.step(f"checking {seat.label(case)}", 1):
-            results = seat.check(case, share)
-        if share < 1 and any(map(may_be_a_neighbours, results)):
+        with self._progress.step(f"checking {_label(runner, case)}", 1):
+            results = runner.check(case, memory_fraction)
+        if memory_fraction < 1 and any(map(may_be_a_neighbours, results)):
             return False
         for result in results:
-            self._record(seat, result)
+            self._record(runner, result)
         return True
 
-    def _warm(self, seat: Seat, case: Case, index: int, share: float) -> None:
-        result = seat.side.writer.get(seat.backend, case.id)
+    def _warm(self, runner: CellRunner, case: Case, index: int, memory_fraction: float) -> None:
+        result = runner.side.writer.get(runner.backend, case.id)
         if self._gpu and result and owes(result, index):
-            with self._progress.step(f"loading {seat.label(case)}", 0):
-                seat.warm(case, share)
+            with self._progress.step(f"loading {_label(runner, case)}", 0):
+                runner.warm(case, memory_fraction)
 
-    def _time(self, seat: Seat, case: Case, index: int, seats: list[Seat]) -> None:
-        result = seat.side.writer.get(seat.backend, case.id)
-        with self._progress.step(f"round {index + 1}: {seat.label(case)}", ROUND_WORK):
+    def _time(self, runner: CellRunner, case: Case, index: int, neighbours: Iterable[CellRunner]) -> None:
+        result = runner.side.writer.get(runner.backend, case.id)
+        with self._progress.step(f"round {index + 1}: {_label(runner, case)}", ROUND_WORK):
             if not result or not owes(result, index):
                 return
-            result = seat.time(result, index)
-        on_card = result.rounds[-1].gpu_processes if result.rounds else None
-        if (on_card or 0) > sum(each.processes for each in seats):
-            seat.side.writer.note(Note.GPU_SHARED())
-        self._record(seat, result)
+            result = runner.time(result, index)
+        on_gpu = result.rounds[-1].gpu_processes if result.rounds else None
+        if (on_gpu or 0) > sum(worker.alive for each in neighbours for worker in each.workers.values()):
+            runner.side.writer.note(Note.GPU_SHARED())
+        self._record(runner, result)
 
-    def _record(self, seat: Seat, result: Result) -> None:
-        seat.side.note_recoveries()
-        seat.side.writer.record(result)
+    def _record(self, runner: CellRunner, result: Result) -> None:
+        runner.side.note_recoveries()
+        runner.side.writer.record(result)
         if result.status in (Status.TIMEOUT, Status.CRASH):
-            self._progress.say(f"{seat.label(result.case)}: {result.outcome}")
+            self._progress.say(f"{_label(runner, result.case)}: {result.outcome}")
+
+
+def _label(runner: CellRunner, case: Case) -> str:
+    return f"{runner.side.environment.name}: {runner.backend} {case.id}"
 
 
 def _require_one_kind_of_device(sides: list[Side], selection: Selection) -> bool:
@@ -213,11 +228,3 @@ def _require_one_kind_of_device(sides: list[Side], selection: Selection) -> bool
     if not gpu and selection.method.timer in ("profiler", "graph"):
         raise ExecutionError(f"--timer {selection.method.timer} needs a GPU. Leave it out to time on the CPU.")
     return gpu
-
-
-def _chosen_backends(sides: list[Side], selection: Selection) -> list[str]:
-    named = [*selection.backends, *(kernel.name for kernel in selection.kernels)]
-    defaults = (
-        name for side in sides for name, info in side.probe.backends.items() if info.default and side.declares(name)
-    )
-    return list(dict.fromkeys(named or defaults))

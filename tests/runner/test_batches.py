@@ -1,8 +1,13 @@
+import functools
+from types import SimpleNamespace
+
 import pytest
 
 from attnbench._model.case import Case
 from attnbench._model.protocol import BackendInfo
-from attnbench._runner.batches import waves
+from attnbench._runner.batches import batches
+from attnbench._runner.workloads.attention import Attention
+from attnbench._suites.selection import Selection
 
 
 def backend(compile_seconds, uses_triton=False):
@@ -10,17 +15,18 @@ def backend(compile_seconds, uses_triton=False):
 
 
 KNOWN = {"prebuilt": backend(0), "by_shape": backend(6), "by_head_size": backend(3, uses_triton=True)}
+COST = functools.partial(Attention(Selection()).compile_cost, SimpleNamespace(probe=SimpleNamespace(backends=KNOWN)))
 LENGTHS = [Case(1, 2, 128 * step, 64) for step in range(1, 9)]
 HEAD_SIZES = [Case(1, 2, 128, 16 * step) for step in range(1, 9)]
 
 
 def processes(name, cases, compiled=False):
-    [wave] = waves({name: cases}, KNOWN, 16, gpu=True, compiled=compiled)
-    assert [case for batch in wave for case in batch.cases] == cases
-    return len(wave)
+    [batch] = batches({name: cases}, COST, 16, gpu=True, compiled=compiled)
+    assert [case for task in batch for case in task.cases] == cases
+    return len(batch)
 
 
-def test_only_compiling_is_spread_over_processes():
+def test_only_compiling_gets_more_processes():
     assert processes("prebuilt", LENGTHS) == processes("by_head_size", LENGTHS) == 1
     assert processes("by_shape", LENGTHS) > 1
     assert processes("by_head_size", HEAD_SIZES) > 1
@@ -32,8 +38,8 @@ def test_later_rounds_start_fewer():
 
 
 @pytest.mark.parametrize("width", [1, 2, 5])
-def test_no_wave_is_wider_than_asked_and_no_cell_is_lost(width):
-    planned = list(waves(dict.fromkeys(KNOWN, HEAD_SIZES), KNOWN, width, gpu=True, compiled=False))
+def test_no_batch_is_wider_than_asked_and_no_cell_is_lost(width):
+    planned = list(batches(dict.fromkeys(KNOWN, HEAD_SIZES), COST, width, gpu=True, compiled=False))
     assert max(map(len, planned)) <= width
-    cells = [(batch.backend, case) for wave in planned for batch in wave for case in batch.cases]
+    cells = [(task.backend, case) for batch in planned for task in batch for case in task.cases]
     assert cells == [(name, case) for name in KNOWN for case in HEAD_SIZES]

@@ -6,24 +6,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from attnbench._compare.comparison import Rules
-from attnbench._compare.comparison import diff_runs
+from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._errors import ExecutionError, InputError
-from attnbench._suites.selection import Selection
-from attnbench._suites.suites import SUITES
 from attnbench._model import storage
-from attnbench._model.protocol import Failed
-from attnbench._model.protocol import Failure
-from attnbench._model.protocol import plain
+from attnbench._model.protocol import Failed, Failure, plain
 from attnbench._model.result import Status
-from attnbench._runner.shards import devices
 from attnbench._runner import resuming
-from attnbench._runner.shards import shard
-from attnbench._runner.shards import dispatch
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule
+from attnbench._runner.shards import devices, dispatch, shard
+from attnbench._suites.selection import Selection
+from attnbench._suites.suites import SUITES
 from tests.runner.interruptions import LONG, SHORT, gated, status_of, timed, unfinished
 
+CELLS = {"naive": [SHORT, LONG]}
 TWO_CASES = Selection(cases=(SHORT, LONG))
 
 
@@ -53,11 +49,11 @@ class Scripted:
 
 def whole(case, card, **fingerprint):
     runs = [unfinished(timed(case, 0, 1, 2), device_id=card, **fingerprint) for _ in range(2)]
-    return shard.Report(runs, ["naive"], finished=True)
+    return shard.Report(runs, CELLS, finished=True)
 
 
 def half(case, card):
-    return shard.Report([unfinished(timed(case), device_id=card), unfinished(device_id=card)], ["naive"])
+    return shard.Report([unfinished(timed(case), device_id=card), unfinished(device_id=card)], CELLS)
 
 
 @pytest.fixture
@@ -76,7 +72,7 @@ def spread_over(tmp_path, monkeypatch):
 
 def test_every_case_is_dealt_once_and_the_shares_cost_about_the_same():
     cases = SUITES["flash"](True)
-    shares = [shard.dealt(cases, index, 4) for index in range(4)]
+    shares = [shard.dealt({"naive": cases}, index, 4)["naive"] for index in range(4)]
     assert sorted(case.id for each in shares for case in each) == sorted(case.id for case in cases)
     costs = [sum(case.flops for case in each) for each in shares]
     assert max(costs) < 1.5 * min(costs)
@@ -116,7 +112,7 @@ def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(s
     diff = diff_runs(runs, Rules())
     assert (diff.findings, diff.verdict.exit_code) == ([], 3)
 
-    nothing_left = shard.Report([unfinished(), unfinished()], ["naive"], finished=True)
+    nothing_left = shard.Report([unfinished(), unfinished()], CELLS, finished=True)
     resumed = spread_over(Scripted([whole(LONG, "c")], [nothing_left]), resuming.salvaged(runs))
     assert [(run.complete, run.notes, len(run.cards)) for run in resumed] == [(True, [], 2)] * 2
 
@@ -184,9 +180,9 @@ def test_all_counts_gpus_until_torch_has_no_more(monkeypatch):
 def test_results_arrive_as_they_are_made_and_a_killed_job_is_started_again(tmp_path):
     cases = ["--kernel", "gated.py", "--case", SHORT.id, "--case", LONG.id]
     with gated(tmp_path, "run", "--env", "pytorch", *cases, "--devices", "cpu,cpu", "--out", "run.json") as command:
-        fork server = status_of(command.next_waiter())[1]
+        fork_server = status_of(command.next_waiter())[1]
         command.until_timed("run.json")
-        os.kill(int(status_of(fork server)[1]), signal.SIGKILL)
+        os.kill(int(status_of(fork_server)[1]), signal.SIGKILL)
         command.next_waiter()
         command.open()
         code, _, err = command.end()

@@ -88,7 +88,7 @@ def test_what_changed_since_is_named(then, message):
 
 def test_a_selection_that_would_drop_results_is_refused():
     with pytest.raises(InputError, match=f"holds naive {LONG}"):
-        resuming.require_planned(unfinished(timed(LONG)), ["naive"], [SHORT], ["sm90"])
+        resuming.require_planned(unfinished(timed(LONG)), {"naive": [SHORT]}, ["sm90"])
 
 
 def test_starting_afresh_keeps_a_copy_of_an_interrupted_run(saved):

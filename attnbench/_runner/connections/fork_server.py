@@ -29,7 +29,7 @@ class Closed(Exception):
 
 
 class ForkServer:
-    """Starts on first use, and again if its fork server dies."""
+    """Starts on first use, and again if it dies."""
 
     def __init__(self, environment: Environment, connect: Callable[[], Connection]) -> None:
         self._environment, self._connect = environment, connect

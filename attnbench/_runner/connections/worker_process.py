@@ -61,7 +61,7 @@ class Outcome:
 class WorkerProcess:
     def __init__(self, fork_server: ForkServer, assignment: Assignment) -> None:
         self._fork_server = fork_server
-        self._number, self._inbox = worker.start_worker(assignment)
+        self._number, self._inbox = fork_server.start_worker(assignment)
         self._timeout_s = 0.0
         self._gone = False
 

@@ -54,9 +54,11 @@ class Devices:
         if "cpu" in self._names:
             return len(self._names)
         side = Side(0, environments[0], selection)
-        worker = side.fork_server
+        fork_server = side.fork_server
         try:
-            probes = _all_gpus(worker) if self._names == [ALL] else [_probe(worker, name) for name in self._names]
+            probes = (
+                _all_gpus(fork_server) if self._names == [ALL] else [_probe(fork_server, name) for name in self._names]
+            )
         except Failed as error:
             raise ExecutionError(f"Cannot run in {environments[0].name}: {error.failure.reason}.") from None
         finally:
@@ -120,7 +122,7 @@ def last_line(log: Path) -> str:
 
 
 def _probe(fork_server: ForkServer, device: str) -> Probe:
-    process = WorkerProcess(worker, Assignment(device, target=DEFAULT_TARGET))
+    process = WorkerProcess(fork_server, Assignment(device, target=DEFAULT_TARGET))
     try:
         return structure(value_of(process.request("probe", PROBE_TIMEOUT_S, {"modules": []})), Probe)
     finally:
@@ -129,12 +131,12 @@ def _probe(fork_server: ForkServer, device: str) -> Probe:
 
 def _all_gpus(fork_server: ForkServer) -> list[Probe]:
     """As the environment's own torch numbers them."""
-    found = [_probe(worker, "auto")]
+    found = [_probe(fork_server, "auto")]
     if (kind := found[0].device.partition(":")[0]) == "cpu":
         raise ExecutionError(f"--devices {ALL} finds no GPU here. Leave it out to run on the CPU.")
     try:
         for index in itertools.count(1):
-            found.append(_probe(worker, f"{kind}:{index}"))
+            found.append(_probe(fork_server, f"{kind}:{index}"))
     except Failed as error:
         if error.failure.status is not Status.UNAVAILABLE:
             raise

@@ -20,7 +20,7 @@ from attnbench._runner import scheduler
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule
 from attnbench._runner.shards.merger import Merger
-from attnbench._runner.shards.shard import Order, Report, dealt
+from attnbench._runner.shards.shard import Order, Report, dealt, size
 from attnbench._suites.selection import Selection
 
 # A node may fail twice by chance. A third loss has a cause that another try would meet again.
@@ -47,7 +47,7 @@ class Launcher(Protocol):
 
 
 @dataclass
-class _Share:
+class _Shard:
     order: Order
     job: str = ""
     attempts: int = 0
@@ -95,84 +95,85 @@ def execute(
 class _Dispatch:
     def __init__(self, order: Order, launcher: Launcher, merger: Merger, progress: Progress) -> None:
         self._order, self._launcher, self._merger, self._progress = order, launcher, merger, progress
-        self._shares = [_Share(replace(order, index=index)) for index in range(order.count)]
+        self._shards = [_Shard(replace(order, index=index)) for index in range(order.count)]
         self._counted_work: float | None = None
         self.losses = 0
 
     def run(self) -> list[Run]:
         earlier = self._merger.salvaged()
-        for share in self._shares:
-            self._start(share, earlier)
-        self._progress.say(f"Started {', '.join(share.job for share in self._shares)}.")
-        while active := [share for share in self._shares if share.active]:
+        for shard in self._shards:
+            self._start(shard, earlier)
+        self._progress.say(f"Started {', '.join(shard.job for shard in self._shards)}.")
+        while active := [shard for shard in self._shards if shard.active]:
             self._wait(active)
             # Asked first, so that the last report of a job that has ended is there to be read.
             endings = self._launcher.endings()
-            for share in active:
-                self._read(share)
-                if share.job in endings and not share.report.finished:
-                    self._lose(share, share.report.error or endings[share.job])
-        return self._conclude([share for share in self._shares if share.loss])
+            for shard in active:
+                self._read(shard)
+                if shard.job in endings and not shard.report.finished:
+                    self._lose(shard, shard.report.error or endings[shard.job])
+        return self._conclude([shard for shard in self._shards if shard.loss])
 
     def gather(self) -> None:
         """Takes in what the jobs have reported since the last look, before their folder is deleted."""
-        for share in self._shares:
-            if share.job and share.active:
+        for shard in self._shards:
+            if shard.job and shard.active:
                 with contextlib.suppress(ExecutionError):
-                    self._read(share)
+                    self._read(shard)
 
-    def _start(self, share: _Share, earlier: Sequence[Run]) -> None:
-        share.attempts += 1
-        path = self._order.report.with_name(f"share-{share.order.index + 1}-try-{share.attempts}.json")
-        share.order, share.report, share.last_read = replace(share.order, report=path), Report(), b""
-        share.job = self._launcher.start(replace(share.order, earlier=earlier))
+    def _start(self, shard: _Shard, earlier: Sequence[Run]) -> None:
+        shard.attempts += 1
+        path = self._order.report.with_name(f"shard-{shard.order.index + 1}-try-{shard.attempts}.json")
+        shard.order, shard.report, shard.last_read = replace(shard.order, report=path), Report(), b""
+        shard.job = self._launcher.start(replace(shard.order, earlier=earlier))
 
-    def _read(self, share: _Share) -> None:
+    def _read(self, shard: _Shard) -> None:
         try:
-            data = share.order.report.read_bytes()
+            data = shard.order.report.read_bytes()
         except OSError:  # it has not started yet, or a network disk is catching up with its rename
             return
-        if data != share.last_read:
+        if data != shard.last_read:
             record = json.loads(data)
-            report = Report(**record | {"runs": list(map(storage.run_from, record.get("runs", ())))})
+            report = storage.structure(record | {"runs": []}, Report)
+            report.runs = list(map(storage.run_from, record.get("runs", ())))
             if report.runs:
-                self._merger.absorb(report, share.order.index)
-            share.last_read, share.report = data, report  # last, so that an interrupted read is made again
+                self._merger.absorb(report, shard.order.index)
+            shard.last_read, shard.report = data, report  # last, so that an interrupted read is made again
 
-    def _lose(self, share: _Share, how: str) -> None:
+    def _lose(self, shard: _Shard, how: str) -> None:
         self.losses += 1
-        why = f"{share.job} was lost ({how.rstrip('.')})"
-        if share.attempts < MOST_ATTEMPTS:
+        why = f"{shard.job} was lost ({how.rstrip('.')})"
+        if shard.attempts < MOST_ATTEMPTS:
             try:
-                self._start(share, self._merger.salvaged())
+                self._start(shard, self._merger.salvaged())
             except ExecutionError as error:
                 why += f", and could not be started again ({error})"
             else:
-                self._progress.say(f"{why}. Trying again, as {share.job}.")
+                self._progress.say(f"{why}. Trying again, as {shard.job}.")
                 return
-        share.loss = f"{why} on try {share.attempts} of {MOST_ATTEMPTS}"
-        self._progress.say(f"{share.loss}. Giving up its cells.")
+        shard.loss = f"{why} on try {shard.attempts} of {MOST_ATTEMPTS}"
+        self._progress.say(f"{shard.loss}. Giving up its cells.")
 
-    def _conclude(self, lost: list[_Share]) -> list[Run]:
-        if not self._merger.backends:
+    def _conclude(self, lost: list[_Shard]) -> list[Run]:
+        if not self._merger.planned:
             raise ExecutionError(f"No job could begin its work: {lost[0].loss}.")
-        for share in lost:
-            self._merger.give_up(dealt(self._merger.cases, share.order.index, share.order.count), share.loss)
+        for shard in lost:
+            self._merger.give_up(dealt(self._merger.planned, shard.order.index, shard.order.count), shard.loss)
         return self._merger.runs if lost else self._merger.finish()
 
-    def _wait(self, active: list[_Share]) -> None:
-        working = sum(bool(share.report.runs) for share in active)
+    def _wait(self, active: list[_Shard]) -> None:
+        working = sum(bool(shard.report.runs) for shard in active)
         with self._progress.step(f"{working} job(s) at work, {len(active) - working} waiting", self._new_work()):
             time.sleep(_POLL_S)
 
     def _new_work(self) -> float:
-        if not self._merger.backends:
+        if not self._merger.planned:
             return 0.0
         runs = self._merger.runs
         done = sum(1 + len(result.rounds) * scheduler.ROUND_WORK for run in runs for result in run.results)
         if self._counted_work is None:
             rounds = Schedule(len(runs), self._order.selection.rounds, False, self._order.threshold).sure
-            cells = len(runs) * len(self._merger.backends) * len(self._merger.cases)
+            cells = len(runs) * size(self._merger.planned)
             self._progress.start(max(cells * (1 + rounds * scheduler.ROUND_WORK) - done, 0))
             self._counted_work = done
         new = max(done - self._counted_work, 0)

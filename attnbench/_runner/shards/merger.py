@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
-from attnbench._model.case import Case
 from attnbench._model.privacy import shareable
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Note, Reason
 from attnbench._runner import resuming
-from attnbench._runner.run_writer import RunWriter
+from attnbench._runner.run_writer import RunWriter, planned_order
 from attnbench._runner.shards import placement
-from attnbench._runner.shards.shard import Report
+from attnbench._runner.shards.shard import Report, size
+from attnbench._runner.workloads import Cells
 from attnbench._suites.selection import Selection
 
 
@@ -27,9 +27,8 @@ class Merger:
         self._selection, self._paths, self._earlier = selection, paths, earlier
         self._cells, self._owners = resuming.table(earlier), placement.owners(earlier)
         self._writers: list[RunWriter] = []
-        self._cpus: dict[str, int] = {}  # the share that was first seen on each
-        self.backends: list[str] = []
-        self.cases: list[Case] = []
+        self._cpus: dict[str, int] = {}  # the shard that was first seen on each
+        self.planned: Cells = {}
 
     @property
     def runs(self) -> list[Run]:
@@ -39,13 +38,13 @@ class Merger:
         """For a job to continue from."""
         return resuming.salvaged(copy.deepcopy(self.runs))
 
-    def absorb(self, report: Report, share: int) -> None:
+    def absorb(self, report: Report, shard: int) -> None:
         if not self._writers:
             self._begin(report)
         for writer, part in zip(self._writers, report.runs, strict=True):
-            self._require_alike(writer.run, part, report.backends)
+            self._require_alike(writer.run, part, report.cells)
         card = placement.card_of(report.runs[0])
-        crowded = report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(card.device_id, share) != share
+        crowded = report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(card.device_id, shard) != shard
         for writer, part in zip(self._writers, report.runs, strict=True):
             writer.run.environment.backends |= part.environment.backends
             writer.run.environment.kernel_modules |= part.environment.kernel_modules
@@ -57,10 +56,10 @@ class Merger:
         self._owners |= dict.fromkeys(arrived, card)
         self._save()
 
-    def give_up(self, cases: Sequence[Case], why: str) -> None:
+    def give_up(self, cells: Cells, why: str) -> None:
         """A cell that some side did not check becomes `unavailable` on all, which no diff reads as a change."""
         reason, unchecked = Reason.JOB_LOST(reason=shareable(why)), 0
-        for backend, case in ((backend, case) for backend in self.backends for case in cases):
+        for backend, case in ((backend, case) for backend, cases in cells.items() for case in cases):
             sides = self._cells.get((backend, case.id))
             if sides and all(resuming.is_checked(side, self._selection.planned_targets) for side in sides):
                 resuming.drop_unpaired_rounds(sides)
@@ -69,36 +68,34 @@ class Merger:
             self._owners.pop((backend, case.id), None)
             unchecked += 1
         for writer in self._writers:
-            writer.note(Note.CELLS_LOST(lost=unchecked, cells=len(cases) * len(self.backends), reason=why))
+            writer.note(Note.CELLS_LOST(lost=unchecked, cells=size(cells), reason=why))
         self._save()
 
     def finish(self) -> list[Run]:
         for writer in self._writers:
-            writer.finish(self.backends, [case.id for case in self.cases])
+            writer.finish(self.planned)
         return self.runs
 
     def _begin(self, report: Report) -> None:
-        cases = self._selection.planned_cases(gpu=report.runs[0].environment.platform != "cpu")
         heads = [replace(copy.deepcopy(replace(part, results=[])), complete=False) for part in report.runs]
         for old, head in zip(self._earlier, heads, strict=False):
             resuming.require_same(old, head, any_card=True)
-            resuming.require_planned(old, report.backends, cases, self._selection.planned_targets)
+            resuming.require_planned(old, report.cells, self._selection.planned_targets)
             head.created, head.notes = old.created, old.notes
             head.environment.backends = old.environment.backends | head.environment.backends
-        self.backends, self.cases = report.backends, cases
+        self.planned = report.cells
         self._writers = [RunWriter(head, path) for head, path in zip(heads, self._paths, strict=True)]
 
-    def _require_alike(self, run: Run, part: Run, backends: list[str]) -> None:
+    def _require_alike(self, run: Run, part: Run, cells: Cells) -> None:
         changes = resuming.differences(run, part, any_card=True)
-        if changes or backends != self.backends:
+        if changes or list(cells) != list(self.planned):
             raise ExecutionError(
                 f"Two jobs of {run.name} are not alike: {changes or 'they found different backends'}. "
                 "Keep to one model of card, as with --slurm constraint=NAME, and continue with --resume."
             )
 
     def _save(self) -> None:
-        ranks = [{name: rank for rank, name in enumerate(names)} for names in (self.backends, map(str, self.cases))]
-        order = sorted(self._cells, key=lambda key: (ranks[0][key[0]], ranks[1][key[1]]))
+        order = sorted(self._cells, key=planned_order(self.planned).__getitem__)
         for side, writer in enumerate(self._writers):
             placement.stamp(writer.run, self._owners)
             writer.replace(result for key in order for result in self._cells[key][side])

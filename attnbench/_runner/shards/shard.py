@@ -18,12 +18,13 @@ from attnbench._envs import gpu, resolve
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, ExecutionError
 from attnbench._model import storage
-from attnbench._model.case import Case
+from attnbench._model.protocol import plain
 from attnbench._model.run import Run
 from attnbench._runner import resuming, scheduler
 from attnbench._runner.progress import Progress
 from attnbench._runner.shards import placement
 from attnbench._runner.side import Side
+from attnbench._runner.workloads import Cells
 from attnbench._suites.kernel_files import hashed
 from attnbench._suites.selection import Selection
 
@@ -54,15 +55,20 @@ class Report:
     """All sides in one file, so that the controller never sees one without the others."""
 
     runs: list[Run] = field(default_factory=list)
-    backends: list[str] = field(default_factory=list)
+    cells: Cells = field(default_factory=dict)  # of all shards
     finished: bool = False
     error: str = ""
 
 
-def dealt(cases: Sequence[Case], index: int, count: int) -> list[Case]:
-    """Dealt by cost, and the same way every time, so that on one host a case meets the same card again."""
+def dealt(cells: Cells, index: int, count: int) -> Cells:
+    """Cases are dealt by cost, and the same way every time, so that on one host a case meets the same GPU again."""
+    cases = {case for each in cells.values() for case in each}
     taken = set(sorted(cases, key=lambda case: (-case.flops, case.id))[index::count])
-    return [case for case in cases if case in taken]
+    return {backend: [case for case in each if case in taken] for backend, each in cells.items()}
+
+
+def size(cells: Cells) -> int:
+    return sum(map(len, cells.values()))
 
 
 def serve() -> None:
@@ -98,8 +104,8 @@ def _perform(order: Order) -> None:
         runs = work.new_runs(order.comparison, order.earlier)
         cells = _cells_to_run(order, work, runs)
         work.begin(runs, [None] * len(runs))
-        with _reporting(sides, work.backends, order.report):
-            work.run(cells, len(work.backends) * len(work.cases))
+        with _reporting(sides, work.cells, order.report):
+            work.run(cells, size(work.cells))
 
 
 def _environments(order: Order) -> Sequence[Environment]:
@@ -109,30 +115,32 @@ def _environments(order: Order) -> Sequence[Environment]:
     return order.environments
 
 
-def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> scheduler.Cells:
+def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> Cells:
     """A cell begun on this card is continued, in `runs`. One left unfinished on another card starts again."""
     known = resuming.table(order.earlier)
     owners = placement.owners(order.earlier)
-    cells: scheduler.Cells = {}
-    for case in dealt(work.cases, order.index, order.count):
-        for backend in work.backends:
+    cells: Cells = {}
+    for backend, cases in dealt(work.cells, order.index, order.count).items():
+        for case in cases:
             sides = known.get((backend, case.id), [])
             if sides and owners[backend, case.id].device_id == runs[0].environment.device_id:
                 for run, results in zip(runs, sides, strict=True):
                     run.results += results
             elif sides and all(resuming.is_checked(side, order.selection.planned_targets) for side in sides):
                 results = [result for side in sides for result in side]
-                if work.schedule.is_met(results, len(work.backends) * len(work.cases)):
+                if work.schedule.is_met(results, size(work.cells)):
                     continue
             cells.setdefault(backend, []).append(case)
     return cells
 
 
 @contextlib.contextmanager
-def _reporting(sides: list[Side], backends: list[str], path: Path) -> Iterator[None]:
+def _reporting(sides: list[Side], cells: Cells, path: Path) -> Iterator[None]:
+    planned = json.dumps(plain(cells))
+
     def snapshot(*, finished: bool) -> str:
         runs = ",".join(side.writer.text() for side in sides)
-        return f'{{"backends": {json.dumps(backends)}, "finished": {json.dumps(finished)}, "runs": [{runs}]}}'
+        return f'{{"cells": {planned}, "finished": {json.dumps(finished)}, "runs": [{runs}]}}'
 
     def keep_reporting() -> None:
         written = ""

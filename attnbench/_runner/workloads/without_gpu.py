@@ -35,7 +35,7 @@ def wants_a_gpu(native: Result) -> bool:
     return bool(NEEDS_A_GPU.search(native.reason.quoted) or _NAMES_A_GPU.search(words))
 
 
-class Offline:
+class TargetCheck:
     """One backend and one target."""
 
     def __init__(self, backend: str, target: str, worker: Callable[[str, str], Worker]) -> None:
