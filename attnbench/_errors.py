@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 
 class AttnbenchError(Exception):

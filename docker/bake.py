@@ -20,7 +20,7 @@ from attnbench._envs import conda_lock, resolve, venvs
 from attnbench._envs.environment import Environment
 from attnbench._envs.specs import Spec
 from attnbench._errors import AttnbenchError, ExecutionError, InputError, suggestion
-from attnbench._model.privacy import HIDDEN, without_secrets
+from attnbench._privacy import HIDDEN, without_secrets
 
 LOCAL = Path(__file__).with_name("local")
 # No built environment needs these parts of the cache.

@@ -16,7 +16,6 @@ from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
 from attnbench._model.result import Status
 from attnbench._model.wording import Part
-from attnbench._report import phrases
 from attnbench._runner.progress import Progress
 from attnbench._suites.selection import Selection
 
@@ -24,7 +23,7 @@ _NOTES_ON_OTHERS = 5
 
 
 def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
-    opening = Ends(ends.prepared([good, bad], progress.say), selection, rules, progress, fresh)
+    opening = Ends(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
     bisection = of_ends(opening)
     if bisection.finding:
         progress.say(f"Following {wording.followed(bisection.finding)}")
@@ -39,7 +38,7 @@ def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Pr
 def of_ends(opening: Ends) -> Bisection:
     """All that the ends alone can tell. It has a finding if there is one to follow."""
     [comparison] = opening.diff.comparisons
-    known = Bisection(opening.diff, Outcome.NOTHING, "", phrases.coverage(comparison), list(comparison.differences))
+    known = Bisection(opening.diff, Outcome.NOTHING, "", list(comparison.differences))
     if opening.regressions:
         return replace(known, finding=replace(opening.regressions[0], suspect=""))  # a guess, which the swaps replace
     known.notes = [*comparison.notes, *_failing_at_both_ends(opening)]

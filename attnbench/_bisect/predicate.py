@@ -55,7 +55,7 @@ class Predicate:
         return runner.test(trial, remember=False)
 
     def of_kernel(self, name: str, arguments: Sequence[str]) -> Judgement:
-        checkout, [environment] = Checkout(), self._resolve([name])
+        checkout, [environment] = Checkout(), ends.prepared([name], self.progress.say)  # its kernels are read later
         commits, kernels = checkout.first_marks(), {}
         for argument in arguments:
             good, bad = (checkout.kernel_at(commit, argument, self.progress.say) for commit in commits)
@@ -72,7 +72,7 @@ class Predicate:
         return runner.test(trial, remember=False)
 
     def _resolve(self, names: Sequence[str]) -> list[Environment]:
-        return ends.prepared(names, self.progress.say)
+        return ends.prepared(names, self.progress.say, self.selection.needs)
 
     def _runner(self, environments: Sequence[Environment], selection: Selection) -> StepRunner:
         opening = Ends(environments, selection, self.rules, self.progress, self.fresh)

@@ -67,7 +67,6 @@ class Bisection:
     ends: Diff
     outcome: Outcome
     verdict: str
-    coverage: str  # how far the ends' cells were checked
     differences: list[Difference]
     finding: Finding | None = None
     component: Component | None = None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from attnbench import _privacy as privacy
 from attnbench._bisect import swaps
 from attnbench._bisect.ends import End, Ptxas
 from attnbench._bisect.journal import Journal
@@ -22,7 +23,6 @@ from attnbench._compare.findings import Finding
 from attnbench._envs import store
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, InputError
-from attnbench._model import privacy
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
 from attnbench._runner import resuming, scheduler
@@ -124,7 +124,7 @@ class StepRunner:
         held = trial.ptxas.version if trial.ptxas and trial.component is not Component.PTXAS else ""
         tried = (trial.stage, trial.component, trial.version, trial.host.name, held)
         self.steps.append(Step(*tried, judgement.mark, judgement.reason, resumed=recalled is not None))
-        self._progress.say(f"{mixture(self.steps[-1])}: {judgement.mark.value}{' (resumed)' * bool(recalled)}")
+        self._progress.say(f"{mixture(self.steps[-1])}: {judgement.mark.value}{' (resumed)' if recalled else ''}")
         return judgement
 
     def _judge(self, trial: Trial) -> Judgement:

@@ -32,7 +32,7 @@ from attnbench._build.store import Built
 from attnbench._build.trees import content_hash
 from attnbench._build.trees import list_files
 from attnbench._build.wheel_builder import WheelBuilder
-from attnbench._model import privacy
+from attnbench import _privacy as privacy
 
 Toolchain = Callable[[], Path]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from attnbench._build.process import guarded
 from attnbench._build.recipe import BuildError
 from attnbench._build.recipe import Report
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 # A build may take hours, and CI services end jobs that stay silent.
 PROGRESS_EVERY_S = 60

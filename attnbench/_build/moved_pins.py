@@ -10,7 +10,7 @@ from attnbench._envs import store
 from attnbench._errors import ExecutionError
 from attnbench._build.catalogue import RECIPES
 from attnbench._build.request import Request
-from attnbench._model.privacy import without_credentials
+from attnbench._privacy import without_credentials
 
 
 def pinned_commit(request: Request) -> str:

@@ -16,7 +16,7 @@ from attnbench._build.git import Repository
 from attnbench._build.recipe import BuildError
 from attnbench._build.recipe import Report
 from attnbench._build.store import sources_dir
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 

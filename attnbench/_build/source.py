@@ -22,7 +22,7 @@ from attnbench._build.recipe import Report
 from attnbench._build.remote import Remote
 from attnbench._build.request import Request
 from attnbench._paths import user_path
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 _URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
 

@@ -17,8 +17,11 @@ def execute(args: argparse.Namespace) -> int:
     from attnbench._envs.resolve import resolve
     from attnbench._report.doctor import health_text
     from attnbench._runner import doctor, progress
+    from attnbench._suites.selection import Selection
 
     with progress.shown() as shown:
-        report = doctor.examine(resolve(args.env, report=shown.say), args.device, shown)
+        report = doctor.examine(
+            resolve(args.env, report=shown.say, needs=Selection(device=args.device).needs), args.device, shown
+        )
     stages.emit(lambda colour: health_text(report, colour=colour), None)
     return report.verdict.exit_code

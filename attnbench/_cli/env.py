@@ -110,7 +110,7 @@ def _lock(args: argparse.Namespace) -> int:
 
 def _remove(args: argparse.Namespace) -> int:
     from attnbench._envs import manage, store
-    from attnbench._model.privacy import without_secrets
+    from attnbench._privacy import without_secrets
 
     if args.all == bool(args.envs):
         raise InputError("Name the environments to remove, or else give --all.")

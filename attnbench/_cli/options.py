@@ -51,8 +51,8 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 def add_placement(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("where to run").add_argument
     add("--resume", action="store_true", help="continue the interrupted run of this same command")
-    add("--devices", **_LIST, metavar="cuda:0,cuda:1|all", help="spread the cases over these GPUs")
-    add("--on", choices=("local", "slurm"), default="local", help="slurm spreads the cases over a cluster")
+    add("--devices", **_LIST, metavar="cuda:0,cuda:1|all", help="shard the cases over these GPUs")
+    add("--on", choices=("local", "slurm"), default="local", help="slurm shards the cases over a cluster")
     add("--slurm", action="append", default=[], metavar="OPTION=VALUE", help="for sbatch: partition=gpu, time=30")
     add("--slurm-jobs", type=_positive(int), default=0, metavar="N", help="each has one GPU (default: 4)")
 
@@ -83,7 +83,7 @@ def add_rules(parser: argparse.ArgumentParser) -> None:
         help="the findings that give exit 1, or none (default: every regression); failing adds cells that never worked",
     )
     add("--baseline", default="", metavar="BACKEND", help="also give each backend's shift relative to this one")
-    add("--across-devices", action="store_true", help="judge times although the hosts or cards differ")
+    add("--across-devices", action="store_true", help="judge times although the hosts or GPUs differ")
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:

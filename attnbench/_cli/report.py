@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--trend", action=argparse.BooleanOptionalAction, help="default: for runs of 3 days, or 3 of one environment")
     options.add_threshold(parser)
     options.add_known(parser)
-    add("--across-devices", action="store_true", help="judge times although the hosts or cards differ")
+    add("--across-devices", action="store_true", help="judge times although the hosts or GPUs differ")
     parser.set_defaults(fail_on=[], baseline="", require=[])
     parser.epilog = "The exit code is 0 once the report is written, whatever it says. `attnbench diff` is the gate."
 

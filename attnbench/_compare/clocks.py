@@ -1,4 +1,4 @@
-"""What the recorded clocks say of a run. A card may slow itself by a third under load, and give no reason."""
+"""What the recorded clocks say of a run. A GPU may slow itself by a third under load, and give no reason."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from attnbench._model.result import Round
 from attnbench._model.run import Run
 
-# A sound card reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has over 20 %.
+# A sound GPU reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has over 20 %.
 _STEADY_SCATTER = 0.02
 _LOW_CLOCK = 0.95  # of the top one
 # Back to back, the clock follows the power limit, and moves a time by this much.

@@ -183,8 +183,7 @@ class _Pairing:
         targets = {(before.target, after.target) for before, after in pairs if before.target and after.target}
         remarks = {
             "The two sides loaded identical toolchains and kernels.": not self._differences,
-            f"The runs were made on different hosts or cards, so their times {judged}.": timed
-            and not self._same_device,
+            f"The runs were made on different hosts or GPUs, so their times {judged}.": timed and not self._same_device,
             f"The runs were timed differently ({old.method}; {new.method}), so times give no verdict: see the means.": (
                 timed and _timing(old.method) != _timing(new.method)
             ),

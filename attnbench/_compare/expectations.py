@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +12,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from attnbench._compare.findings import REGRESSIONS, Kind
-from attnbench._envs.user_text import read_text
+from attnbench._envs.user_text import parse_toml, read_text
 from attnbench._errors import InputError, suggestion
 from attnbench._model import migration
 from attnbench._model.message import Message
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FORMAT = 1
 _PATTERNS = ("backend", "case", "target", "cause")
@@ -69,10 +63,7 @@ def fixed(known: Sequence[Expectation], results: Sequence[Result], seen: Fingerp
 
 
 def read_expectations(path: Path) -> list[Expectation]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    document = parse_toml(read_text(path), str(path))
     if document.get("format", FORMAT) != FORMAT:
         raise InputError(f"{path} has format {document['format']!r}, not {FORMAT}. Upgrade attnbench, or fix the line.")
     for key in document.keys() - {"format", "known"}:

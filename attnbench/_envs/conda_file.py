@@ -13,7 +13,7 @@ from attnbench._envs.freeze_file import Listing, patch_releases
 from attnbench._envs.specs import DEFAULT_CHANNELS, DEFAULT_PYTHON, Spec
 from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP, read_text
 from attnbench._errors import InputError
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 _TORCH = re.compile(r"pytorch(-cpu|-gpu)?")
 _ONE_PYTHON = re.compile(r"python\s*={0,2}\s*(3\.\d+(?:\.\d+)?)(?:\.?\*)?(?:[= ][\w*]+)?")

@@ -11,7 +11,7 @@ from attnbench._cache import cache_dir
 from attnbench._envs import conda_program, store
 from attnbench._envs.specs import LOCK_DIR, SPEC_DIR, Spec
 from attnbench._errors import InputError
-from attnbench._model.privacy import without_credentials
+from attnbench._privacy import without_credentials
 
 LAYERS = ("python", "toolchain")
 

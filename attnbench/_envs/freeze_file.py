@@ -18,7 +18,7 @@ from attnbench._envs.spec_file import located
 from attnbench._envs.specs import DEFAULT_PYTHON, MAX_FILE_BYTES, Indexes, Spec
 from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP, read_text
 from attnbench._errors import InputError
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])=?(.*)")
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*(.+)")

@@ -14,7 +14,7 @@ from attnbench._envs.pins import Pins, Question
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Indexes
 from attnbench._errors import InputError
-from attnbench._model.privacy import without_credentials, without_secrets
+from attnbench._privacy import without_credentials, without_secrets
 
 # Each requirement that an overlay was made for, one a line, so that it can be found again and removed.
 _LABEL = ".attnbench-requirements"

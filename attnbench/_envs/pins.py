@@ -16,7 +16,7 @@ from attnbench._envs.specs import Indexes
 from attnbench._envs.store import digest
 from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
-from attnbench._model.privacy import without_credentials
+from attnbench._privacy import without_credentials
 
 # The oldest glibc that torch's wheels run on, so a lock made on a new host installs on an old one.
 PLATFORM = "x86_64-manylinux_2_28"

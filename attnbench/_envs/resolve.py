@@ -29,7 +29,7 @@ from attnbench._envs.needs import Needs, recipe_modules
 from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 
 DOCKER = "docker:"
 

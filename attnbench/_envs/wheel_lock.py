@@ -15,7 +15,7 @@ from attnbench._envs.pins import Pins, Question
 from attnbench._envs.specs import LOCK_DIR, Spec
 from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError
-from attnbench._model.privacy import without_credentials, without_secrets
+from attnbench._privacy import without_credentials, without_secrets
 
 _HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
 _STAMP = re.compile(r"^# spec: (\w+)", re.MULTILINE)

@@ -124,7 +124,7 @@ def plain(value: Any, *, typed: bool = False) -> Any:
         return [plain(item, typed=typed) for item in value]
     if isinstance(value, dict):
         return {key: plain(item, typed=typed) for key, item in value.items()}
-    if isinstance(value, Case):
+    if hasattr(value, "id"):  # a case
         return value.id
     return {name: plain(getattr(value, name), typed=typed) for name in value.__dataclass_fields__}
 

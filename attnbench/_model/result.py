@@ -62,7 +62,7 @@ class Round:
     sm_mhz: int | None = None  # the lowest clock seen
     throttle: list[str] = field(default_factory=list)  # reasons that still held for the samples kept
     retaken: int = 0  # bursts thrown away
-    gpu_processes: int | None = None  # on the card at the time, attnbench's own included
+    gpu_processes: int | None = None  # on the GPU at the time, attnbench's own included
 
     @functools.cached_property  # a diff asks some ten times, and nothing asks before the round is complete
     def typical_us(self) -> float:

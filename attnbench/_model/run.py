@@ -35,8 +35,8 @@ class Flags:
 
 
 @dataclass
-class Card:
-    """One of the devices over which a run was spread."""
+class ShardDevice:
+    """One of the devices over which a run was sharded."""
 
     device: str
     device_id: str
@@ -55,7 +55,7 @@ class Run:
     complete: bool = True
     kernel_arguments: dict[str, str] = field(default_factory=dict)  # backend: its --kernel argument
     notes: list[Message] = field(default_factory=list)
-    cards: list[Card] = field(default_factory=list)  # only in a run that was spread
+    cards: list[ShardDevice] = field(default_factory=list)  # only in a sharded run; stored under this name
     flags: Flags = field(default_factory=Flags)
 
     def __post_init__(self) -> None:

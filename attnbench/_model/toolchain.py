@@ -40,7 +40,7 @@ class Fingerprint:
     platform: str = "cpu"  # see Platform
     arch: str = ""
     device: str = ""
-    device_id: str = ""  # a hash that tells one card, or one boot of one host, from another
+    device_id: str = ""  # a hash that tells one GPU, or one boot of one host, from another
     variables: dict[str, str] = field(default_factory=dict)
     backends: dict[str, str] = field(default_factory=dict)  # their versions
 

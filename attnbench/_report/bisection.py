@@ -28,7 +28,9 @@ def render(bisection: Bisection, form: str, *, colour: bool = False) -> str:
 def _report(bisection: Bisection) -> Report:
     ends, finding = bisection.ends, bisection.finding
     differences = [blocks.Row([each.part, each.before or "-", each.after or "-"]) for each in bisection.differences]
-    section = blocks.Section(" -> ".join(ends.labels), phrases.setting(ends.runs[1]), coverage=bisection.coverage)
+    section = blocks.Section(
+        " -> ".join(ends.labels), phrases.setting(ends.runs[1]), coverage=phrases.coverage(ends.comparisons[0])
+    )
     section.blocks.append(blocks.Table([diff_sections.DIFFERS, *ends.labels], differences, left=3))
     if finding:
         section.blocks.append(blocks.Groups([diff_sections.group([finding])]))
@@ -40,7 +42,7 @@ def _report(bisection: Bisection) -> Report:
 
 def _row(step: Step) -> blocks.Row:
     mark = blocks.Mark(step.mark.value, _TONES[step.mark])
-    return blocks.Row([wording.mixture(step), mark, step.reason + " (resumed)" * step.resumed])
+    return blocks.Row([wording.mixture(step), mark, f"{step.reason} (resumed)" if step.resumed else step.reason])
 
 
 def _summary(bisection: Bisection) -> dict[str, object]:
@@ -89,6 +91,6 @@ def _junit(bisection: Bisection) -> str:
     else:
         tag = "failure" if code == 1 else "error"
         body = ElementTree.SubElement(test, tag, type=bisection.outcome.value, message=one_line(bisection.verdict))
-    body.text = "\n".join(map(one_line, [*lines, *bisection.notes, bisection.coverage]))
+    body.text = "\n".join(map(one_line, [*lines, *bisection.notes, phrases.coverage(bisection.ends.comparisons[0])]))
     ElementTree.indent(root, " ")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'

@@ -81,7 +81,7 @@ class Group:
 
     @property
     def title(self) -> str:
-        return f"{self.kind}{' (known)' * bool(self.known)}"
+        return f"{self.kind} (known)" if self.known else self.kind
 
     @property
     def backends(self) -> list[str]:
@@ -113,7 +113,7 @@ class Groups:
         for group in self.groups[most:]:
             cells[group.title] += len(group.members)
         kinds = ", ".join(f"{count} {kind}" for kind, count in cells.items())
-        return f"and {counted(len(self.groups) - most, 'more cause')}: {kinds}" if cells else ""
+        return f"{counted(len(self.groups) - most, 'more cause')}: {kinds}" if cells else ""
 
 
 @dataclass

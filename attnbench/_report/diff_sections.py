@@ -104,14 +104,13 @@ def _member(finding: Finding) -> Member:
 
 
 def _means(means: Sequence[Mean]) -> Table:
-    relative = any(mean.relative for mean in means)
-    headers = ["geometric mean", "cells", "TFLOP/s before", "after", "time", *(["against baseline"] * relative)]
+    headers = ["geometric mean", "cells", "TFLOP/s before", "after", "time", "against baseline"]
     rows = []
     for mean in means:
         speeds = [figure(mean.before_tflops), figure(mean.after_tflops), f"{mean.ratio - 1:+.1%}"]
-        against = [f"{mean.relative - 1:+.1%}" if mean.relative else "-"] * relative
-        rows.append(Row([mean.backend, str(mean.cells), *speeds, *against], mean.backend))
-    return Table(headers, rows)
+        against = f"{mean.relative - 1:+.1%}" if mean.relative else "-"
+        rows.append(Row([mean.backend, str(mean.cells), *speeds, against], mean.backend))
+    return Table(headers, rows).without_empty_columns()
 
 
 def matrix_table(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from attnbench._compare import summaries
 from attnbench._compare.findings import Checked, CodeChange
 from attnbench._compare.gaps import Gap, Requirement, Why
+from attnbench._model.case import Case
 from attnbench._report import phrases
 from attnbench._report.blocks import Group, Member, Row, Table, Tone
 from attnbench._text import counted
@@ -33,7 +34,9 @@ def code_table(code: Sequence[CodeChange]) -> Table:
     targets = {each.target for each in code}
     rows = []
     for each in sorted(code, key=lambda each: (each.backend, each.kernel, each.target)):
-        kinds = ", ".join(dict.fromkeys(f"D={case.head_dim}" for case in each.cases))
+        kinds = ", ".join(
+            dict.fromkeys(f"D={case.head_dim}" if isinstance(case, Case) else case.id for case in each.cases)
+        )
         name = " ".join(filter(None, [each.kernel, each.target if len(targets) > 1 else ""]))
         stage = (
             f"other {each.first_differing_stage}, with the same figures" if each.first_differing_stage else "nothing"

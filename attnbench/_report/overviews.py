@@ -92,5 +92,5 @@ def _worst_error(readings: Sequence[Reading]) -> Mark:
         return Mark(UNKNOWN if UNCHECKED in words else UNCHECKED if "ok" in words else "-", "dim")
     worst = max(measured, key=lambda reading: reading.share_of_bound or 0.0)
     used = worst.share_of_bound or 0.0
-    text = f"{'wrong: ' * bool(wrong)}{worst.error:.1e} ({share(used)})"
+    text = f"{'wrong: ' if wrong else ''}{worst.error:.1e} ({share(used)})"
     return Mark(text, "bad" if wrong else "", 1.0 if wrong else min(max(used, 0.0), 1.0), worst.cell)

@@ -33,8 +33,8 @@ def toolchain(run: Run) -> str:
 def setting(run: Run) -> str:
     """The device, and how times were taken."""
     if run.environment.platform != "cpu":
-        cards = f", spread over {len(run.cards)} cards" * (len(run.cards) > 1)
-        return f"{run.environment.device}{cards}; {run.method}{'' if run.method.sustained else ', bursts'}"
+        shards = f", sharded over {len(run.cards)} GPUs" if len(run.cards) > 1 else ""
+        return f"{run.environment.device}{shards}; {run.method}{'' if run.method.sustained else ', bursts'}"
     targets = sorted({result.target for result in run.results} - {""})
     return f"no GPU ({run.environment.device})" + (f"; Triton compiled for {', '.join(targets)}" if targets else "")
 
@@ -61,7 +61,7 @@ def run_coverage(run: Run) -> str:
 
 
 def cell(item: Finding | Failing | Gap | Result) -> str:
-    return f"{item.case} ({item.target})" if item.target else item.case.id
+    return f"{item.case.id} ({item.target})" if item.target else item.case.id
 
 
 def headline(group: Sequence[Finding] | Sequence[Failing], noun: str = "cell") -> str:

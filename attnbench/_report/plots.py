@@ -10,6 +10,7 @@ from typing import Literal
 
 from attnbench._compare.findings import REGRESSIONS
 from attnbench._compare.trend import Trend
+from attnbench._model.case import Case
 from attnbench._report import trend_sections
 from attnbench._report.blocks import VERDICT_TONES, Tone
 from attnbench._report.foreign.records import Shape
@@ -82,7 +83,7 @@ def speed_plots(report: Report) -> Iterator[Plot]:
         # Beside another tool's files, most problems are in one run only, and its backends belong together.
         by_run = len(sheets) > _RUNS_TOGETHER and len({index for index, _ in family}) > 1
         for cell in family:
-            panels[f"{cell[1].backend}: " * by_run, title].append(cell)
+            panels[f"{cell[1].backend}: " if by_run else "", title].append(cell)
 
     def interest(key: tuple[str, str]) -> tuple[int, int]:
         """Its regressions, and then its lengths."""
@@ -106,7 +107,8 @@ def _families(sheets: Sequence[Sheet]) -> dict[str, list[_Cell]]:
     loose: dict[str, list[_Cell]] = defaultdict(list)
     for index, sheet in enumerate(sheets):
         for reading in sheet.readings:
-            if reading.time_us or reading.tflops or (reading.failed and not reading.target):
+            drawn = reading.time_us or reading.tflops or (reading.failed and not reading.target)
+            if drawn and isinstance(reading.problem, (Case, Shape)):  # only attention has a length to plot against
                 loose[_family(reading)].append((index, reading))
     families: dict[str, list[_Cell]] = defaultdict(list)
     for title, cells in loose.items():
@@ -122,7 +124,7 @@ def _family(reading: Reading) -> str:
     if not isinstance(problem, Shape) and problem.varlen:
         return reading.case
     words = [word for word in re.split(r"-(?!\d)", reading.case)[1:] if not word.startswith("kv=")]
-    queries = [f"query length {problem.seq_len}"] * (problem.seq_len != problem.kv_len)
+    queries = [f"query length {problem.seq_len}"] if problem.seq_len != problem.kv_len else []
     return ", ".join(filter(None, [" ".join(words), f"{problem.heads} heads of {problem.head_dim}", *queries]))
 
 

@@ -52,7 +52,7 @@ class Report:
         labels = defaultdict(list)
         for label, text in counts or [(label, sheet.coverage) for label, sheet in self.sheets.items()]:
             labels[text].append(label)
-        return [("each of " * (len(names) > 1) + ", ".join(names), text) for text, names in labels.items()]
+        return [(f"each of {', '.join(names)}" if len(names) > 1 else names[0], text) for text, names in labels.items()]
 
 
 def of_run(run: Run, known: Sequence[Expectation] = (), require: Collection[Requirement] = ()) -> Report:
@@ -90,7 +90,9 @@ def of_trends(trends: Sequence[trend.Trend], known: Sequence[Expectation] = ()) 
 def unjudged(sources: Sequence[Run | Imported], known: Sequence[Expectation] = ()) -> Report:
     """Files of which at least one is another tool's."""
     counts = Counter(source.name for source in sources)
-    labels = [each.name + f" #{number}" * (counts[each.name] > 1) for number, each in enumerate(sources, 1)]
+    labels = [
+        f"{each.name} #{number}" if counts[each.name] > 1 else each.name for number, each in enumerate(sources, 1)
+    ]
     report = Report(", ".join(labels), _NO_VERDICT, dict(zip(labels, sources, strict=True)), known)
     shown = list(report.sheets.values())
     if len(shown) > 1:

@@ -114,7 +114,7 @@ def span_us(result: Result) -> tuple[float, float] | None:
 
 def of_imported(imported: Imported, label: str) -> Sheet:
     readings = [_of_measurement(each, imported.tool) for each in imported.measurements]
-    lacking = "dtype, causality, " + "mode, " * (not all(each.shape.mode for each in imported.measurements))
+    lacking = "dtype, causality, " + ("" if all(each.shape.mode for each in imported.measurements) else "mode, ")
     gaps = f"{label}: {lacking}samples, environment and correctness are unknown: the file does not hold them."
     counts = ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in readings).items())
     setting = f"read from {imported.tool}; device and timer unknown"
@@ -125,7 +125,7 @@ def of_imported(imported: Imported, label: str) -> Sheet:
 def _of_measurement(measured: Measurement, tool: str) -> Reading:
     shape = measured.shape
     words = [f"{shape.batch}x{shape.heads}x{shape.seq_len}x{shape.head_dim}", shape.mode]
-    case = "-".join(filter(None, [*words, f"kv={shape.kv_len}" * (shape.kv_len != shape.seq_len)]))
+    case = "-".join(filter(None, [*words, f"kv={shape.kv_len}" if shape.kv_len != shape.seq_len else ""]))
     if measured.error:
         return Reading(measured.backend, case, shape, Status.ERROR.value, cause=measured.error)
     if measured.wrong:

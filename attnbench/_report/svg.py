@@ -68,7 +68,7 @@ def _text(parent: Element, look: str, x: float, y: float, text: str, room: float
 
 
 def _group(root: Element, series: Series) -> Element:
-    group = _add(root, "g", f"series c{series.colour % _COLOURS}{' dashed' * series.dashed}")
+    group = _add(root, "g", f"series c{series.colour % _COLOURS}{' dashed' if series.dashed else ''}")
     group.set("data-backend", one_line(series.backend))
     return group
 

@@ -61,7 +61,7 @@ def _unjudged(trend: Trend) -> list[str]:
     steps = list(zip(trend.dates[1:], trend.steps, strict=True))
     kinds = {
         "gave no verdict": [date for date, step in steps if step.verdict.exit_code == 3],
-        "had times that were not judged, as the host, the card or the timer changed": [
+        "had times that were not judged, as the host, the GPU or the timer changed": [
             date for date, step in steps if step.comparison.means and not step.comparison.coverage.timed
         ],
         "had inconclusive times": [

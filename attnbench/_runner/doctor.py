@@ -13,6 +13,7 @@ from attnbench._model.case import Case
 from attnbench._model.protocol import Failed
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
+from attnbench._model.wording import Reason
 from attnbench._runner import scheduler
 from attnbench._runner.progress import Progress
 from attnbench._runner.side import PROBE_TIMEOUT_S
@@ -24,9 +25,6 @@ _FIXES = {
     r"C compiler|Python\.h|InvalidCxxCompiler": "Install gcc, g++ and this Python's headers, or set CC and CXX.",
     r"libcuda\.so": "Install the NVIDIA driver; in a container, start it with --gpus all.",
     r"NumPy": "Install a NumPy that this Triton's interpreter accepts: ENV+numpy==1.26.4 suits them all.",
-    r"its build failed": "Read the log, fix the cause, and run `attnbench env build ENV`.",
-    r"(?i)^triton is not installed": "Lay one over it: ENV+triton.",
-    r"is not installed": "Use `pytorch`, which builds it, or lay the package over this one: docs/backends.md.",
     r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
 }
 Proofs = dict[str, dict[str, str]]  # by target or device, and by hook: why it cannot be proved here, or an empty string
@@ -40,8 +38,16 @@ class Health:
 
     @staticmethod
     def fix(result: Result) -> str:
-        text = " ".join([result.reason, *result.notes])
-        return next((fix for sign, fix in _FIXES.items() if re.search(sign, text)), "")
+        text = " ".join(each.quoted for each in (result.reason, *result.notes))
+        if fix := next((fix for sign, fix in _FIXES.items() if re.search(sign, text)), ""):
+            return fix
+        if result.reason.made_from(Reason.BUILD_FAILED):
+            return "Read the log, fix the cause, and run `attnbench env build ENV`."
+        if result.reason.value("package") == "triton":
+            return "Lay one over it: ENV+triton."
+        if result.reason.made_from(Reason.NOT_INSTALLED):
+            return "Use `pytorch`, which builds it, or lay the package over this one: docs/backends.md."
+        return ""
 
 
 def examine(environment: Environment, device: str, progress: Progress) -> Health:

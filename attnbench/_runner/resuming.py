@@ -12,7 +12,7 @@ from attnbench._model import storage
 from attnbench._model.case import Case
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Note, Reason
+from attnbench._model.wording import Note, Part, Reason
 from attnbench._runner.rounds import owes
 from attnbench._runner.run_writer import planned_order
 
@@ -79,22 +79,25 @@ def drop_unpaired_rounds(sides: list[list[Result]]) -> None:
                 result.checks = [check for check in result.checks if result.rounds or check is not Check.TIMED]
 
 
-def differences(old: Run, new: Run, *, any_card: bool = False) -> str:
-    """What keeps two runs' results from standing in one file. With `any_card`, cards of one model count as one."""
+def differences(old: Run, new: Run, *, any_gpu: bool = False) -> str:
+    """What keeps two runs' results from standing in one file. With `any_gpu`, GPUs of one model count as one."""
     seen = new.environment
-    if any_card:
+    if any_gpu:
         seen = replace(seen, device_id=old.environment.device_id, driver=old.environment.driver)
-    parts = [(str(each.part), each.before, each.after) for each in toolchains.differences(old.environment, seen)]
+    found = toolchains.differences(old.environment, seen)
+    if old.environment.builds.keys() != seen.builds.keys():  # a wider selection needs more recipes
+        found = [each for each in found if each.before or each.part.template is not Part.OVERLAY]
+    parts = [(str(each.part), each.before, each.after) for each in found]
     parts += [("the method", str(old.method), str(new.method)), ("attnbench", old.attnbench, new.attnbench)]
     return "; ".join(
         f"{part} was {was or 'absent'}, and is {now or 'absent'}" for part, was, now in parts if was != now
     )
 
 
-def require_same(old: Run, new: Run, *, any_card: bool = False) -> None:
-    if len(old.cards) > 1 and not any_card:
-        raise InputError(f"Cannot resume {old.name} on one device: it was spread. Pass --devices or --on as before.")
-    if changes := differences(old, new, any_card=any_card):
+def require_same(old: Run, new: Run, *, any_gpu: bool = False) -> None:
+    if len(old.cards) > 1 and not any_gpu:
+        raise InputError(f"Cannot resume {old.name} on one device: it was sharded. Pass --devices or --on as before.")
+    if changes := differences(old, new, any_gpu=any_gpu):
         raise InputError(f"Cannot resume {old.name}: {changes}. Undo that, {_AFRESH}.")
 
 

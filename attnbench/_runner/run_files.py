@@ -12,8 +12,9 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from attnbench import _privacy as privacy
 from attnbench._errors import ExecutionError, InputError
-from attnbench._model import privacy, storage
+from attnbench._model import storage
 from attnbench._model.run import Run
 from attnbench._suites.selection import Selection
 

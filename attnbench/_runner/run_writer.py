@@ -13,9 +13,9 @@ from attnbench._errors import ExecutionError
 from attnbench._model import storage
 from attnbench._model.case import Case
 from attnbench._model.message import Message
-from attnbench._model.privacy import shareable
 from attnbench._model.result import Result
 from attnbench._model.run import Run
+from attnbench._privacy import shareable
 
 _DETAIL_CHARACTERS = 3000
 _REASON_CHARACTERS = 500

@@ -13,9 +13,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 import attnbench
+from attnbench import _privacy as privacy
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
-from attnbench._model import privacy
 from attnbench._model.message import Message
 from attnbench._model.protocol import Assignment, Failed, Probe
 from attnbench._model.result import Status

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from importlib import metadata, util
 
+from attnbench import _privacy as privacy
 from attnbench._errors import ExecutionError
-from attnbench._model import privacy
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMPILER_VARIABLE = re.compile(r"(TRITON|TORCH(INDUCTOR|DYNAMO|_COMPILE)|MLIR|LLVM|PTXAS|DISABLE_LLVM)_(?!CACHE_DIR)")

@@ -115,7 +115,7 @@ class Gpu(Cpu):
         return int(self._properties.total_memory)
 
     def start(self) -> None:
-        self.synchronize()  # makes the context, so that each worker counts as one process on the card
+        self.synchronize()  # makes the context, so that each worker counts as one process on the GPU
         self.card.driver()
 
     def synchronize(self) -> None:

@@ -6,7 +6,7 @@ import ctypes
 
 _SM_CLOCK = 1
 _INSUFFICIENT_SIZE = 7
-# The reasons that slow a busy card; the others say that it is idle, or that its owner set the clocks.
+# The reasons that slow a busy GPU; the others say that it is idle, or that its owner set the clocks.
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat (hardware)", 0x80: "power brake"}
 
 

@@ -24,7 +24,7 @@ _RELEVANT = re.compile(
     r"(TRITON|TORCH|PYTORCH|TORCHINDUCTOR|TORCHDYNAMO|CUDA|CUDNN|CUBLAS|HIP|HSA|AMDGCN|MLIR|LLVM|FLASH_ATTENTION|XFORMERS"
     r"|OMP|MKL|ONEDNN)_|NVIDIA_TF32_OVERRIDE|DISABLE_(LLVM|PTXAS|MMA)_|PTXAS_OPTIONS|LD_PRELOAD|LD_LIBRARY_PATH"
 )
-# These say where things are kept or which card to take, and change no result.
+# These say where things are kept or which GPU to take, and change no result.
 _IRRELEVANT = re.compile(r"CACHE_(DIR|PATH)$|VISIBLE_DEVICES$")
 _GPU_FILES = ("nvidia[0-9]*", "kfd")
 _HIDING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")

@@ -21,13 +21,13 @@ from attnbench._worker.device import Cpu, Gpu
 Call = Callable[[], Any]
 
 _BURSTS = 3
-# A Hopper card holds its top clock for tens of milliseconds of full load, if it then idles five times as long.
+# A Hopper GPU holds its top clock for tens of milliseconds of full load, if it then idles five times as long.
 _BURST_S = 0.004
 _MOST_CALLS = 16
 _IDLE_PER_BUSY = 5
 _LONGEST_IDLE_S = 0.25
 _RETAKES = 3
-# A card stays throttled for some tenths of a second after the work that caused it, which may be another cell's.
+# A GPU stays throttled for some tenths of a second after the work that caused it, which may be another cell's.
 _RECOVERY_S = 0.6
 _RECOVERY_POLL_S = 0.02
 _WARM_UP_CALLS = 4
@@ -35,7 +35,7 @@ _WARM_UP_S = 0.015
 # Long enough for the power limiter to settle.
 _SUSTAINED_LEAD_S = 0.5
 _SUSTAINED_BURST_S = 0.05
-# Faster than any card, so a spin of so many cycles outlasts the time asked for: by half, on Hopper.
+# Faster than any GPU, so a spin of so many cycles outlasts the time asked for: by half, on Hopper.
 _FASTEST_CLOCK_HZ = 3e9
 # Queueing the eviction and the two events around each call.
 _QUEUEING_S = 60e-6
@@ -129,7 +129,7 @@ class _GpuTimer:
             self._call_s = min(self._events(1)[0] or self._call_s, self._call_s)
 
     def _warm_up(self) -> list[tuple[float, float]]:
-        """A long call is made only once, since several on end would throttle the card."""
+        """A long call is made only once, since several on end would throttle the GPU."""
         self._device.synchronize()
         calls: list[tuple[float, float]] = []
         while len(calls) < _WARM_UP_CALLS and sum(total - launch for launch, total in calls) < _WARM_UP_S:

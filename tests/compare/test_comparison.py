@@ -13,8 +13,8 @@ from attnbench._model.evidence import KernelEvidence
 from attnbench._model.result import Check, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Reason
-from attnbench._report.formats import render_diff
 from tests.model.builders import CASE, error, result, run
+from tests.report.records import render_diff
 
 OTHER = "2x16x2048x64-fp16-fwd"
 PIPELINED = [KernelEvidence("fwd", instructions={"async_copy": 24, "wgmma": 8})]
@@ -104,10 +104,10 @@ def test_a_wrong_cell_is_in_no_mean():
     assert [(mean.cells, mean.ratio) for mean in found.comparisons[0].means] == [(1, 1.0)]
 
 
-def test_times_from_another_card_give_no_verdict_unless_asked():
+def test_times_from_another_gpu_give_no_verdict_unless_asked():
     sides = [result(times=[100] * 3)], [result(times=[200] * 3)]
     assert kinds(diff(*sides, device_id="b")) == []
-    assert "different hosts or cards" in notes(diff(*sides, device_id="b"))
+    assert "different hosts or GPUs" in notes(diff(*sides, device_id="b"))
     assert kinds(diff(*sides, Rules(across_devices=True), device_id="b")) == ["slower"]
 
 

@@ -6,7 +6,7 @@ from attnbench._envs import mirrors
 from attnbench._envs.releases import releases
 from attnbench._envs.specs import Indexes
 from attnbench._errors import ExecutionError
-from attnbench._model.privacy import without_secrets
+from attnbench._privacy import without_secrets
 from tests.envs import depot
 
 

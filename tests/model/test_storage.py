@@ -7,8 +7,8 @@ from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._errors import InputError
 from attnbench._model import storage
 from attnbench._model.evidence import KernelEvidence
-from attnbench._report.formats import render_diff
 from tests.model.builders import error, result, run
+from tests.report.records import render_diff
 
 RUN = run(
     "base",

@@ -8,6 +8,7 @@ from attnbench._model.evidence import KernelEvidence
 from attnbench._model.result import Accuracy, Check, Result, Round, Status
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
+from attnbench._report import formats, reports
 
 LENGTHS = (512, 1024, 2048, 4096)
 SPEEDS = {"sdpa_flash": 300, "sdpa_cudnn": 600, "flex": 400, "triton": 500}
@@ -63,7 +64,7 @@ def upgrade():
     """triton is 20% slower in its 4 cells, flex fails in its 4, and sdpa_cudnn is wrong in one."""
     after = [failed("flex", each.case) if each.backend == "flex" else each for each in sweep(1.2)]
     after[1] = wrong("sdpa_cudnn", after[1].case)
-    return [run("old", sweep()), run("new", after, "3.7.0", notes=["the card was shared"])]
+    return [run("old", sweep()), run("new", after, "3.7.0", notes=["the GPU was shared"])]
 
 
 def nightly():
@@ -84,3 +85,11 @@ def many(cells, reason="fault {0}"):
 
 def diff(runs, **rules):
     return diff_runs(runs, Rules(**rules))
+
+
+def render_diff(found, form, **options):
+    return formats.render(reports.of_diff(found), form, **options)
+
+
+def render_run(one, form, known=()):
+    return formats.render(reports.of_run(one, known), form)

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from attnbench._report import formats
 from tests.report import records
 
 pytestmark = pytest.mark.integration
@@ -48,7 +47,7 @@ def browser():
 def show(browser, tmp_path):
     def open_page(runs, width=1200, scheme="light", scripts=True):
         path = tmp_path / "report.html"
-        path.write_text(formats.render_diff(records.diff(runs), "html"))
+        path.write_text(records.render_diff(records.diff(runs), "html"))
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
         preference = {"name": "prefers-color-scheme", "value": scheme}

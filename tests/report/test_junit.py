@@ -4,7 +4,6 @@ from xml.etree import ElementTree
 from attnbench._compare.expectations import read_expectations
 from attnbench._compare.findings import Kind
 from attnbench._model.result import Status
-from attnbench._report import formats
 from tests.report import records
 
 
@@ -14,7 +13,7 @@ def totals(text):
 
 
 def of_diff(runs, **rules):
-    return formats.render_diff(records.diff(runs, **rules), "junit")
+    return records.render_diff(records.diff(runs, **rules), "junit")
 
 
 def test_each_regression_is_a_failure_with_its_evidence():
@@ -46,6 +45,6 @@ def test_known_failures_and_unsupported_cells_fail_nothing(write):
     known = read_expectations(write("known.toml", '[[known]]\nbackend = "flex"\nreason = "reported"\n'))
     run = records.upgrade()[1]
     run.results.append(records.failed("fa3", records.case(), "needs sm90", Status.UNSUPPORTED))
-    assert totals(formats.render_run(run, "junit")) == [17, 5, 0, 1]
-    assert totals(formats.render_run(run, "junit", known)) == [17, 1, 0, 5]
+    assert totals(records.render_run(run, "junit")) == [17, 5, 0, 1]
+    assert totals(records.render_run(run, "junit", known)) == [17, 1, 0, 5]
     assert totals(of_diff(records.upgrade(), known=known)) == [16, 5, 0, 4]

@@ -17,6 +17,7 @@ from attnbench._model.evidence import KernelEvidence
 from attnbench._model.result import Check, Status
 from attnbench._report import formats, reports
 from tests.model.builders import result, run
+from tests.report import records
 
 CONTROL = result("control", "1x1x7x8-fp16-fwd", times=[100] * 5)
 WORKING = {
@@ -125,7 +126,7 @@ def test_the_first_screen_shows_the_code_and_folds_the_cpu_times(monkeypatch):
         kernel = result(**WORKING["interpreted"], evidence=[KernelEvidence("forward", registers=registers)])
         return run(name, [result("naive", times=[time_us] * 3), kernel], platform="cpu")
 
-    text = formats.render_diff(diff_runs([cpu_run("a", 100, 168), cpu_run("b", 110, 154)], Rules()), "table")
+    text = records.render_diff(diff_runs([cpu_run("a", 100, 168), cpu_run("b", 110, 154)], Rules()), "table")
     assert "triton: forward  D=64  registers 168 -> 154" in text
     assert [line for line in text.splitlines() if "%" in line or "settled" in line] == [
         "inconclusive  naive: 1 CPU time not settled"
@@ -134,5 +135,5 @@ def test_the_first_screen_shows_the_code_and_folds_the_cpu_times(monkeypatch):
 
 
 def test_a_run_has_no_empty_columns():
-    header = formats.render_run(run("one", [result(**WORKING["compiled"])]), "table").splitlines()[3]
+    header = records.render_run(run("one", [result(**WORKING["compiled"])]), "table").splitlines()[3]
     assert header.split() == ["case", "and", "backend", "status", "error"]

@@ -40,7 +40,7 @@ def test_a_lost_cell_does_not_move_the_line():
     assert [step.verdict.exit_code for step in (*found.steps, found.overall)] == [1, 0, 0]
 
 
-def test_a_change_of_card_is_no_regression_and_is_said():
+def test_a_change_of_gpu_is_no_regression_and_is_said():
     runs = records.nightly()
     for run in runs[4:]:
         run.environment.device_id = "another"
@@ -71,9 +71,9 @@ def test_environments_run_in_turns_are_apart_and_an_upgrade_is_one_history(names
 
 def test_notes_name_a_run_as_the_trend_does():
     runs = records.nightly()[:3]
-    runs[1].notes.append("the card was shared")
+    runs[1].notes.append("the GPU was shared")
     [found] = trend.trends(runs, Rules())
-    assert f"{found.labels[1]}: the card was shared" in found.steps[0].comparison.notes
+    assert f"{found.labels[1]}: the GPU was shared" in found.steps[0].comparison.notes
 
 
 def test_what_counts_as_a_history():

@@ -24,7 +24,7 @@ TWO_CASES = Selection(cases=(SHORT, LONG))
 
 
 class Scripted:
-    """Each job writes the next report of its share, and ends. Share 0 has the long case."""
+    """Each job writes the next report of its shard, and ends. Shard 0 has the long case."""
 
     remote = False
 
@@ -47,17 +47,17 @@ class Scripted:
         self.finished = finished
 
 
-def whole(case, card, **fingerprint):
-    runs = [unfinished(timed(case, 0, 1, 2), device_id=card, **fingerprint) for _ in range(2)]
+def whole(case, gpu_id, **fingerprint):
+    runs = [unfinished(timed(case, 0, 1, 2), device_id=gpu_id, **fingerprint) for _ in range(2)]
     return shard.Report(runs, CELLS, finished=True)
 
 
-def half(case, card):
-    return shard.Report([unfinished(timed(case), device_id=card), unfinished(device_id=card)], CELLS)
+def half(case, gpu_id):
+    return shard.Report([unfinished(timed(case), device_id=gpu_id), unfinished(device_id=gpu_id)], CELLS)
 
 
 @pytest.fixture
-def spread_over(tmp_path, monkeypatch):
+def sharded_over(tmp_path, monkeypatch):
     monkeypatch.setattr(dispatch, "_POLL_S", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
@@ -70,42 +70,42 @@ def spread_over(tmp_path, monkeypatch):
     return execute
 
 
-def test_every_case_is_dealt_once_and_the_shares_cost_about_the_same():
+def test_every_case_is_dealt_once_and_the_shards_cost_about_the_same():
     cases = SUITES["flash"](True)
-    shares = [shard.dealt({"naive": cases}, index, 4)["naive"] for index in range(4)]
-    assert sorted(case.id for each in shares for case in each) == sorted(case.id for case in cases)
-    costs = [sum(case.flops for case in each) for each in shares]
+    shards = [shard.dealt({"naive": cases}, index, 4)["naive"] for index in range(4)]
+    assert sorted(case.id for each in shards for case in each) == sorted(case.id for case in cases)
+    costs = [sum(case.flops for case in each) for each in shards]
     assert max(costs) < 1.5 * min(costs)
 
 
-def test_the_merged_run_says_which_card_ran_each_cell(spread_over):
-    runs = spread_over(Scripted([whole(LONG, "a")], [whole(SHORT, "b", driver="580")]))
+def test_the_merged_run_says_which_gpu_ran_each_cell(sharded_over):
+    runs = sharded_over(Scripted([whole(LONG, "a")], [whole(SHORT, "b", driver="580")]))
     for run in runs:
         assert run.complete
         assert [result.case for result in run.results] == [SHORT, LONG]
-        assert [(card.device_id, card.driver, card.cells) for card in run.cards] == [
+        assert [(gpu_id.device_id, gpu_id.driver, gpu_id.cells) for gpu_id in run.cards] == [
             ("a", "", {"naive": [LONG.id]}),
             ("b", "580", {"naive": [SHORT.id]}),
         ]
     assert diff_runs(runs, Rules()).comparisons[0].coverage.timed == 2
 
 
-def test_times_of_two_spread_runs_are_judged_only_if_each_cell_kept_its_card(spread_over):
+def test_times_of_two_sharded_runs_are_judged_only_if_each_cell_kept_its_gpu(sharded_over):
     first, same, swapped = (
-        spread_over(Scripted([whole(LONG, one)], [whole(SHORT, other)]))[0] for one, other in ("ab", "ab", "ba")
+        sharded_over(Scripted([whole(LONG, one)], [whole(SHORT, other)]))[0] for one, other in ("ab", "ab", "ba")
     )
     assert [each.coverage.timed for each in diff_runs([first, same, swapped], Rules()).comparisons] == [2, 0]
 
 
-def test_a_retry_on_another_card_replaces_the_cell_on_every_side(spread_over):
+def test_a_retry_on_another_gpu_replaces_the_cell_on_every_side(sharded_over):
     launcher = Scripted([half(LONG, "a"), whole(LONG, "c")], [whole(SHORT, "b")])
-    runs = spread_over(launcher)
+    runs = sharded_over(launcher)
     assert launcher.orders[2].earlier[0].results == [timed(LONG)]
-    assert [[card.device_id for card in run.cards] for run in runs if run.complete] == [["b", "c"], ["b", "c"]]
+    assert [[gpu_id.device_id for gpu_id in run.cards] for run in runs if run.complete] == [["b", "c"], ["b", "c"]]
 
 
-def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(spread_over):
-    runs = spread_over(Scripted([half(LONG, "a"), None, None], [whole(SHORT, "b")]))
+def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(sharded_over):
+    runs = sharded_over(Scripted([half(LONG, "a"), None, None], [whole(SHORT, "b")]))
     for run in runs:
         assert (run.results[1].status, run.complete) == (Status.UNAVAILABLE, False)
         assert run.results[1].reason == "not run: job 4 was lost (NODE_FAIL) on try 3 of 3"
@@ -113,41 +113,41 @@ def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(s
     assert (diff.findings, diff.verdict.exit_code) == ([], 3)
 
     nothing_left = shard.Report([unfinished(), unfinished()], CELLS, finished=True)
-    resumed = spread_over(Scripted([whole(LONG, "c")], [nothing_left]), resuming.salvaged(runs))
+    resumed = sharded_over(Scripted([whole(LONG, "c")], [nothing_left]), resuming.salvaged(runs))
     assert [(run.complete, run.notes, len(run.cards)) for run in resumed] == [(True, [], 2)] * 2
 
 
-def test_an_interruption_keeps_what_was_reported_since_the_last_look(spread_over, tmp_path):
+def test_an_interruption_keeps_what_was_reported_since_the_last_look(sharded_over, tmp_path):
     class Interrupted(Scripted):
         def endings(self):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        spread_over(Interrupted([whole(LONG, "a")], [None]))
+        sharded_over(Interrupted([whole(LONG, "a")], [None]))
     for name in ("old.json", "new.json"):
         assert [len(each.rounds) for each in storage.load_run(tmp_path / name).results if each.case == LONG] == [3]
 
 
-def test_when_no_job_can_begin_its_error_is_the_message(spread_over):
+def test_when_no_job_can_begin_its_error_is_the_message(sharded_over):
     failing = [shard.Report(error="there is no cuda device")] * dispatch.MOST_ATTEMPTS
     with pytest.raises(ExecutionError, match=r"No job could begin.*there is no cuda device"):
-        spread_over(Scripted(failing, failing))
+        sharded_over(Scripted(failing, failing))
 
 
 @pytest.mark.parametrize("other", [{"device": "A100"}, {"triton": "3.6.0"}])
-def test_unlike_jobs_are_not_merged(spread_over, other):
+def test_unlike_jobs_are_not_merged(sharded_over, other):
     launcher = Scripted([whole(LONG, "a")], [whole(SHORT, "b", **other)])
     with pytest.raises(ExecutionError, match="not alike"):
-        spread_over(launcher)
+        sharded_over(launcher)
     assert launcher.finished is False
 
 
-@pytest.mark.parametrize(("card", "cases", "kept"), [("a", [SHORT, LONG], 2), ("b", [LONG], 0)])
-def test_a_job_continues_cells_of_its_own_card_and_restarts_the_unfinished_of_others(card, cases, kept):
+@pytest.mark.parametrize(("GPU", "cases", "kept"), [("a", [SHORT, LONG], 2), ("b", [LONG], 0)])
+def test_a_job_continues_cells_of_its_own_gpu_and_restarts_the_unfinished_of_others(gpu_id, cases, kept):
     earlier = [unfinished(timed(SHORT, 0, 1, 2), timed(LONG, 0)) for _ in range(2)]
     order = shard.Order([], TWO_CASES, 0.02, "c", 0, 1, earlier, Path())
     work = SimpleNamespace(backends=["naive"], cases=[SHORT, LONG], schedule=Schedule(2, 0, True, 0.02))
-    runs = [unfinished(device_id=card) for _ in range(2)]
+    runs = [unfinished(device_id=gpu_id) for _ in range(2)]
     assert shard._cells_to_run(order, work, runs) == {"naive": cases}
     assert [len(run.results) for run in runs] == [kept, kept]
 

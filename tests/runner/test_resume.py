@@ -7,7 +7,7 @@ import pytest
 from attnbench._errors import InputError
 from attnbench._model import storage
 from attnbench._model.result import Check, Result, Status
-from attnbench._model.run import Card, Method
+from attnbench._model.run import Method, ShardDevice
 from attnbench._model.wording import Reason
 from attnbench._runner import resuming, run_files
 from attnbench._runner.rounds import Schedule
@@ -78,7 +78,7 @@ def test_files_that_do_not_belong_together_are_refused(saved, runs, message):
         (unfinished(kernel_sources={"naive": "old"}), "source of naive"),
         (unfinished(backends={"naive": "1"}), "naive was 1, and is 2"),
         (replace(unfinished(), method=Method(warm_l2=True)), "the method"),
-        (replace(unfinished(), cards=[Card("H100", "a"), Card("H100", "b")]), "--devices"),
+        (replace(unfinished(), cards=[ShardDevice("H100", "a"), ShardDevice("H100", "b")]), "--devices"),
     ],
 )
 def test_what_changed_since_is_named(then, message):

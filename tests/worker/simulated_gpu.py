@@ -1,4 +1,4 @@
-"""Prints rounds that the GPU timer takes on a simulated card. A real one cannot be told when to throttle."""
+"""Prints rounds that the GPU timer takes on a simulated GPU. A real one cannot be told when to throttle."""
 
 import json
 import math

@@ -33,7 +33,7 @@ def test_a_backend_that_synchronises_does_not_use_up_the_retakes(attnbench):
     assert [taken["retaken"] < 3 for result in run.of("k") for taken in result["rounds"]] == [True, True]
 
 
-def test_a_round_records_the_state_of_the_card(attnbench):
+def test_a_round_records_the_state_of_the_gpu(attnbench):
     run = attnbench("run", *ENV, "--backend", "triton", "--case", PLAIN, "--sustained", "--warm-l2")
     [result] = run.json["results"]
     [taken] = result["rounds"]

@@ -18,10 +18,10 @@ def test_launching_is_recorded_apart_from_the_time_and_from_setting_up(rounds, n
     assert (rounds[name]["typical_us"], rounds[name]["host_us"]) == pytest.approx((device_us, host_us))
 
 
-def test_a_long_call_is_timed_without_throttling_the_card(rounds):
+def test_a_long_call_is_timed_without_throttling_the_gpu(rounds):
     taken = rounds["long"]
     assert (taken["typical_us"], taken["retaken"], taken["throttle"]) == (pytest.approx(24000), 0, [])
-    assert taken["seconds"] < 0.6  # simulated ones: it never waited for the card to recover
+    assert taken["seconds"] < 0.6  # simulated ones: it never waited for the GPU to recover
 
 
 def test_throttling_that_an_earlier_cell_caused_is_waited_out(rounds):

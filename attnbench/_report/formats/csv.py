@@ -28,7 +28,7 @@ COLUMNS = (
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
-def csv_text(report: Report) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(COLUMNS)
@@ -74,9 +74,9 @@ def cell_record(reading: Reading) -> Record:
     return {
         "backend": reading.backend,
         "case": reading.case,
-        **{name: getattr(problem, name) for name in _SIZES},
+        **{name: getattr(problem, name, None) for name in _SIZES},
         "dtype": reading.dtype,
-        "mode": problem.mode or UNKNOWN,
+        "mode": getattr(problem, "mode", "") or UNKNOWN,
         "causal": str(problem.causal).lower() if isinstance(problem, Case) else UNKNOWN,
         "target": reading.target,
         "status": reading.status,

@@ -35,7 +35,7 @@ _MOST_PLOTS = 120
 _LONG_ENTRY = 48
 
 
-def html_text(report: Report) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     shown, script = plots.featured(report), _asset("filters.js")
     speeds = list(itertools.islice(plots.speed_plots(report), _MOST_PLOTS + 1))
     sections = _sections(report)
@@ -65,7 +65,7 @@ def html_text(report: Report) -> str:
 
 
 def _asset(name: str) -> str:
-    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+    return (resources.files("attnbench._report") / "assets" / name).read_text(encoding="utf-8")
 
 
 def _templates() -> jinja2.Environment:
@@ -85,9 +85,9 @@ def _templates() -> jinja2.Environment:
 def _entry(entry: str | Mark, figures: bool = False, tag: str = "td") -> Markup:
     """One cell of a table. There may be 100,000, which is too many for a macro."""
     mark = entry if isinstance(entry, Mark) else Mark(entry)
-    looks = [mark.tone, "n" * figures, "long" * (len(mark.text) > _LONG_ENTRY), "meter" * (mark.fill is not None)]
+    looks = {mark.tone: mark.tone, "n": figures, "long": len(mark.text) > _LONG_ENTRY, "meter": mark.fill is not None}
     attributes = {
-        "class": " ".join(filter(None, looks)),
+        "class": " ".join(name for name, used in looks.items() if used),
         "title": one_line(mark.hint),
         "style": "" if mark.fill is None else f"--fill:{mark.fill:.0%}",
     }

@@ -18,7 +18,7 @@ from attnbench._report.reports import Report
 _LISTED_APART = ("findings", "failing", "unchecked")
 
 
-def json_text(report: Report) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     if report.diff:
         return _ending_in(report.verdict, _diff(report.diff))
     first, *others = report.sources.values()

@@ -20,7 +20,7 @@ from attnbench._text import one_line, printable
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def junit_text(report: Report) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     root = Element("testsuites", name="attnbench")
     if report.comparisons:
         root.extend([_comparison(report, comparison) for comparison in report.comparisons])
@@ -140,5 +140,5 @@ def _judge(test: Element, cell: Judged, verdict: Verdict) -> None:
 
 def _account(finding: Finding) -> str:
     lines = [f"{finding.kind.value}: {finding.cause}", *(f"evidence: {line}" for line in finding.evidence)]
-    lines += [f"suspect: {finding.suspect}"] * bool(finding.suspect)
+    lines += [f"suspect: {finding.suspect}"] if finding.suspect else []
     return "\n".join(filter(None, [*map(one_line, [*lines, finding.command]), finding.detail]))

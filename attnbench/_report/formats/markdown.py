@@ -47,7 +47,7 @@ _LIMITS = (
 )
 
 
-def markdown_text(report: Report) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     last_line = escaped(clipped(report.verdict.text, _LONGEST_VERDICT))
     room = MAX_BYTES - _size([last_line])
     for limits in _LIMITS:
@@ -85,7 +85,7 @@ def _word(word: str, in_table: bool) -> str:
     if not _LIVE_WORD.search(word):
         plain = _MARKUP.sub(r"\\\g<0>", word).translate(_ENTITIES)
         return plain if plain == "->" else plain.replace(">", "&gt;")
-    ticks, padding = _ticks(word, 1), " " * ("`" in word)
+    ticks, padding = _ticks(word, 1), " " if "`" in word else ""
     code = word.replace("|", "\\|") if in_table else word
     return f"{ticks}{padding}{code}{padding}{ticks}"
 
@@ -137,8 +137,8 @@ class _Writer:
             yield "\n".join(lines)
 
     def _table(self, table: Table) -> str:
-        first = ["case"] * table.by_case
-        rows = [[*[row.case] * len(first), *map(str, row.entries)] for row in table.rows[: self._most.rows]]
+        first = ["case"] if table.by_case else []
+        rows = [[*([row.case] if first else []), *map(str, row.entries)] for row in table.rows[: self._most.rows]]
         headers = [*first, *table.headers]
         rule = ["---" if index < table.left + len(first) else "--:" for index in range(len(headers))]
         lines = [self._line(headers), f"| {' | '.join(rule[: self._most.columns])} |", *map(self._line, rows)]
@@ -160,7 +160,7 @@ class _Writer:
             else:
                 yield f"{heading}: {self._text(group.cause)}" if group.cause else heading
         if rest := block.beyond(self._most.groups):
-            yield f"**A{escaped(rest[1:])}.** {_ELSEWHERE}"
+            yield f"**And {escaped(rest)}.** {_ELSEWHERE}"
 
     def _findings(self, group: Group) -> Iterator[str]:
         first, most = group.members[0], self._most.cells

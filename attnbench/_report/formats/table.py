@@ -7,8 +7,6 @@ from attnbench._report.page import STYLES, Page
 from attnbench._report.reports import Report
 from attnbench._text import counted
 
-__all__ = ["Page", "draw_group", "draw_section", "terminal_text"]
-
 # A few screens in all. Groups come worst first, and the rest are counted.
 _GROUPS_LISTED = 25
 _REASONS_LISTED = 60
@@ -17,7 +15,7 @@ _EVIDENCE_LISTED = 4
 _ALL = "(--format json lists all)"
 
 
-def terminal_text(report: Report, *, colour: bool = False) -> str:
+def render(report: Report, *, colour: bool = False) -> str:
     page = Page(colour=colour)
     for section in report.sections:
         draw_section(page, section)
@@ -52,11 +50,11 @@ def _groups(page: Page, block: Groups) -> None:
         (_reason if block.brief else draw_group)(page, group)
     if rest := block.beyond(most):
         page.line()
-        page.line(f"{rest} {_ALL}", "bold")
+        page.line(f"and {rest} {_ALL}", "bold")
 
 
 def _reason(page: Page, group: Group) -> None:
-    cells, known = counted(len(group.members), "cell"), f" (known: {group.known})" * bool(group.known)
+    cells, known = counted(len(group.members), "cell"), f" (known: {group.known})" if group.known else ""
     page.line(f"{group.members[0].backend}, {cells}, {group.kind}: {group.cause}{known}", STYLES[group.tone])
 
 

@@ -46,7 +46,7 @@ class Devices:
         if len({name.partition(":")[0] for name in names}) > 1:
             raise InputError("--devices names devices of different kinds, whose results do not belong in one run.")
         if "cpu" not in names and len(set(names)) < len(names):
-            raise InputError("--devices names a GPU twice, and two jobs on one card would spoil each other's times.")
+            raise InputError("--devices names a GPU twice, and two jobs on one GPU would spoil each other's times.")
         if selection.device != "auto" or (selection.targets and "cpu" not in names):
             raise InputError("--devices names the devices already. Leave out --device and --target.")
 
@@ -65,7 +65,7 @@ class Devices:
             side.close()
         if len({probe.fingerprint.device for probe in probes}) > 1:
             found = ", ".join(f"{probe.device} is {probe.fingerprint.device}" for probe in probes)
-            raise InputError(f"One run takes cards of one model, and {found}. Name those of one model in --devices.")
+            raise InputError(f"One run takes GPUs of one model, and {found}. Name those of one model in --devices.")
         self._names = [probe.device for probe in probes]
         self._memory_bytes = min(probe.memory_bytes for probe in probes)
         return len(self._names)

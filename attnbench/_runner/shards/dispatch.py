@@ -1,4 +1,4 @@
-"""Spreads a selection's cases over jobs, gathers what they report, and starts again those that are lost."""
+"""Shards a selection's cases over jobs, gathers what they report, and starts again those that are lost."""
 
 from __future__ import annotations
 

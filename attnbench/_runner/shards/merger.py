@@ -1,4 +1,4 @@
-"""Gathers the reports of a spread run's jobs into one run for each environment."""
+"""Gathers the reports of a sharded run's jobs into one run for each environment."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
-from attnbench._model.privacy import shareable
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Note, Reason
+from attnbench._privacy import shareable
 from attnbench._runner import resuming
 from attnbench._runner.run_writer import RunWriter, planned_order
 from attnbench._runner.shards import placement
@@ -43,17 +43,19 @@ class Merger:
             self._begin(report)
         for writer, part in zip(self._writers, report.runs, strict=True):
             self._require_alike(writer.run, part, report.cells)
-        card = placement.card_of(report.runs[0])
-        crowded = report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(card.device_id, shard) != shard
+        device = placement.device_of(report.runs[0])
+        crowded = (
+            report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(device.device_id, shard) != shard
+        )
         for writer, part in zip(self._writers, report.runs, strict=True):
             writer.run.environment.backends |= part.environment.backends
             writer.run.environment.kernel_modules |= part.environment.kernel_modules
             for note in [*part.notes, Note.CPU_SHARED()] if crowded else part.notes:
                 writer.note(note)
-        # A cell is replaced on all sides at once, so that its sides never come from two cards.
+        # A cell is replaced on all sides at once, so that its sides never come from two GPUs.
         arrived = resuming.table(report.runs)
         self._cells |= arrived
-        self._owners |= dict.fromkeys(arrived, card)
+        self._owners |= dict.fromkeys(arrived, device)
         self._save()
 
     def give_up(self, cells: Cells, why: str) -> None:
@@ -79,7 +81,7 @@ class Merger:
     def _begin(self, report: Report) -> None:
         heads = [replace(copy.deepcopy(replace(part, results=[])), complete=False) for part in report.runs]
         for old, head in zip(self._earlier, heads, strict=False):
-            resuming.require_same(old, head, any_card=True)
+            resuming.require_same(old, head, any_gpu=True)
             resuming.require_planned(old, report.cells, self._selection.planned_targets)
             head.created, head.notes = old.created, old.notes
             head.environment.backends = old.environment.backends | head.environment.backends
@@ -87,11 +89,11 @@ class Merger:
         self._writers = [RunWriter(head, path) for head, path in zip(heads, self._paths, strict=True)]
 
     def _require_alike(self, run: Run, part: Run, cells: Cells) -> None:
-        changes = resuming.differences(run, part, any_card=True)
+        changes = resuming.differences(run, part, any_gpu=True)
         if changes or list(cells) != list(self.planned):
             raise ExecutionError(
                 f"Two jobs of {run.name} are not alike: {changes or 'they found different backends'}. "
-                "Keep to one model of card, as with --slurm constraint=NAME, and continue with --resume."
+                "Keep to one model of GPU, as with --slurm constraint=NAME, and continue with --resume."
             )
 
     def _save(self) -> None:

@@ -1,4 +1,4 @@
-"""Which card each cell of a spread run was on."""
+"""Which GPU each cell of a sharded run was on."""
 
 from __future__ import annotations
 
@@ -7,32 +7,32 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from attnbench._model.run import Card, Run
+from attnbench._model.run import Run, ShardDevice
 from attnbench._runner.resuming import Key
 
 
-def card_of(run: Run) -> Card:
+def device_of(run: Run) -> ShardDevice:
     """For a run made on one device."""
-    return Card(run.environment.device, run.environment.device_id, run.environment.driver)
+    return ShardDevice(run.environment.device, run.environment.device_id, run.environment.driver)
 
 
-def owners(runs: Sequence[Run]) -> dict[Key, Card]:
-    found = {(result.backend, result.case.id): card_of(run) for run in runs for result in run.results}
-    for card in (card for run in runs for card in run.cards):
-        bare = replace(card, cells={})
-        listed = ((backend, case) for backend, cases in card.cells.items() for case in cases)
+def owners(runs: Sequence[Run]) -> dict[Key, ShardDevice]:
+    found = {(result.backend, result.case.id): device_of(run) for run in runs for result in run.results}
+    for device in (device for run in runs for device in run.cards):
+        bare = replace(device, cells={})
+        listed = ((backend, case) for backend, cases in device.cells.items() for case in cases)
         found |= {key: bare for key in listed if key in found}
     return found
 
 
-def stamp(run: Run, owned: Mapping[Key, Card]) -> None:
-    """Two runs get one `device_id` only if every cell met the same card in both, which is what a diff relies on."""
-    cards: dict[str, Card] = {}
-    for (backend, case), card in sorted(owned.items()):
-        cards.setdefault(card.device_id, replace(card, cells={})).cells.setdefault(backend, []).append(case)
-    run.cards = [cards[name] for name in sorted(cards)]
-    if not cards:
+def stamp(run: Run, owned: Mapping[Key, ShardDevice]) -> None:
+    """Two runs get one `device_id` only if every cell met the same GPU in both, which is what a diff relies on."""
+    devices: dict[str, ShardDevice] = {}
+    for (backend, case), device in sorted(owned.items()):
+        devices.setdefault(device.device_id, replace(device, cells={})).cells.setdefault(backend, []).append(case)
+    run.cards = [devices[name] for name in sorted(devices)]
+    if not devices:
         return
-    layout = hashlib.sha256(json.dumps([(card.device_id, card.cells) for card in run.cards]).encode()).hexdigest()
-    run.environment.device_id = run.cards[0].device_id if len(cards) == 1 else layout[:12]
-    run.environment.driver = " and ".join(sorted({card.driver for card in run.cards}))
+    layout = hashlib.sha256(json.dumps([(device.device_id, device.cells) for device in run.cards]).encode()).hexdigest()
+    run.environment.device_id = run.cards[0].device_id if len(devices) == 1 else layout[:12]
+    run.environment.driver = " and ".join(sorted({device.driver for device in run.cards}))

@@ -1,4 +1,4 @@
-"""One job of a spread run: some of the cases, in every environment, on one device."""
+"""One job of a sharded run: some of the cases, in every environment, on one device."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ def _environments(order: Order) -> Sequence[Environment]:
 
 
 def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> Cells:
-    """A cell begun on this card is continued, in `runs`. One left unfinished on another card starts again."""
+    """A cell begun on this GPU is continued, in `runs`. One left unfinished on another GPU starts again."""
     known = resuming.table(order.earlier)
     owners = placement.owners(order.earlier)
     cells: Cells = {}

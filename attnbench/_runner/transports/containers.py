@@ -23,8 +23,8 @@ MOUNTS_VARIABLE = "ATTNBENCH_DOCKER_MOUNTS"
 _ENTRY = Path(__file__).with_name("container_entry.py")
 # For temporary files too, since a kernel in /tmp makes /tmp read-only.
 _HOME = "/attnbench-home"
-# Every card is passed, so these choose the same one inside as outside. No other variable gets in.
-_CARD_VARIABLES = (
+# Every GPU is passed, so these choose the same one inside as outside. No other variable gets in.
+_GPU_VARIABLES = (
     "CUDA_DEVICE_ORDER",
     "CUDA_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
@@ -96,9 +96,9 @@ def _identity(engine: DockerClient) -> list[str]:
 
 
 def _variables(python: Python) -> dict[str, str]:
-    cards = {name: os.environ[name] for name in _CARD_VARIABLES if name in os.environ}
+    gpus = {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ}
     # torch asks for the user's name, and the image does not know this user.
-    return cards | {"HOME": _HOME, "TMPDIR": _HOME, "USER": "attnbench", "PYTHONUSERBASE": python.user_base}
+    return gpus | {"HOME": _HOME, "TMPDIR": _HOME, "USER": "attnbench", "PYTHONUSERBASE": python.user_base}
 
 
 def _devices() -> list[Path]:

@@ -39,7 +39,7 @@ def variable(name: str, value: str) -> str:
 
 def shareable(text: str) -> str:
     """Paths become relative to the working folder, to attnbench's own, or to the home folder."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parent
     for folder, short in ((package, "attnbench/"), (Path.cwd(), ""), (Path("~").expanduser(), "~/")):
         if folder.name:
             text = re.sub(rf"(?<![\w./-]){re.escape(str(folder))}/", short, text)

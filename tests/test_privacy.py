@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from attnbench._model import privacy
+from attnbench import _privacy as privacy
 
 
 def test_secrets_in_urls_and_variables_are_hidden(monkeypatch):
