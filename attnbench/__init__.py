@@ -45,12 +45,12 @@ __all__ = [
 _HOMES = {
     "_api": ("compare", "diff", "load", "run"),
     "_backends._base": ("Backend", "Inputs", "Output", "Unavailable", "Unsupported"),
-    "_diff.findings": ("Diff", "Finding", "Kind"),
+    "_compare.findings": ("Diff", "Finding", "Kind"),
     "_errors": ("AttnbenchError", "ExecutionError", "InputError"),
-    "_records.case": ("Case",),
-    "_records.result": ("Result", "Status"),
-    "_records.run": ("Run",),
-    "_records.toolchain": ("Platform",),
+    "_model.case": ("Case",),
+    "_model.result": ("Result", "Status"),
+    "_model.run": ("Run",),
+    "_model.toolchain": ("Platform",),
 }
 
 if not TYPE_CHECKING:  # a type checker would accept any misspelt name

@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^ *```.*?^ *```", re.M | re.S)
 # After a prompt, an indent, variables or `&&`, and up to a comment or a redirection.
-COMMAND = re.compile(r"(?:^|&& )(?:\$ | +|\w+=\S+ |git bisect run )*(?:\.venv/bin/)?attnbench (\w+ [^#>'\n]*)", re.M)
+COMMAND = re.compile(
+    r"(?:^|&& )(?:\$ | +|\w+=\S+ |git bisect run )*(?:\.venv/bin/)?attnbench (?!does not)(\w+ [^#>'\n]*)", re.M
+)
 
 
 def anchors(page):

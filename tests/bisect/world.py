@@ -75,7 +75,7 @@ class World:
         self.interrupt_at = -1
         self._folder = folder
         monkeypatch.setenv("ATTNBENCH_CACHE", str(folder / "cache"))
-        monkeypatch.setattr(ends, "prepared", lambda texts, _: list(map(self._named, texts)))
+        monkeypatch.setattr(ends, "prepared", lambda texts, *_: list(map(self._named, texts)))
         monkeypatch.setattr(ends, "triton_recipe", lambda text: self._recipe(text) if "@" in text else None)
         monkeypatch.setattr(candidates, "releases", lambda package, python: list(map(Version, RELEASES[package])))
         monkeypatch.setattr(inventory, "take", lambda _: inventory.Inventory((3, 12), {}))

@@ -2,8 +2,8 @@ import pytest
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._model.run import Method
-from attnbench._report.formats import render_run
 from tests.model.builders import result, run
+from tests.report.records import render_run
 
 STEADY = [1980] * 286 + [1965, 1935, 1860, 1785]
 # As an H200 read while it ran a third slower, and gave no reason.
@@ -47,5 +47,5 @@ def test_stored_sustained_runs_are_allowed_the_power_limits_scatter():
 @pytest.mark.parametrize("clocks", [[1965], [None]])
 def test_a_single_run_tells_of_throttled_samples_that_it_kept(clocks):
     assert "5 of 5 rounds stayed throttled when taken again (heat)" in render_run(
-        measured(500, clocks, ["heat"]), "markdown", [], colour=False
+        measured(500, clocks, ["heat"]), "markdown", []
     ).replace("\\", "")

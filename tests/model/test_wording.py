@@ -88,10 +88,10 @@ def test_a_message_of_a_later_release_keeps_its_words(tmp_path):
         ("in the interpreter: exit code 3", Reason.IN_INTERPRETER(reason=Reason.DIED(how="exit code 3"))),
         ("not run: job 1 was lost", Reason.JOB_LOST(reason="job 1 was lost")),
         (
-            "with a strided dout after a dense one, dq is wrong: error 1.4, bound 0.003; worst at batch 0, head 1, row 2",
+            "with a strided dout after a dense one, dq is wrong: error 1.4, bound 0.003; worst at row 2",
             Reason.WHEN(
                 call=Call.STRIDED_DOUT(),
-                reason=Reason.INACCURATE(tensor="dq", error=1.4, bound=0.003, where="batch 0, head 1, row 2"),
+                reason=Reason.INACCURATE(tensor="dq", error=1.4, bound=0.003, where="row 2"),
             ),
         ),
     ],

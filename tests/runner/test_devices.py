@@ -83,7 +83,7 @@ def test_the_merged_run_says_which_gpu_ran_each_cell(sharded_over):
     for run in runs:
         assert run.complete
         assert [result.case for result in run.results] == [SHORT, LONG]
-        assert [(gpu_id.device_id, gpu_id.driver, gpu_id.cells) for gpu_id in run.cards] == [
+        assert [(each.device_id, each.driver, each.cells) for each in run.cards] == [
             ("a", "", {"naive": [LONG.id]}),
             ("b", "580", {"naive": [SHORT.id]}),
         ]
@@ -101,7 +101,7 @@ def test_a_retry_on_another_gpu_replaces_the_cell_on_every_side(sharded_over):
     launcher = Scripted([half(LONG, "a"), whole(LONG, "c")], [whole(SHORT, "b")])
     runs = sharded_over(launcher)
     assert launcher.orders[2].earlier[0].results == [timed(LONG)]
-    assert [[gpu_id.device_id for gpu_id in run.cards] for run in runs if run.complete] == [["b", "c"], ["b", "c"]]
+    assert [[each.device_id for each in run.cards] for run in runs if run.complete] == [["b", "c"], ["b", "c"]]
 
 
 def test_a_lost_jobs_cells_are_reported_and_are_neither_green_nor_a_regression(sharded_over):
@@ -142,11 +142,11 @@ def test_unlike_jobs_are_not_merged(sharded_over, other):
     assert launcher.finished is False
 
 
-@pytest.mark.parametrize(("GPU", "cases", "kept"), [("a", [SHORT, LONG], 2), ("b", [LONG], 0)])
+@pytest.mark.parametrize(("gpu_id", "cases", "kept"), [("a", [SHORT, LONG], 2), ("b", [LONG], 0)])
 def test_a_job_continues_cells_of_its_own_gpu_and_restarts_the_unfinished_of_others(gpu_id, cases, kept):
     earlier = [unfinished(timed(SHORT, 0, 1, 2), timed(LONG, 0)) for _ in range(2)]
     order = shard.Order([], TWO_CASES, 0.02, "c", 0, 1, earlier, Path())
-    work = SimpleNamespace(backends=["naive"], cases=[SHORT, LONG], schedule=Schedule(2, 0, True, 0.02))
+    work = SimpleNamespace(cells=CELLS, schedule=Schedule(2, 0, True, 0.02))
     runs = [unfinished(device_id=gpu_id) for _ in range(2)]
     assert shard._cells_to_run(order, work, runs) == {"naive": cases}
     assert [len(run.results) for run in runs] == [kept, kept]

@@ -20,7 +20,7 @@ SMALL = ("--case", "1x1x16x16-fp16-fwd", "--device", "cpu")
 REPORTER = """
 import importlib.util, json, os, torch
 
-seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "fork server")}
+seen = {name: bool(importlib.util.find_spec(name)) for name in ("rich", "cattrs", "stray", "fork_server")}
 caches = [os.environ[name] for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
 with open(f"seen-{os.getpid()}.json", "w") as file:
     json.dump({"found": seen, "caches": caches, "places": list(map(os.path.realpath, caches))}, file)

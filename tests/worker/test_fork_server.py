@@ -5,9 +5,9 @@ from pathlib import Path
 # The controller closes the input and then signals. Here the signal lands at the worst moment: before the first kill.
 SCRIPT = """
 import os, signal, socket, subprocess, sys
-from attnbench._worker import fork server
+from attnbench._worker import fork_server
 
-class Interrupted(fork server._Child):
+class Interrupted(fork_server._Child):
     signals = [signal.SIGTERM]
 
     def kill(self):
@@ -17,7 +17,7 @@ class Interrupted(fork server._Child):
 
 worker = subprocess.Popen(["sleep", "20"], start_new_session=True, stdout=subprocess.DEVNULL)
 print(worker.pid, flush=True)
-served = fork server._ForkServer(0, open(os.devnull, "wb"))
+served = fork_server._ForkServer(0, open(os.devnull, "wb"))
 served._children[0] = Interrupted(worker.pid, socket.socket(), None)
 served.serve()
 """

@@ -67,7 +67,7 @@ def assemble(path: Path, entries: Sequence[Entry], notes: Sequence[str] = ()) ->
         raise InputError(f"{path} holds no latency and no tflops. Run tritonbench with --metrics latency,tflops.")
     empty = len(measured) - len(kept)
     return Imported(
-        path.stem, TOOL, kept, [*notes, f"{empty} cell(s) hold no figure, and are left out."] if empty else notes
+        path.stem, TOOL, kept, [*notes, f"{empty} cell(s) hold no figure, and are left out."] if empty else list(notes)
     )
 
 

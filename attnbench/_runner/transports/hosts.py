@@ -17,7 +17,7 @@ from typing import Protocol
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 
-PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[2]
 BOOT = PACKAGE / "_worker" / "boot.py"
 # Otherwise each worker would start a pool of compilers, one for every core.
 WORKER_DEFAULTS = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONUNBUFFERED": "1"}
