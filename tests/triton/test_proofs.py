@@ -173,7 +173,7 @@ def test_a_hook_that_does_nothing_fails_a_proof(scenarios):
     assert len(answers["compiler"]) > 5
     assert len(answers["interpreter"]) > 25
     # This release does as these two would.
-    assert unnoticed == {"nothing", "interpreter: ReduceOps.min_max", "floats: InterpreterBuilder.create_clampf"}
+    assert unnoticed == {"nothing", "fixes: ReduceOps.min_max", "floats: InterpreterBuilder.create_clampf"}
 
 
 @pytest.mark.gpu

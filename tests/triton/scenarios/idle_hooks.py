@@ -24,7 +24,7 @@ def leave_out(number):
         caller = caller.f_back if caller.f_code.co_name == "wrap_internal" else caller
         module = caller.f_globals["__name__"].rpartition(".")[2]
         title = f"{module}: {owner.__name__.rpartition('.')[2]}.{name}"
-        if module != "disguise":
+        if module != "torch_api":
             seen.extend({title} - set(seen))
             if seen.index(title) == number:
                 Path("left out").write_text(title)
