@@ -1,15 +1,103 @@
-"""Where attnbench keeps what it can rebuild."""
+"""Where attnbench keeps what it can rebuild: folders that are built once, by one process, and used only when whole."""
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
+import json
 import os
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import filelock
 import platformdirs
 
+from attnbench._errors import ExecutionError
 from attnbench._paths import user_path
+
+Report = Callable[[str], None]
+
+_READY = ".attnbench-ready"
+# 64 bits: no collision in any real cache, and short enough for the 127 bytes of a #! line.
+_DIGEST_LENGTH = 16
 
 
 def cache_dir() -> Path:
     chosen = os.environ.get("ATTNBENCH_CACHE")
     return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("attnbench")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def is_ready(folder: Path) -> bool:
+    return (folder / _READY).is_file()
+
+
+def ensure(folder: Path, fill: Callable[[Path], None], report: Report) -> Path:
+    """Fill `folder` unless it is ready. A ready one is only read, so the cache may be read-only.
+
+    Environments hold their own path, so they cannot be built aside and renamed. A mark written last does that job.
+    """
+    if is_ready(folder):
+        return folder
+    with cache_errors(), _exclusive(folder, report):
+        if not is_ready(folder):
+            _fill(folder, fill)
+    return folder
+
+
+def remove(folder: Path, report: Report) -> bool:
+    if not folder.exists():
+        return False
+    with cache_errors(), _exclusive(folder, report):
+        (folder / _READY).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+    return True
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
+
+
+@contextlib.contextmanager
+def cache_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ExecutionError(
+            f"Cannot build in {cache_dir()}: {error}. Set ATTNBENCH_CACHE to a writable folder with free space."
+        ) from error
+
+
+def _fill(folder: Path, fill: Callable[[Path], None]) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)  # left by a build that was killed
+    folder.mkdir()
+    try:
+        fill(folder)
+        (folder / _READY).touch()
+    finally:
+        if not is_ready(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _exclusive(folder: Path, report: Report) -> Iterator[None]:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.with_name(f"{folder.name}.busy"))
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        report(f"Waiting for another attnbench that is building {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

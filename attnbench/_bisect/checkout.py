@@ -9,11 +9,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._bisect.journal import journals_dir
 from attnbench._bisect.swaps import Report
 from attnbench._build.api import Request
 from attnbench._build.git import GitError, Repository
-from attnbench._envs import store
 from attnbench._errors import InputError
 from attnbench._suites.kernel_files import Kernel, read_kernel
 
@@ -72,7 +72,7 @@ class Checkout:
                 shutil.copyfile(self.root / name, tree / name)
 
         contents = {name: (self.root / name).read_bytes() for name in added}
-        tree = store.ensure(journals_dir() / f"tree-{store.digest(commit, contents)}", fill, report)
+        tree = cache.ensure(journals_dir() / f"tree-{cache.digest(commit, contents)}", fill, report)
         tree.touch()  # in use, so not to be swept
         return tree
 

@@ -16,9 +16,10 @@ from pathlib import Path
 import cattrs
 
 import attnbench
+from attnbench import _cache as cache
 from attnbench._bisect.records import Judgement
 from attnbench._cache import cache_dir
-from attnbench._envs import inventory, store
+from attnbench._envs import inventory
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
 from attnbench._model import storage
@@ -47,7 +48,7 @@ class Journal:
     def __init__(self, environments: Sequence[Environment], selection: Selection, threshold: float) -> None:
         _sweep()
         identity = [*map(_environment, environments), repr(replace(selection, jobs=0)), threshold, _setting(selection)]
-        self._folder = journals_dir() / store.digest(*identity)
+        self._folder = journals_dir() / cache.digest(*identity)
 
     def ends(self) -> list[Run] | None:
         try:
@@ -86,7 +87,7 @@ class Journal:
 
     def _write(self, name: str, text: str) -> None:
         with contextlib.suppress(OSError):
-            store.write_atomically(self._folder / name, text)
+            cache.write_atomically(self._folder / name, text)
 
 
 def _sweep() -> None:
@@ -117,7 +118,7 @@ def _loaded(runs: Sequence[Run]) -> str:
 
 
 def _stamp(places: Iterable[Path]) -> str:
-    return store.digest(sorted(mark for place in set(places) for mark in _marks(place)))
+    return cache.digest(sorted(mark for place in set(places) for mark in _marks(place)))
 
 
 def _marks(place: Path) -> Iterator[tuple[str, int, int]]:

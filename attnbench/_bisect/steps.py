@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench import _privacy as privacy
 from attnbench._bisect import swaps
 from attnbench._bisect.ends import End, Ptxas
@@ -20,7 +21,6 @@ from attnbench._build.git import GitError
 from attnbench._cache import cache_dir
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Finding
-from attnbench._envs import store
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, InputError
 from attnbench._model.run import Run
@@ -115,7 +115,7 @@ class StepRunner:
     def test(self, trial: Trial, *, remember: bool = True) -> Judgement:
         finding, journal = self.regression.finding, self._opening.journal
         followed = (finding.kind, finding.backend, finding.case.id, finding.target)
-        key = store.digest(followed, trial.host is self.good, trial.component, trial.version, trial.ptxas)
+        key = cache.digest(followed, trial.host is self.good, trial.component, trial.version, trial.ptxas)
         recalled = journal.recall(key) if remember else None
         judgement = recalled or self._judge(trial)
         self._opening.require_unedited_kernels()

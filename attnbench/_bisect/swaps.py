@@ -8,9 +8,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from attnbench import _cache as cache
 from attnbench._bisect.ends import End, Ptxas, whole_path
 from attnbench._build.api import Request, fetch
-from attnbench._envs import inventory, overlays, requirements, sites, source_builds, store
+from attnbench._envs import inventory, overlays, requirements, sites, source_builds
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 from attnbench._triton.inspection.identity import ptxas_variables
@@ -72,4 +73,4 @@ def _linked(environment: Environment, package: str, folder: Path, report: Report
         for name, path in links.items():
             (site / name).symlink_to(path, target_is_directory=True)
 
-    return overlays.lay_path(environment, store.ensure(sites.overlay_folder("links", links), fill, report), report)
+    return overlays.lay_path(environment, cache.ensure(sites.overlay_folder("links", links), fill, report), report)

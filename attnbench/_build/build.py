@@ -13,28 +13,28 @@ from pathlib import Path
 
 import filelock
 
-from attnbench._envs import conda_lock
-from attnbench._errors import InputError
+from attnbench import _privacy as privacy
 from attnbench._build import store
 from attnbench._build.catalogue import RECIPES
 from attnbench._build.compilers import Compilers
-from attnbench._build.interpreter import Interpreter
-from attnbench._build.interpreter import inspect
+from attnbench._build.interpreter import Interpreter, inspect
 from attnbench._build.jobs import job_count
 from attnbench._build.log import Log
-from attnbench._build.recipe import BuildError
-from attnbench._build.recipe import Recipe
-from attnbench._build.recipe import Report
-from attnbench._build.recipe import is_amd
+from attnbench._build.recipe import BuildError, Recipe, Report, is_amd
 from attnbench._build.request import Request
 from attnbench._build.source import Source
 from attnbench._build.store import Built
-from attnbench._build.trees import content_hash
-from attnbench._build.trees import list_files
-from attnbench._build.wheel_builder import WheelBuilder
-from attnbench import _privacy as privacy
+from attnbench._build.trees import content_hash, list_files
+from attnbench._build.wheel_builder import Uv, WheelBuilder
+from attnbench._errors import InputError
 
-Toolchain = Callable[[], Path]
+
+@dataclass(frozen=True)
+class Toolchain:
+    """The locked compilers."""
+
+    digest: str
+    install: Callable[[], Path]  # gives their prefix, and is called only to compile
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class _Plan:
 
 
 def build(
-    request: Request, source: Source, *, python: Path, target: str, toolchain: Toolchain | None, report: Report
+    request: Request, source: Source, *, python: Path, target: str, toolchain: Toolchain | None, uv: Uv, report: Report
 ) -> Built:
-    """`toolchain` gives the prefix of the locked compilers, and is called only to compile. None means the host's."""
+    """Without a toolchain, the host's compilers are used."""
     plan = _plan(request.with_variables(), source, python, target, toolchain)
     identity = _identity(plan)
     entry = store.entry_for(request.recipe, identity)
@@ -59,7 +59,7 @@ def build(
         return built
     try:
         with _turn(report):
-            return store.read(entry) or _build(plan, entry, identity, report)
+            return store.read(entry) or _build(plan, entry, identity, uv, report)
     except OSError as error:
         raise BuildError(f"{request.recipe} could not be built in {entry.parent}: {error}") from error
 
@@ -87,16 +87,12 @@ def _identity(plan: _Plan) -> dict[str, object]:
         "revision": plan.source.revision,
         "flags": plan.flags,
         "python": python.abi,
-        "compilers": _locked_compilers() if plan.toolchain else Compilers(None).versions(plan.kind),
+        "compilers": plan.toolchain.digest if plan.toolchain else Compilers(None).versions(plan.kind),
         "packaging": content_hash(own, list_files(own)) if own else "",
     }
     if plan.kind:
         identity |= {"target": plan.target, "torch": [python.torch, python.git_version, python.cuda, python.hip]}
     return identity
-
-
-def _locked_compilers() -> str:
-    return conda_lock.shipped("toolchain").digest
 
 
 @contextlib.contextmanager
@@ -113,7 +109,7 @@ def _turn(report: Report) -> Iterator[None]:
         yield
 
 
-def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], report: Report) -> Built:
+def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], uv: Uv, report: Report) -> Built:
     recipe, started = plan.recipe, time.monotonic()
     # A killed build may have left this behind. Only the holder of the lock uses it.
     scratch = entry.with_name("scratch")
@@ -122,7 +118,7 @@ def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], report: Rep
     identity = {**identity, "flags": {name: privacy.variable(name, value) for name, value in plan.flags.items()}}
     log.path.write_text(json.dumps(identity, indent=1) + "\n")
     try:
-        wheel = _make(plan, scratch, log)
+        wheel = _make(plan, scratch, uv, log)
         seconds = round(time.monotonic() - started)
         record = {**identity, "wheel": wheel.name, "date": plan.source.date, "seconds": seconds}
         (wheel.parent / store.RECORD).write_text(json.dumps(record, indent=1))
@@ -134,7 +130,7 @@ def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], report: Rep
     return Built(entry / wheel.name, entry / store.SITE, plan.source.revision)
 
 
-def _make(plan: _Plan, scratch: Path, log: Log) -> Path:
+def _make(plan: _Plan, scratch: Path, uv: Uv, log: Log) -> Path:
     recipe, tree = plan.recipe, scratch / "source"
     jobs = job_count(recipe.gib_per_job)
     scratch.mkdir()
@@ -143,10 +139,10 @@ def _make(plan: _Plan, scratch: Path, log: Log) -> Path:
     if recipe.includes_aten(plan.target) and plan.interpreter.aten_needs_cxx20:
         script = project / "setup.py"  # it has no variable for the standard
         script.write_bytes(script.read_bytes().replace(b"-std=c++17", b"-std=c++20"))
-    compilers = Compilers(plan.toolchain() if plan.toolchain else None)
+    compilers = Compilers(plan.toolchain.install() if plan.toolchain else None)
     compilers.check(plan.kind, plan.interpreter)
     log.report(f"{recipe.name}: building with {jobs} job{'s' * (jobs > 1)}; the log is {log.path}")
-    builder = WheelBuilder(scratch, plan.interpreter, compilers, log)
+    builder = WheelBuilder(scratch, plan.interpreter, compilers, uv, log)
     builder.install_requirements(project, recipe.requirements)
     wheel = builder.compile(project, plan.kind, {"MAX_JOBS": str(jobs), **recipe.places(), **plan.flags})
     builder.unpack_and_prove(wheel, wheel.with_name(store.SITE), recipe)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from attnbench._cache import cache_dir
-from attnbench._envs import store
-from attnbench._errors import ExecutionError
+from attnbench import _cache as cache
 from attnbench._build.catalogue import RECIPES
 from attnbench._build.request import Request
+from attnbench._cache import cache_dir
+from attnbench._errors import ExecutionError
 from attnbench._privacy import without_credentials
 
 
@@ -28,11 +28,11 @@ def pinned_commit(request: Request) -> str:
 
 def move(request: Request, commit: str, date: str) -> Path:
     record = {"commit": commit, "date": date, "replaces": RECIPES[request.recipe].pin.commit}
-    store.write_atomically(_file(request), json.dumps(record, indent=1) + "\n")
+    cache.write_atomically(_file(request), json.dumps(record, indent=1) + "\n")
     return _file(request)
 
 
 def _file(request: Request) -> Path:
     """One for each source, since upstream lacks a fork's commits."""
     source = without_credentials(request.source or RECIPES[request.recipe].pin.url)
-    return cache_dir() / "pins" / f"{request.recipe}-{store.digest(source)}.json"
+    return cache_dir() / "pins" / f"{request.recipe}-{cache.digest(source)}.json"

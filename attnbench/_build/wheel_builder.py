@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from attnbench._envs.uv_program import run_uv
-from attnbench._errors import AttnbenchError
-from attnbench._build.compilers import DRIVER
-from attnbench._build.compilers import Compilers
-from attnbench._build.compilers import extend_path
-from attnbench._build.compilers import has_driver
-from attnbench._build.compilers import plain_variables
+from attnbench._build.compilers import DRIVER, Compilers, extend_path, has_driver, plain_variables
 from attnbench._build.interpreter import Interpreter
 from attnbench._build.log import Log
-from attnbench._build.recipe import BuildError
-from attnbench._build.recipe import Recipe
+from attnbench._build.recipe import BuildError, Recipe
+from attnbench._errors import AttnbenchError
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -39,11 +34,17 @@ if not origin.startswith(os.path.realpath({site!r}) + os.sep):
 """
 
 
+class Uv(Protocol):
+    def __call__(self, arguments: Sequence[str | Path], *, doing: str) -> str:
+        """Runs uv with the user's indexes and certificates."""
+
+
 @dataclass(frozen=True)
 class WheelBuilder:
     folder: Path
     interpreter: Interpreter
     compilers: Compilers
+    uv: Uv
     log: Log
 
     @property
@@ -86,7 +87,7 @@ class WheelBuilder:
     def _install(self, doing: str, target: Path, *arguments: str | Path) -> None:
         command = ["pip", "install", "--python", str(self.interpreter.path), "--target", str(target)]
         try:
-            run_uv([*command, *arguments], doing=doing)
+            self.uv([*command, *arguments], doing=doing)
         except AttnbenchError as error:
             raise BuildError(str(error)) from None
 

@@ -109,7 +109,8 @@ def _lock(args: argparse.Namespace) -> int:
 
 
 def _remove(args: argparse.Namespace) -> int:
-    from attnbench._envs import manage, store
+    from attnbench import _cache as cache
+    from attnbench._envs import manage
     from attnbench._privacy import without_secrets
 
     if args.all == bool(args.envs):
@@ -118,6 +119,6 @@ def _remove(args: argparse.Namespace) -> int:
         manage.remove_all(_report)
         print("Removed every environment")
     for text, folders in [(text, manage.removable(text)) for text in args.envs]:
-        removed = [store.remove(folder, _report) for folder in folders]
+        removed = [cache.remove(folder, _report) for folder in folders]
         print(without_secrets(f"Removed {text}" if any(removed) else f"{text} has nothing in the cache"))
     return 0

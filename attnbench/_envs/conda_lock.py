@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import conda_program, store
+from attnbench._envs import conda_program
 from attnbench._envs.specs import LOCK_DIR, SPEC_DIR, Spec
 from attnbench._errors import InputError
 from attnbench._privacy import without_credentials
@@ -25,7 +26,7 @@ class CondaLock:
 
     @property
     def digest(self) -> str:
-        return store.digest(self.files)
+        return cache.digest(self.files)
 
     @property
     def versions(self) -> dict[str, str]:
@@ -62,7 +63,7 @@ def shipped(layer: str) -> CondaLock:
 
 
 def write_layer(layer: str, files: Iterable[tuple[str, str]]) -> Path:
-    store.write_atomically(layer_file(layer), _HEADER.format(_layer_stamp(layer)) + _render(files))
+    cache.write_atomically(layer_file(layer), _HEADER.format(_layer_stamp(layer)) + _render(files))
     return layer_file(layer)
 
 
@@ -81,27 +82,27 @@ def find(spec: Spec) -> CondaLock | None:
     return CondaLock(files)
 
 
-def for_spec(spec: Spec, report: store.Report) -> CondaLock:
+def for_spec(spec: Spec, report: cache.Report) -> CondaLock:
     """A spec with conda packages of its own is solved on first use, by rattler, since users have no conda-lock."""
     if found := find(spec):
         return found
     report(f"Locking the conda packages of {spec.name}")
     files = conda_program.solve(spec.conda, spec.channels, doing=f"lock the conda packages of {spec.name}")
-    with store.cache_errors():
-        store.write_atomically(cached_file(spec), _render((_public(file), files[file]) for file in files))
+    with cache.cache_errors():
+        cache.write_atomically(cached_file(spec), _render((_public(file), files[file]) for file in files))
     return CondaLock(files)
 
 
-def install(lock: CondaLock, what: str, report: store.Report) -> Path:
+def install(lock: CondaLock, what: str, report: cache.Report) -> Path:
     def fill(prefix: Path) -> None:
         report(f"Installing {what} ({len(lock.files)} conda packages)")
         conda_program.install(lock.files, prefix, doing=f"install {what}")
 
-    return store.ensure(lock.prefix, fill, report)
+    return cache.ensure(lock.prefix, fill, report)
 
 
 def cached_file(spec: Spec) -> Path:
-    return cache_dir() / "locks" / f"conda-{store.digest(spec.conda, spec.channels)}.lock"
+    return cache_dir() / "locks" / f"conda-{cache.digest(spec.conda, spec.channels)}.lock"
 
 
 def _public(file: str) -> str:
@@ -110,7 +111,7 @@ def _public(file: str) -> str:
 
 
 def _layer_stamp(layer: str) -> str:
-    return store.digest(re.sub(r"#.*", "", layer_source(layer).read_text(encoding="utf-8")).split())
+    return cache.digest(re.sub(r"#.*", "", layer_source(layer).read_text(encoding="utf-8")).split())
 
 
 def _render(files: Iterable[tuple[str, str]]) -> str:

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._build import api
 from attnbench._cache import cache_dir
 from attnbench._envs import (
@@ -16,7 +17,6 @@ from attnbench._envs import (
     resolve,
     source_builds,
     specs,
-    store,
     syntax,
     venvs,
     wheel_lock,
@@ -62,13 +62,13 @@ def is_read_only(spec: Spec) -> bool:
     return _is_shipped(spec) and not specs.IN_CHECKOUT
 
 
-def move_pin(spec: Spec, report: store.Report) -> Path | None:
+def move_pin(spec: Spec, report: cache.Report) -> Path | None:
     request = source_builds.triton_request(spec)
-    with store.cache_errors():
+    with cache.cache_errors():
         return api.move_pin(request, report) if request else None
 
 
-def lock(spec: Spec, *, upgrade: bool, report: store.Report) -> Path:
+def lock(spec: Spec, *, upgrade: bool, report: cache.Report) -> Path:
     if upgrade and spec.conda:
         conda_lock.cached_file(spec).unlink(missing_ok=True)
     return wheel_lock.renew(spec, upgrade=upgrade, report=report)
@@ -88,12 +88,12 @@ def removable(text: str) -> list[Path]:
     raise InputError(f"{text} was not built by attnbench, so attnbench does not remove it.")
 
 
-def remove_all(report: store.Report) -> None:
+def remove_all(report: cache.Report) -> None:
     """With the downloads, whose files the environments share: only that frees the disk."""
-    with store.cache_errors():
+    with cache.cache_errors():
         for kind in ("envs", "overlays", "conda"):
             for folder in filter(Path.is_dir, (cache_dir() / kind).glob("*")):
-                store.remove(folder, report)
+                cache.remove(folder, report)
         for folder in filter(Path.exists, (cache_dir() / kind for kind in _REBUILDABLE)):
             shutil.rmtree(folder)
 
@@ -122,6 +122,6 @@ def _entry(spec: Spec) -> Entry:
     except InputError:
         return Entry(spec.name, "stale lock", "", "", spec.description)
     versions = pins.versions_by_slot(wheels or {})
-    state = "not locked" if folder is None else "built" if store.is_ready(folder) else "not built"
+    state = "not locked" if folder is None else "built" if cache.is_ready(folder) else "not built"
     triton = "source" if spec.builds_triton else versions.get("triton", "")
     return Entry(spec.name, state, versions.get("torch", ""), triton, spec.description)

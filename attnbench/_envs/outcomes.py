@@ -8,8 +8,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import store
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def read(key: str) -> Outcome | None:
 
 def write(key: str, outcome: Outcome) -> Outcome:
     with contextlib.suppress(OSError):  # an image's cache is read-only
-        store.write_atomically(_file(key), json.dumps(dataclasses.asdict(outcome)))
+        cache.write_atomically(_file(key), json.dumps(dataclasses.asdict(outcome)))
     return outcome
 
 

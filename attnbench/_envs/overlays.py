@@ -7,7 +7,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnbench._envs import inventory, pins, requirements, site_checks, sites, store
+from attnbench import _cache as cache
+from attnbench._envs import inventory, pins, requirements, site_checks, sites
 from attnbench._envs.environment import Environment, Promise
 from attnbench._envs.inventory import Inventory
 from attnbench._envs.pins import Pins, Question
@@ -37,7 +38,7 @@ def folders_of(layer: str | Path) -> list[Path]:
     return [label.parent for label in labels if wanted in label.read_text(encoding="utf-8").splitlines()]
 
 
-def lay_path(environment: Environment, path: Path, report: store.Report) -> Environment:
+def lay_path(environment: Environment, path: Path, report: cache.Report) -> Environment:
     if _is_torch_wheel(path):
         # torch finds CUDA's libraries beside itself, so it needs its dependencies in the same folder.
         return lay_packages(environment, [f"torch @ {path.as_uri()}"], report, key=sites.wheel_folder(path).name)
@@ -50,7 +51,7 @@ def lay_path(environment: Environment, path: Path, report: store.Report) -> Envi
 def lay_packages(
     environment: Environment,
     packages: Sequence[str],
-    report: store.Report,
+    report: cache.Report,
     *,
     indexes: Indexes | None = None,
     prereleases: bool = False,
@@ -72,7 +73,7 @@ def lay_packages(
     *places, sdists = dataclasses.astuple(question.indexes)
     asked = (packages, places, prereleases, sorted(question.without), key, *sdists)
     folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)
-    return _lay(environment, store.ensure(folder, fill, report), found, report)
+    return _lay(environment, cache.ensure(folder, fill, report), found, report)
 
 
 def _is_torch_wheel(path: Path) -> bool:
@@ -108,7 +109,7 @@ def _slots(packages: Sequence[str]) -> set[str]:
     return {requirements.slot_of(requirements.name_of(text)) for text in packages}
 
 
-def _lay(environment: Environment, site: Path, found: Inventory, report: store.Report) -> Environment:
+def _lay(environment: Environment, site: Path, found: Inventory, report: cache.Report) -> Environment:
     if os.pathsep in str(site):
         raise InputError(
             f"{site} cannot be laid over an environment: PYTHONPATH would split it at the {os.pathsep!r}. "

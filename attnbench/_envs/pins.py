@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
+from attnbench._cache import digest
 from attnbench._envs import requirements
 from attnbench._envs.specs import Indexes
-from attnbench._envs.store import digest
 from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
 from attnbench._privacy import without_credentials

@@ -9,8 +9,9 @@ import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import inventory, store
+from attnbench._envs import inventory
 from attnbench._envs.requirements import TRITON_PROVIDERS
 from attnbench._errors import InputError
 
@@ -20,7 +21,7 @@ _NOT_PACKAGES = {"setup", "conftest", "noxfile", "test", "tests", "docs", "examp
 
 
 def overlay_folder(*key: object) -> Path:
-    return cache_dir() / "overlays" / store.digest(*key)
+    return cache_dir() / "overlays" / cache.digest(*key)
 
 
 def check(path: Path) -> None:
@@ -33,14 +34,14 @@ def check(path: Path) -> None:
         raise InputError(f"{path} is neither a folder nor a wheel, so it cannot be laid over an environment. {fix}.")
 
 
-def site_of(path: Path, report: store.Report) -> Path:
+def site_of(path: Path, report: cache.Report) -> Path:
     if not path.is_dir():
-        return store.ensure(wheel_folder(path), lambda folder: _unpack(path, folder, report), report)
+        return cache.ensure(wheel_folder(path), lambda folder: _unpack(path, folder, report), report)
     package = _lone_package(path)
     if package is None:
         return path
     # Its parent may hold anything, another torch included, so the package is linked into a folder of its own.
-    return store.ensure(overlay_folder("link", package), lambda folder: _link(package, folder), report)
+    return cache.ensure(overlay_folder("link", package), lambda folder: _link(package, folder), report)
 
 
 def wheel_folder(wheel: Path) -> Path:
@@ -61,7 +62,7 @@ def modules_in(site: Path) -> set[str]:
     return {name for name in packages | modules if name.isidentifier()} - _NOT_PACKAGES
 
 
-def triton_metadata(site: Path, present: Iterable[str], report: store.Report) -> Path | None:
+def triton_metadata(site: Path, present: Iterable[str], report: cache.Report) -> Path | None:
     """A folder of stand-in metadata that makes the site's Triton the only one, if one is needed.
 
     Triton finds its backends through entry points. Those of a hidden provider would name modules that this Triton
@@ -73,7 +74,7 @@ def triton_metadata(site: Path, present: Iterable[str], report: store.Report) ->
         stand_ins["triton"] = _describe_triton(site / "triton")
     if not stand_ins:
         return None
-    return store.ensure(overlay_folder("metadata", stand_ins), lambda folder: _describe(stand_ins, folder), report)
+    return cache.ensure(overlay_folder("metadata", stand_ins), lambda folder: _describe(stand_ins, folder), report)
 
 
 def _lone_package(folder: Path) -> Path | None:
@@ -143,7 +144,7 @@ def _describe(stand_ins: Mapping[str, tuple[str, str]], folder: Path) -> None:
         (info / "entry_points.txt").write_text(entry_points)
 
 
-def _unpack(wheel: Path, folder: Path, report: store.Report) -> None:
+def _unpack(wheel: Path, folder: Path, report: cache.Report) -> None:
     report(f"Unpacking {wheel.name}")
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():

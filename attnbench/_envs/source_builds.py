@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import attnbench
+from attnbench import _cache as cache
 from attnbench._build.api import RECIPES, BuildError, Built, Request, Source, build, fetch
-from attnbench._envs import gpu, inventory, outcomes, overlays, sites, store
+from attnbench._envs import gpu, inventory, outcomes, overlays, sites
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
 from attnbench._envs.outcomes import Outcome
 from attnbench._envs.specs import RecipeChoice, Spec
-from attnbench._envs.toolchain import toolchain_prefix
+from attnbench._envs.toolchain import locked_toolchain
+from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
 
 HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
@@ -23,7 +24,7 @@ HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
 
 @dataclass(frozen=True)
 class Settings:
-    report: store.Report
+    report: cache.Report
     target: str = ""  # by default, this machine's GPU
     host_toolchain: bool = False
     retry: bool = False  # pay no heed to how a build ended before
@@ -39,7 +40,7 @@ def triton_request(spec: Spec) -> Request | None:
     return next((_request(choice) for choice in spec.recipes if choice.name == "triton"), None)
 
 
-def fetch_triton(spec: Spec, report: store.Report) -> tuple[Request, Source] | None:
+def fetch_triton(spec: Spec, report: cache.Report) -> tuple[Request, Source] | None:
     """Called before anything is installed, so that a source out of reach costs no download."""
     request = triton_request(spec)
     return (request, fetch(request, report)) if request else None
@@ -120,9 +121,9 @@ def _outcome(environment: Environment, request: Request, target: str, settings: 
 
 def _build(environment: Environment, request: Request, source: Source, target: str, settings: Settings) -> Built:
     on_host = settings.host_toolchain or _host_variable()
-    toolchain = None if on_host else functools.partial(toolchain_prefix, settings.report)
+    toolchain = None if on_host else locked_toolchain(settings.report)
     python = Path(environment.python)
-    return build(request, source, python=python, target=target, toolchain=toolchain, report=settings.report)
+    return build(request, source, python=python, target=target, toolchain=toolchain, uv=run_uv, report=settings.report)
 
 
 def _host_variable() -> bool:
@@ -134,7 +135,7 @@ def _key(environment: Environment, request: Request, target: str) -> str:
     packages = environment.lock_hash or _foreign_identity(environment)
     flags = RECIPES[request.recipe].all_flags(request.options, target)
     asked = (request.recipe, request.source, request.ref, flags, target, _host_variable())
-    return store.digest(attnbench.__version__, environment.python, packages, asked)
+    return cache.digest(attnbench.__version__, environment.python, packages, asked)
 
 
 def _foreign_identity(environment: Environment) -> object:

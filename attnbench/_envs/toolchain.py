@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
+from attnbench._build.build import Toolchain
 from attnbench._envs import conda_lock, venvs
 
 
-def toolchain_prefix(report: Callable[[str], None]) -> Path:
+def locked_toolchain(report: Callable[[str], None]) -> Toolchain:
     """A conda prefix with nvcc, g++, cmake and ninja in bin/, and CUDA's headers in targets/x86_64-linux/."""
-    venvs.require_supported_host()
-    return conda_lock.install(conda_lock.shipped("toolchain"), "the build toolchain", report)
+    lock = conda_lock.shipped("toolchain")
+
+    def install() -> Path:
+        venvs.require_supported_host()
+        return conda_lock.install(lock, "the build toolchain", report)
+
+    return Toolchain(lock.digest, install)

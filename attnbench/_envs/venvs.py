@@ -7,8 +7,9 @@ import re
 import sys
 from pathlib import Path
 
+from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import bytecode, conda_lock, pins, store, wheel_lock
+from attnbench._envs import bytecode, conda_lock, pins, wheel_lock
 from attnbench._envs.conda_lock import CondaLock
 from attnbench._envs.environment import Environment, Promise
 from attnbench._envs.pins import Pins
@@ -35,7 +36,7 @@ def folder_of(spec: Spec) -> Path | None:
     return None if conda is None or wheels is None else _folder(conda, wheels)
 
 
-def ensure(spec: Spec, report: store.Report) -> Environment:
+def ensure(spec: Spec, report: cache.Report) -> Environment:
     require_supported_host()
     conda, wheels = conda_lock.for_spec(spec, report), wheel_lock.ensure(spec, report)
     versions = conda.slots | pins.versions_by_slot(wheels)
@@ -54,7 +55,7 @@ def ensure(spec: Spec, report: store.Report) -> Environment:
         bytecode.borrow(folder / site, [donor / site for donor in _donors(versions.get("torch", ""), site)])
         bytecode.warm(python, modules, spec.name)
 
-    folder = store.ensure(_folder(conda, wheels), fill, report)
+    folder = cache.ensure(_folder(conda, wheels), fill, report)
     python = folder / "bin" / "python"
     if not python.exists():
         raise ExecutionError(f"{python} is gone: was the cache moved? Run `attnbench env remove {spec.name}`.")
@@ -66,13 +67,13 @@ def ensure(spec: Spec, report: store.Report) -> Environment:
 
 
 def _folder(conda: CondaLock, wheels: Pins) -> Path:
-    return cache_dir() / "envs" / store.digest(conda.digest, pins.pins_digest(wheels))
+    return cache_dir() / "envs" / cache.digest(conda.digest, pins.pins_digest(wheels))
 
 
 def _donors(torch: str, site: Path) -> list[Path]:
     same_torch = (cache_dir() / "envs").glob(f"*/{site}/torch-{torch}.dist-info")
     folders = [path.parents[len(site.parts)] for path in same_torch]
-    return sorted(filter(store.is_ready, folders), key=lambda folder: folder.stat().st_mtime)[:_MAX_DONORS]
+    return sorted(filter(cache.is_ready, folders), key=lambda folder: folder.stat().st_mtime)[:_MAX_DONORS]
 
 
 def _as_imported(version: str) -> str:

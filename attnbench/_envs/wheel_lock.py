@@ -9,8 +9,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import addresses, conda_lock, pins, requirements, store
+from attnbench._envs import addresses, conda_lock, pins, requirements
 from attnbench._envs.pins import Pins, Question
 from attnbench._envs.specs import LOCK_DIR, Spec
 from attnbench._envs.user_text import read_text
@@ -36,18 +37,18 @@ def find(spec: Spec) -> Pins | None:
     return _parse(spec, read_text(cached)) if cached.exists() else None
 
 
-def ensure(spec: Spec, report: store.Report) -> Pins:
+def ensure(spec: Spec, report: cache.Report) -> Pins:
     if spec.parent:
         ensure(spec.parent, report)
     found = find(spec)
     if found is None:
         found = _choose(spec, {}, report)
-        with store.cache_errors():
+        with cache.cache_errors():
             _write(spec, cached_file(spec), found)
     return found
 
 
-def renew(spec: Spec, *, upgrade: bool, report: store.Report) -> Path:
+def renew(spec: Spec, *, upgrade: bool, report: cache.Report) -> Path:
     """Lock the spec again. Without `upgrade`, only what the spec now rules out moves."""
     if spec.parent:
         ensure(spec.parent, report)
@@ -77,12 +78,12 @@ def _stamp(spec: Spec) -> str:
     parent = pins.pins_digest(find(spec.parent) or {}) if spec.parent else ""
     indexes = list(map(without_credentials, (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)))
     flags = (spec.prereleases, spec.frozen, spec.builds_triton)
-    return store.digest(
+    return cache.digest(
         sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent, *spec.indexes.sdists
     )
 
 
-def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
+def _choose(spec: Spec, kept: Pins, report: cache.Report) -> Pins:
     report(f"Locking {spec.name}")
     conda = conda_lock.for_spec(spec, report)
     packages = _settled(spec, conda.versions["python"], report)
@@ -105,7 +106,7 @@ def _choose(spec: Spec, kept: Pins, report: store.Report) -> Pins:
     return chosen
 
 
-def _settled(spec: Spec, python: str, report: store.Report) -> list[str]:
+def _settled(spec: Spec, python: str, report: cache.Report) -> list[str]:
     """The packages whose markers hold for the Python that was locked."""
     listed = [Requirement(text) for text in _packages(spec)]
     kept = [each for each in listed if requirements.holds(each.marker, python)]
@@ -128,7 +129,7 @@ def _inherited_pins(spec: Spec) -> Pins:
 def _write(spec: Spec, path: Path, chosen: Pins) -> None:
     """A lock is committed, so a wheel's address goes in without its credentials. The spec gives them back."""
     hidden = list(map(without_credentials, _private_addresses(spec)))
-    store.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
+    cache.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
 
 
 def _parse(spec: Spec, text: str) -> Pins:

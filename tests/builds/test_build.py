@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import dataclasses
 import os
 import shutil
 import subprocess
@@ -15,7 +16,8 @@ import pytest
 
 from attnbench._build.api import BuildError, Built, Request, build, fetch
 from attnbench._build.compilers import has_driver
-from attnbench._envs.toolchain import toolchain_prefix
+from attnbench._envs.toolchain import locked_toolchain
+from attnbench._envs.uv_program import run_uv
 from attnbench._errors import InputError
 from tests.builds.files import snapshot, write
 from tests.builds.standin import commit, make_standin
@@ -57,7 +59,7 @@ SOURCE = {
 
 @pytest.fixture(scope="session")
 def toolchain() -> Callable[[], Path]:
-    prefix = toolchain_prefix(print)
+    prefix = locked_toolchain(print).install()
     return lambda: prefix
 
 
@@ -74,7 +76,10 @@ def environment(folder: Path, torch: str = "2.11.0", cuda: str | None = "13.0") 
 
 
 def make(request: Request, python: Path, toolchain: Callable[[], Path] | None, target: str = "sm90") -> Built:
-    return build(request, fetch(request, print), python=python, target=target, toolchain=toolchain, report=print)
+    locked = toolchain and dataclasses.replace(locked_toolchain(print), install=toolchain)
+    return build(
+        request, fetch(request, print), python=python, target=target, toolchain=locked, uv=run_uv, report=print
+    )
 
 
 def fa2(tmp_path: Path, **changes: str) -> Request:

@@ -15,7 +15,7 @@ def builds(monkeypatch, tmp_path):
     """Each build as (recipe, target, with the host's compilers). ThunderKittens always fails."""
     calls = []
 
-    def build(request, source, *, python, target, toolchain, report):
+    def build(request, source, *, python, target, toolchain, uv, report):
         calls.append((request.recipe, target, toolchain is None))
         if request.recipe == "thunderkittens":
             raise BuildError("h100.cu(7): error")
