@@ -21,8 +21,7 @@ from pathlib import Path
 
 from attnbench._model import storage
 from attnbench._model.case import Case
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Accuracy, Check, Result, Round, Status
+from attnbench._model.result import Accuracy, Check, KernelEvidence, Result, Round, Status
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
 from attnbench._report.formats import FORMATS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._cli.main import build_parser
+from attnbench._cli.parser import build_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

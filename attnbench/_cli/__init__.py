@@ -1,1 +1,1 @@
-"""The command line. Each command is a module with `configure` and `execute`, and imports lazily for `--help`."""
+"""The command line: turns arguments into typed options, runs one command, and prints."""

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Collection, Mapping, Sequence
 
 from attnbench._compare import codegen
+from attnbench._compare.cells import Pair
 from attnbench._compare.findings import Difference, Finding, Kind
-from attnbench._compare.matching import Pair
 from attnbench._compare.toolchains import package_of
 from attnbench._model.message import Message
 from attnbench._model.result import Check, Result, Status

@@ -1,9 +1,11 @@
-"""Compares the two results of one cell."""
+"""Pairs the results of two runs, and compares the two of one cell."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from attnbench._compare import codegen
 from attnbench._compare.findings import Change, Finding, Kind
@@ -11,6 +13,7 @@ from attnbench._compare.gaps import has_numerics as has_numerics
 from attnbench._compare.speed import Judge
 from attnbench._model.message import Message
 from attnbench._model.result import Accuracy, Check, Result, Status
+from attnbench._model.run import Run
 from attnbench._model.wording import Cause
 from attnbench._text import microseconds, size
 
@@ -22,6 +25,8 @@ _ERROR_SPREAD = 3.0
 _NEGLIGIBLE_ERROR = 0.01
 _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
+
+Pair = tuple[Result, Result]
 
 
 def findings(before: Result, after: Result, judge: Judge | None, *, same_platform: bool = True) -> Iterator[Finding]:
@@ -112,3 +117,30 @@ def _evidence(before: Result, after: Result) -> list[Message]:
         if throttles := sorted({reason for each in result.rounds for reason in each.throttle}):
             lines.append(Cause.THROTTLED(side=side, reasons=", ".join(throttles)))
     return lines
+
+
+@dataclass(frozen=True)
+class Match:
+    pairs: list[Pair]
+    only_old: list[Result]
+    only_new: list[Result]
+
+
+def match(old: Run, new: Run) -> Match:
+    """Targets must agree only where a side has several."""
+    sides: dict[tuple[str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+    for index, run in enumerate((old, new)):
+        for result in run.results:
+            sides[result.backend, result.case.id][index].append(result)
+    pairs = [pair for befores, afters in sides.values() for pair in _partners(befores, afters)]
+    paired = [{id(pair[side]) for pair in pairs} for side in (0, 1)]
+    only_old, only_new = (
+        [each for each in run.results if id(each) not in ids] for run, ids in zip((old, new), paired, strict=True)
+    )
+    return Match(pairs, only_old, only_new)
+
+
+def _partners(befores: list[Result], afters: list[Result]) -> list[Pair]:
+    every = [(before, after) for before in befores for after in afters]
+    same_target = [(before, after) for before, after in every if before.target == after.target]
+    return same_target or [pair for pair in every if len(every) == 1 or not (pair[0].target and pair[1].target)]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from attnbench._model.evidence import KernelEvidence
 from attnbench._model.message import Message
+from attnbench._model.result import KernelEvidence
 from attnbench._model.wording import Cause
 
 # Up to 16 registers go in and out of memory from one release to the next, at no cost that can be measured.

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from attnbench._compare import (
     cells,
-    clocks,
     codegen,
     expectations,
     gaps,
@@ -21,6 +20,7 @@ from attnbench._compare import (
     verdicts,
 )
 from attnbench._compare.attribution import Attribution
+from attnbench._compare.cells import Match, Pair, match
 from attnbench._compare.findings import (
     REGRESSIONS,
     Checked,
@@ -34,7 +34,6 @@ from attnbench._compare.findings import (
     Mean,
 )
 from attnbench._compare.gaps import Gap, Why
-from attnbench._compare.matching import Match, Pair, match
 from attnbench._compare.rules import Rules as Rules
 from attnbench._errors import InputError, suggestion
 from attnbench._model.message import NOTHING
@@ -111,7 +110,10 @@ class _Pairing:
         if self._incomparable:
             return None
         interleaved = bool(old.comparison) and old.comparison == new.comparison
-        gpu, clock_scatter = old.environment.platform != "cpu", math.hypot(clocks.scatter(old), clocks.scatter(new))
+        gpu, clock_scatter = (
+            old.environment.platform != "cpu",
+            math.hypot(speed.clock_scatter(old), speed.clock_scatter(new)),
+        )
         return speed.Judge(self._rules.threshold, timed_cells, gpu, interleaved, clock_scatter)
 
     def _is_comparable(self, before: Result, after: Result) -> bool:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from attnbench._compare.findings import Change, Kind
-from attnbench._compare.student import critical_value
-from attnbench._model.result import Result
+from attnbench._model.result import Result, Round
+from attnbench._model.run import Run
 
 DEFAULT_THRESHOLD = 0.02
 # The chance that any interval of a whole diff misses its true value.
@@ -25,6 +27,15 @@ _RESOLUTION_US = 1.0
 _LAUNCH_SCATTER = 0.02
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
 _WIDEST = 14.0
+
+# Beyond this many degrees of freedom the quantiles hardly move, and the series gets long.
+_MOST_FREEDOM = 200
+
+# A sound GPU reads 10 % low after an odd long burst, which makes a scatter of under 1 %. One that sags has over 20 %.
+_STEADY_SCATTER = 0.02
+_LOW_CLOCK = 0.95  # of the top one
+# Back to back, the clock follows the power limit, and moves a time by this much.
+_SUSTAINED_SCATTER = 0.04
 
 
 @dataclass(frozen=True)
@@ -117,3 +128,61 @@ def _estimate(values: list[float]) -> _Estimate:
     middle, freedom = statistics.fmean(drawn_in), max(len(kept) - 1, 1)
     variance = sum((value - middle) ** 2 for value in drawn_in) / (len(kept) * freedom)
     return _Estimate(statistics.fmean(kept), variance, freedom, len(values))
+
+
+def critical_value(risk: float, freedom: int) -> float:
+    """The t that is exceeded, in either direction, with probability `risk`."""
+    return _solve(risk, min(freedom, _MOST_FREEDOM))
+
+
+@functools.cache
+def _solve(risk: float, freedom: int) -> float:
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        low, high = (angle, high) if 1 - _central_mass(angle, freedom) > risk else (low, angle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _central_mass(angle: float, freedom: int) -> float:
+    """P(|T| < sqrt(freedom) * tan(angle)), by the finite series for whole degrees of freedom."""
+    odd = freedom % 2
+    total, term = 0.0, math.cos(angle) if odd else 1.0
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total
+
+
+def clock_scatter(run: Run) -> float:
+    """How far the clock may have moved its times, as a standard deviation of their logs.
+
+    It is of the whole run, since the clock is read after a burst, and has often recovered by then.
+    """
+    if run.method.sustained:
+        return _SUSTAINED_SCATTER
+    clocks = _clocks(run) or [1]
+    top = max(clocks)
+    return math.sqrt(statistics.fmean(math.log(top / clock) ** 2 for clock in clocks))
+
+
+def clock_warnings(run: Run) -> Iterator[str]:
+    if run.method.sustained:
+        return
+    rounds = _rounds(run)
+    if throttled := [each for each in rounds if each.throttle]:
+        reasons = ", ".join(sorted({reason for each in throttled for reason in each.throttle}))
+        yield f"{len(throttled)} of {len(rounds)} rounds stayed throttled when taken again ({reasons})."
+    if clock_scatter(run) > _STEADY_SCATTER:
+        clocks = _clocks(run)
+        top = max(clocks)
+        share = f"{sum(clock < _LOW_CLOCK * top for clock in clocks)} of {len(rounds)} rounds"
+        yield f"the clock sagged in {share}, from {top} to as little as {min(clocks)} MHz, so any time may be too long."
+
+
+def _clocks(run: Run) -> list[int]:
+    return [each.sm_mhz for each in _rounds(run) if each.sm_mhz]
+
+
+def _rounds(run: Run) -> list[Round]:
+    return [each for result in run.results for each in result.rounds]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from attnbench._compare import clocks
+from attnbench._compare import speed
 from attnbench._compare.findings import Difference
 from attnbench._model.message import Message
 from attnbench._model.run import Run
@@ -87,7 +87,7 @@ def same_device(old: Fingerprint, new: Fingerprint) -> bool:
 
 def remarks(run: Run, label: str) -> list[str]:
     """On one run alone."""
-    notes = [f"{label}: {note}" for note in (*run.notes, *clocks.warnings(run))]
+    notes = [f"{label}: {note}" for note in (*run.notes, *speed.clock_warnings(run))]
     seen = run.environment
     if seen.triton and not _has_presets_triton(seen) and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")

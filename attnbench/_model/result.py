@@ -8,7 +8,6 @@ import statistics
 from dataclasses import dataclass, field
 
 from attnbench._model.case import Case
-from attnbench._model.evidence import KernelEvidence
 from attnbench._model.message import NOTHING, Message
 from attnbench._model.wording import Reason
 
@@ -121,3 +120,22 @@ class Result:
 
 def located(reason: Message, location: str) -> Message:
     return Reason.LOCATED(reason=reason, location=location) if location else reason
+
+
+@dataclass
+class KernelEvidence:
+    """A figure is None where this Triton or target does not give it."""
+
+    name: str
+    config: dict[str, str] = field(default_factory=dict)  # warps, stages and constexpr arguments of the launch
+    autotuned: bool = False
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+    # Counts in the code, not at run time. Matrix instructions: "tcgen05", "wgmma", "mma" (also AMD's). Loads that
+    # overlap with compute: "async_copy", "tma". Others: "tma_store", "vector_load", "scalar_load", and (NVIDIA only)
+    # "blocking_load", the tiles that a loop has to wait for on every turn.
+    instructions: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # the assembler's performance notes
+    code_hash: str = ""
+    stage_hashes: dict[str, str] = field(default_factory=dict)  # in compilation order, source locations left out

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attnbench._compare import expectations, gaps, toolchains, verdicts
+from attnbench._compare.findings import Comparison, Failing, Finding
+from attnbench._compare.gaps import Gap, Why
 from attnbench._model.case import Case
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
@@ -18,6 +20,8 @@ from attnbench._report.foreign.records import Imported, Measurement, Shape
 UNKNOWN = "unknown"
 UNCHECKED = "unchecked"  # the status of another tool's time
 _FAILED = frozenset(status.value for status in Status if status.failed)
+
+MISSING = "missing"  # the status of a cell that only the baseline holds
 
 
 @dataclass
@@ -131,3 +135,36 @@ def _of_measurement(measured: Measurement, tool: str) -> Reading:
     if measured.wrong:
         return Reading(measured.backend, case, shape, Status.WRONG.value, cause=f"it failed {tool}'s accuracy check")
     return Reading(measured.backend, case, shape, UNCHECKED, time_us=measured.time_us, tflops=measured.tflops)
+
+
+@dataclass
+class Judged:
+    reading: Reading
+    findings: list[Finding] = field(default_factory=list)
+    failing: list[Failing] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+
+
+def judged_cells(sheet: Sheet, comparison: Comparison | None) -> list[Judged]:
+    cells: dict[tuple[str, str], dict[str, Judged]] = defaultdict(dict)
+    for reading in sheet.readings:
+        cells[reading.backend, reading.case][reading.target] = Judged(reading)
+    ordered = [cells[reading.backend, reading.case][reading.target] for reading in sheet.readings]
+
+    def of(item: Finding | Failing | Gap) -> Judged:
+        by_target = cells[item.backend, item.case.id]
+        absent = isinstance(item, Gap) and item.why is Why.MISSING
+        # A result without a target may be paired with one of the baseline's, and its findings bear that one.
+        if found := by_target.get(item.target) or (None if absent else by_target.get("")):
+            return found
+        by_target[item.target] = Judged(Reading(item.backend, item.case.id, item.case, MISSING, item.target))
+        ordered.append(by_target[item.target])
+        return ordered[-1]
+
+    for finding in comparison.findings if comparison else ():
+        of(finding).findings.append(finding)
+    for cell in comparison.failing if comparison else ():
+        of(cell).failing.append(cell)
+    for gap in comparison.unchecked if comparison else sheet.unchecked:
+        of(gap).gaps.append(gap)
+    return ordered

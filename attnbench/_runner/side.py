@@ -25,7 +25,7 @@ from attnbench._model.toolchain import Fingerprint
 from attnbench._runner.connections.fork_server import ForkServer, how_to_add
 from attnbench._runner.connections.worker import Worker, value_of
 from attnbench._runner.connections.worker_process import Outcome, WorkerProcess
-from attnbench._runner.guards import faults, overlay_hashes
+from attnbench._runner.guards import faults, overlay_use
 from attnbench._runner.guards.edits import EditWatch
 from attnbench._runner.guards.machine import Machine
 from attnbench._runner.guards.overlay_use import OverlayUse
@@ -202,7 +202,7 @@ class Side:
             builds=dict(environment.sources),
             declared=[name for name in backends if self.declares(name)],
             kernel_sources={name: hashes[name] for name in backends if name in hashes},
-            overlays=overlay_hashes.of(environment.overlays),
+            overlays=overlay_use.hashes_of(environment.overlays),
         )
 
     def declares(self, backend: str) -> bool:

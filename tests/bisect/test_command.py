@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from attnbench._cli.bisect import ABORT
 from attnbench._cli.main import main
+from attnbench._cli.parser import ABORT
 from attnbench._report.formats import FORMATS
 from tests.bisect.world import CASE, failing, working
 from tests.builds.standin import commit, git, make_standin

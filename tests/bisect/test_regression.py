@@ -8,8 +8,7 @@ from attnbench._bisect.regression import Regression, regressions
 from attnbench._compare import cells
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Accuracy, Check, Status
+from attnbench._model.result import Accuracy, Check, KernelEvidence, Status
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
 from tests.bisect.world import CASE, failing, timed, working

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from attnbench._cli.main import build_parser
+from attnbench._cli.parser import build_parser
 from attnbench._errors import InputError
 from attnbench._model.storage import run_text
 from tests.report import records

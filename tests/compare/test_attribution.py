@@ -1,6 +1,5 @@
 from attnbench._compare.comparison import Rules, diff_runs
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Check
+from attnbench._model.result import Check, KernelEvidence
 from tests.model.builders import result, run
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._compare.codegen import changes, first_differing_stage, regressions
-from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import KernelEvidence
 
 RECORDED = json.loads((Path(__file__).parents[1] / "triton" / "recorded" / "evidence.json").read_text())
 RELEASES = [f"3.{minor}" for minor in range(1, 10)]

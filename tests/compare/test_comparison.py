@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import REGRESSIONS, Kind
-from attnbench._compare.matrix import matrix
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Check, Status
+from attnbench._model.result import Check, KernelEvidence, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Reason
+from attnbench._report.overviews import matrix
 from tests.model.builders import CASE, error, result, run
 from tests.report.records import render_diff
 

@@ -5,8 +5,7 @@ from collections import Counter
 import pytest
 
 from attnbench._compare.findings import Kind
-from attnbench._compare.speed import Judge
-from attnbench._compare.student import critical_value
+from attnbench._compare.speed import Judge, critical_value
 from attnbench._runner.rounds import Schedule
 from tests.model.builders import result
 

@@ -6,7 +6,7 @@ import pytest
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._errors import InputError
 from attnbench._model import storage
-from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import KernelEvidence
 from tests.model.builders import error, result, run
 from tests.report.records import render_diff
 

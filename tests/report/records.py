@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._model.case import Case
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Accuracy, Check, Result, Round, Status
+from attnbench._model.result import Accuracy, Check, KernelEvidence, Result, Round, Status
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
 from attnbench._report import formats, reports

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._model.case import parse_case
-from attnbench._model.evidence import KernelEvidence
-from attnbench._model.result import Check, Status
+from attnbench._model.result import Check, KernelEvidence, Status
 from attnbench._report import formats, reports
 from tests.model.builders import result, run
 from tests.report import records

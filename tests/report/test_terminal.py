@@ -5,7 +5,7 @@ import pytest
 from rich.cells import cell_len
 
 from attnbench._model.case import Case
-from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import KernelEvidence
 from attnbench._model.run import ShardDevice
 from attnbench._report import formats, reports
 from tests.report import records

@@ -124,7 +124,7 @@ def test_a_missing_engine_is_named(attnbench, tmp_path):
 
 
 def test_local_runs_do_not_import_the_sdk():
-    code = "import sys, attnbench._cli.stages, attnbench._runner.transports.hosts; sys.exit('docker' in sys.modules)"
+    code = "import sys, attnbench._cli.commands, attnbench._runner.transports.hosts; sys.exit('docker' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

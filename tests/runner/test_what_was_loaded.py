@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from attnbench._runner.guards import overlay_hashes
+from attnbench._runner.guards import overlay_use
 from tests.runner.interruptions import LONG, SELECTION, SHORT, gated
 
 SMALL = ("--case", SHORT.id, "--device", "cpu", "--rounds", 1, "--format", "json")
@@ -20,7 +20,7 @@ def test_a_library_is_told_apart_by_its_content(write, tmp_path):
     def hashed(site, name, content):
         write(f"{site}/mylib/__init__.py", "")
         write(f"{site}/mylib/{name}", content)
-        return overlay_hashes.of([tmp_path / site])["mylib"]
+        return overlay_use.hashes_of([tmp_path / site])["mylib"]
 
     assert hashed("a", "_C.so", "one") == hashed("b", "_C.so", "one") != hashed("c", "_C.so", "two")
     assert hashed("d", "libmy.so.9", "one") != hashed("e", "libmy.so.9", "two")

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from attnbench._compare.findings import FAILING, Failing, Finding
 from attnbench._model.case import Case
 from attnbench._report import extent, phrases
-from attnbench._report.judged import judged_cells
 from attnbench._report.reports import Report
-from attnbench._report.sheets import UNKNOWN, Reading
+from attnbench._report.sheets import UNKNOWN, Reading, judged_cells
 from attnbench._text import one_line
 
 Record = dict[str, str | int | float | None]

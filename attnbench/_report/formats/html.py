@@ -13,9 +13,9 @@ import jinja2
 from markupsafe import Markup
 
 from attnbench._compare.findings import Diff
-from attnbench._compare.matrix import matrix
 from attnbench._report import diff_sections, overviews, plots, run_sections, svg
 from attnbench._report.blocks import VERDICT_TONES, Groups, Mark, Notes, Section, Table
+from attnbench._report.overviews import matrix
 from attnbench._report.reports import Report
 from attnbench._report.sheets import Sheet
 from attnbench._text import counted, one_line, printable

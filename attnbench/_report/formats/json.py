@@ -8,11 +8,11 @@ from typing import Any
 
 from attnbench._compare import gaps
 from attnbench._compare.findings import Comparison, Diff, Finding, Verdict
-from attnbench._compare.matrix import matrix
 from attnbench._model import storage
 from attnbench._model.protocol import plain
 from attnbench._model.run import Run
 from attnbench._report.formats.csv import cell_record
+from attnbench._report.overviews import matrix
 from attnbench._report.reports import Report
 
 _LISTED_APART = ("findings", "failing", "unchecked")

@@ -12,9 +12,8 @@ from attnbench._compare.gaps import Gap, Requirement
 from attnbench._model.result import Status
 from attnbench._report import diff_sections, extent, phrases, run_sections
 from attnbench._report.blocks import Group
-from attnbench._report.judged import Judged, judged_cells
 from attnbench._report.reports import Report
-from attnbench._report.sheets import Reading, Sheet
+from attnbench._report.sheets import Judged, Reading, Sheet, judged_cells
 from attnbench._text import one_line, printable
 
 _TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attnbench._envs import overlays, requirements, sites, syntax
@@ -12,6 +14,11 @@ from attnbench._model.protocol import Usage
 from attnbench._model.run import Run
 
 _TOOLCHAIN = {"torch", "triton"}
+
+# These have their own place in the fingerprint, which stands for what they bring along too.
+_TOOLCHAIN = {"torch", "triton"}
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
+_BLOCK_BYTES = 1 << 20
 
 
 class OverlayUse:
@@ -67,3 +74,24 @@ class OverlayUse:
 
     def _error(self, why: str) -> ExecutionError:
         return ExecutionError(f"An overlay of {self._environment.name} did not take effect: {why}")
+
+
+def hashes_of(overlays: Sequence[Path]) -> dict[str, str]:
+    """By top-level module. An earlier overlay hides a later one."""
+    hashes: dict[str, str] = {}
+    for site in reversed(overlays):
+        modules = sites.modules_in(site)
+        if not modules & _TOOLCHAIN:
+            hashes |= {module: _hash(site, module) for module in sorted(modules - {"numpy"})}
+    return hashes
+
+
+def _hash(site: Path, module: str) -> str:
+    digest = hashlib.sha256()
+    for file in sorted([*site.glob(f"{module}.*"), *(site / module).rglob("*")]):
+        if _CODE.search(file.name) and file.is_file():
+            digest.update(str(file.relative_to(site)).encode())
+            with file.open("rb") as content:
+                while block := content.read(_BLOCK_BYTES):  # a library may take a gigabyte
+                    digest.update(block)
+    return digest.hexdigest()[:16]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -15,7 +18,6 @@ from attnbench._envs.environment import Environment
 from attnbench._model.message import Message
 from attnbench._model.wording import Note
 from attnbench._runner.guards import cache_index, faults
-from attnbench._runner.guards.plain_path import is_plain, plain_path
 
 _CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
 _OTHER_PLACES = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
@@ -139,3 +141,23 @@ class Scratch:
                     self._made.append(Path(tempfile.mkdtemp(prefix="attnbench-", dir=place)))
                     return self._made[-1]
         raise faults.MachineError(f"{cause}, and no other folder will do", _FIX)
+
+
+def is_plain(folder: Path) -> bool:
+    return not re.search(r"""[\s'"\\]""", str(folder))
+
+
+@functools.cache
+def plain_path(folder: Path) -> Path:
+    """The folder itself, or else a link to it, alone in a private folder that lasts as long as this process.
+
+    Inductor pastes its cache's path into the C++ compiler's command, and then blames the CPU for the failure.
+    """
+    if is_plain(folder):
+        return folder
+    with contextlib.suppress(OSError):  # nothing can be made through a dangling link
+        folder.mkdir(parents=True, exist_ok=True)
+    link = Path(tempfile.mkdtemp(prefix="attnbench-"), "link")
+    atexit.register(shutil.rmtree, link.parent, ignore_errors=True)
+    link.symlink_to(folder, target_is_directory=True)
+    return link

@@ -14,8 +14,7 @@ from attnbench._model.wording import Note, Reason
 from attnbench._privacy import shareable
 from attnbench._runner import resuming
 from attnbench._runner.run_writer import RunWriter, planned_order
-from attnbench._runner.shards import placement
-from attnbench._runner.shards.shard import Report, size
+from attnbench._runner.shards.shard import Report, device_of, owners, size, stamp
 from attnbench._runner.workloads import Cells
 from attnbench._suites.selection import Selection
 
@@ -25,7 +24,7 @@ class Merger:
 
     def __init__(self, selection: Selection, paths: Sequence[Path], earlier: Sequence[Run]) -> None:
         self._selection, self._paths, self._earlier = selection, paths, earlier
-        self._cells, self._owners = resuming.table(earlier), placement.owners(earlier)
+        self._cells, self._owners = resuming.table(earlier), owners(earlier)
         self._writers: list[RunWriter] = []
         self._cpus: dict[str, int] = {}  # the shard that was first seen on each
         self.planned: Cells = {}
@@ -43,7 +42,7 @@ class Merger:
             self._begin(report)
         for writer, part in zip(self._writers, report.runs, strict=True):
             self._require_alike(writer.run, part, report.cells)
-        device = placement.device_of(report.runs[0])
+        device = device_of(report.runs[0])
         crowded = (
             report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(device.device_id, shard) != shard
         )
@@ -99,5 +98,5 @@ class Merger:
     def _save(self) -> None:
         order = sorted(self._cells, key=planned_order(self.planned).__getitem__)
         for side, writer in enumerate(self._writers):
-            placement.stamp(writer.run, self._owners)
+            stamp(writer.run, self._owners)
             writer.replace(result for key in order for result in self._cells[key][side])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import pickle
@@ -10,8 +11,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from attnbench._envs import gpu, resolve
@@ -19,10 +20,10 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, ExecutionError
 from attnbench._model import storage
 from attnbench._model.protocol import plain
-from attnbench._model.run import Run
+from attnbench._model.run import Run, ShardDevice
 from attnbench._runner import resuming, scheduler
 from attnbench._runner.progress import Progress
-from attnbench._runner.shards import placement
+from attnbench._runner.resuming import Key
 from attnbench._runner.side import Side
 from attnbench._runner.workloads import Cells
 from attnbench._suites.kernel_files import hashed
@@ -118,12 +119,12 @@ def _environments(order: Order) -> Sequence[Environment]:
 def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> Cells:
     """A cell begun on this GPU is continued, in `runs`. One left unfinished on another GPU starts again."""
     known = resuming.table(order.earlier)
-    owners = placement.owners(order.earlier)
+    owned = owners(order.earlier)
     cells: Cells = {}
     for backend, cases in dealt(work.cells, order.index, order.count).items():
         for case in cases:
             sides = known.get((backend, case.id), [])
-            if sides and owners[backend, case.id].device_id == runs[0].environment.device_id:
+            if sides and owned[backend, case.id].device_id == runs[0].environment.device_id:
                 for run, results in zip(runs, sides, strict=True):
                     run.results += results
             elif sides and all(resuming.is_checked(side, order.selection.planned_targets) for side in sides):
@@ -160,3 +161,30 @@ def _reporting(sides: list[Side], cells: Cells, path: Path) -> Iterator[None]:
         stop.set()
         reporter.join()
     storage.write_whole(path, snapshot(finished=True))
+
+
+def device_of(run: Run) -> ShardDevice:
+    """For a run made on one device."""
+    return ShardDevice(run.environment.device, run.environment.device_id, run.environment.driver)
+
+
+def owners(runs: Sequence[Run]) -> dict[Key, ShardDevice]:
+    found = {(result.backend, result.case.id): device_of(run) for run in runs for result in run.results}
+    for device in (device for run in runs for device in run.cards):
+        bare = replace(device, cells={})
+        listed = ((backend, case) for backend, cases in device.cells.items() for case in cases)
+        found |= {key: bare for key in listed if key in found}
+    return found
+
+
+def stamp(run: Run, owned: Mapping[Key, ShardDevice]) -> None:
+    """Two runs get one `device_id` only if every cell met the same GPU in both, which is what a diff relies on."""
+    devices: dict[str, ShardDevice] = {}
+    for (backend, case), device in sorted(owned.items()):
+        devices.setdefault(device.device_id, replace(device, cells={})).cells.setdefault(backend, []).append(case)
+    run.cards = [devices[name] for name in sorted(devices)]
+    if not devices:
+        return
+    layout = hashlib.sha256(json.dumps([(device.device_id, device.cells) for device in run.cards]).encode()).hexdigest()
+    run.environment.device_id = run.cards[0].device_id if len(devices) == 1 else layout[:12]
+    run.environment.driver = " and ".join(sorted({device.driver for device in run.cards}))

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import KernelEvidence
 from attnbench._triton import unknown
 from attnbench._triton.inspection import assembler, elf, ir
 from attnbench._triton.inspection.artifact import Artifact

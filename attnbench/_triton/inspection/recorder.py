@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from attnbench._model.evidence import KernelEvidence
+from attnbench._model.result import KernelEvidence
 from attnbench._triton import limits, unknown
 from attnbench._triton.inspection import artifact, assembler, identity, measures
 from attnbench._triton.inspection.artifact import Artifact
