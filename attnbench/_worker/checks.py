@@ -1,4 +1,4 @@
-"""Decides whether a backend's results are right. docs/verdicts.md gives the procedure."""
+"""Decides whether a backend's results are right. docs/correctness.md gives the procedure."""
 
 from __future__ import annotations
 
