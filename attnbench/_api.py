@@ -13,7 +13,7 @@ from attnbench._compare.speed import DEFAULT_THRESHOLD
 from attnbench._errors import InputError, suggestion
 from attnbench._model.case import Case, parse_case
 from attnbench._model.run import Run
-from attnbench._report.foreign.files import load_own
+from attnbench._report.foreign import load_own
 from attnbench._runner import measuring, run_files
 from attnbench._suites.kernel_files import read_kernel
 from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection

@@ -14,7 +14,7 @@ import filelock
 import platformdirs
 
 from attnbench._errors import ExecutionError
-from attnbench._paths import user_path
+from attnbench._files import user_path
 
 Report = Callable[[str], None]
 
@@ -26,6 +26,15 @@ _DIGEST_LENGTH = 16
 def cache_dir() -> Path:
     chosen = os.environ.get("ATTNBENCH_CACHE")
     return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("attnbench")
+
+
+def builds_dir() -> Path:
+    return cache_dir() / "builds"
+
+
+def sources_dir() -> Path:
+    """Clones and downloads. No finished build needs it."""
+    return cache_dir() / "sources"
 
 
 def digest(*parts: object) -> str:
@@ -57,13 +66,6 @@ def remove(folder: Path, report: Report) -> bool:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
     return True
-
-
-def write_atomically(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attnbench
-from attnbench._build.api import RECIPES, Request
+from attnbench._build.catalog import RECIPES, Request
 from attnbench._cache import cache_dir
 from attnbench._envs import conda_lock, resolve, venvs
 from attnbench._envs.environment import Environment
@@ -32,7 +32,7 @@ report = functools.partial(print, flush=True)
 
 
 def install_wheels(names: Sequence[str]) -> None:
-    bases = [resolve.understand(name, Path()).base for name in names]
+    bases = [resolve.parse(name, Path()).base for name in names]
     specs = [base for base in bases if isinstance(base, Spec)]
     if not names or len(specs) != len(names):
         raise InputError(f"ENVS is {' '.join(names)!r}. Give names from `attnbench env list`, with spaces between.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attnbench._build import pins
 from attnbench._build.recipe import Recipe
-from attnbench._build.store import sources_dir
+from attnbench._cache import sources_dir
 
 
 class Triton(Recipe):

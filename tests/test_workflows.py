@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from attnbench._build.api import RECIPES, Request
+from attnbench._build.catalog import RECIPES, Request
 from attnbench._cli.main import build_parser
 from attnbench._envs import specs
 

@@ -6,11 +6,11 @@ import shlex
 from dataclasses import replace
 
 from attnbench._bisect import ends, wording
-from attnbench._bisect.blame import Blame, NoCulprit, blame
 from attnbench._bisect.culprit import CulpritSearch, Span
 from attnbench._bisect.records import Bisection, Component, Mark, Outcome
 from attnbench._bisect.regression import distinct
-from attnbench._bisect.steps import Ends, StepRunner
+from attnbench._bisect.search import Blame, NoCulprit, blame
+from attnbench._bisect.steps import EndRuns, StepRunner
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
@@ -23,7 +23,7 @@ _NOTES_ON_OTHERS = 5
 
 
 def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
-    opening = Ends(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
+    opening = EndRuns(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
     bisection = of_ends(opening)
     if bisection.finding:
         progress.say(f"Following {wording.followed(bisection.finding)}")
@@ -35,7 +35,7 @@ def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Pr
     return bisection
 
 
-def of_ends(opening: Ends) -> Bisection:
+def of_ends(opening: EndRuns) -> Bisection:
     """All that the ends alone can tell. It has a finding if there is one to follow."""
     [comparison] = opening.diff.comparisons
     known = Bisection(opening.diff, Outcome.NOTHING, "", list(comparison.differences))
@@ -108,7 +108,7 @@ def _unfollowed(regressions: list[Finding]) -> list[str]:
     return notes
 
 
-def _failing_at_both_ends(opening: Ends) -> list[str]:
+def _failing_at_both_ends(opening: EndRuns) -> list[str]:
     working = {
         (result.backend, result.case.id, result.target)
         for run in opening.diff.runs

@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from attnbench._bisect import candidates, ends, search, swaps
-from attnbench._bisect.blame import Blame
+from attnbench._bisect import ends, search, swaps
 from attnbench._bisect.ends import End
 from attnbench._bisect.records import Component, Mark
+from attnbench._bisect.search import Blame
 from attnbench._bisect.steps import KernelEditedError, StepRunner, Trial
-from attnbench._bisect.swaps import Report
-from attnbench._build.api import Request, commits_between
+from attnbench._build.catalog import Request
+from attnbench._build.source import commits_between
+from attnbench._cache import Report
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError
 
@@ -92,13 +93,13 @@ class CulpritSearch:
 
     def _releases(self, span: Span, component: Component, host: End) -> Span:
         package = _package(component)
-        found = candidates.releases_between(package, self._good, self._bad, host)
+        found = swaps.releases_between(package, self._good, self._bad, host)
         makers = [functools.partial(swaps.with_release, package, each, host, self._report) for each in found]
         trials = [self._trial("search", host, component, str(found[at]), make) for at, make in enumerate(makers)]
-        return self._narrow(span, trials, first={str(each) for each in candidates.last_patches(found)})
+        return self._narrow(span, trials, first={str(each) for each in swaps.last_patches(found)})
 
     def _assemblers(self, span: Span, host: End) -> Span:
-        found = candidates.ptxas_between(self._good, self._bad, host, self._report)
+        found = swaps.ptxas_between(self._good, self._bad, host, self._report)
         trials = [
             Trial("search", host, Component.PTXAS, each.version, lambda: host.environment, each) for each in found
         ]

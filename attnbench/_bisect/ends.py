@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from attnbench._bisect.records import Component
-from attnbench._build.api import Request
-from attnbench._build.store import builds_dir
+from attnbench._build.catalog import Request
+from attnbench._cache import builds_dir
 from attnbench._envs import resolve
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
@@ -101,7 +101,7 @@ def prepared(texts: Sequence[str], report: Callable[[str], None], needs: Needs |
 
 def triton_recipe(text: str) -> Request | None:
     """How an ENV builds its Triton, if it does."""
-    blueprint: resolve.Blueprint | None = resolve.understand(text, Path())
+    blueprint: resolve.ParsedEnv | None = resolve.parse(text, Path())
     while blueprint and isinstance(blueprint.base, Spec):
         for choice in blueprint.base.recipes:
             if choice.name == "triton":

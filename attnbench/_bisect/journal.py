@@ -22,6 +22,7 @@ from attnbench._cache import cache_dir
 from attnbench._envs import inventory
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
+from attnbench._files import write_whole
 from attnbench._model import storage
 from attnbench._model.protocol import plain
 from attnbench._model.run import Run
@@ -87,7 +88,7 @@ class Journal:
 
     def _write(self, name: str, text: str) -> None:
         with contextlib.suppress(OSError):
-            cache.write_atomically(self._folder / name, text)
+            write_whole(self._folder / name, text)
 
 
 def _sweep() -> None:

@@ -15,9 +15,9 @@ from attnbench._bisect.ends import End, Ptxas
 from attnbench._bisect.journal import Journal
 from attnbench._bisect.records import Component, Judgement, Mark, Step
 from attnbench._bisect.regression import Regression, regressions, result_of
-from attnbench._bisect.wording import mixture
-from attnbench._build.api import BuildError
+from attnbench._bisect.wording import tested
 from attnbench._build.git import GitError
+from attnbench._build.recipe import BuildError
 from attnbench._cache import cache_dir
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Finding
@@ -55,7 +55,7 @@ class Trial:
     kernel: KernelFile | None = None  # in place of the host's
 
 
-class Ends:
+class EndRuns:
     """The two ends, run on the whole selection and compared."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Ends:
 
 
 class StepRunner:
-    def __init__(self, opening: Ends, finding: Finding) -> None:
+    def __init__(self, opening: EndRuns, finding: Finding) -> None:
         self._opening, self._progress = opening, opening.progress
         runs = opening.diff.runs
         self._kernel = next((each for each in opening.selection.kernels if each.name == finding.backend), None)
@@ -124,7 +124,7 @@ class StepRunner:
         held = trial.ptxas.version if trial.ptxas and trial.component is not Component.PTXAS else ""
         tried = (trial.stage, trial.component, trial.version, trial.host.name, held)
         self.steps.append(Step(*tried, judgement.mark, judgement.reason, resumed=recalled is not None))
-        self._progress.say(f"{mixture(self.steps[-1])}: {judgement.mark.value}{' (resumed)' if recalled else ''}")
+        self._progress.say(f"{tested(self.steps[-1])}: {judgement.mark.value}{' (resumed)' if recalled else ''}")
         return judgement
 
     def _judge(self, trial: Trial) -> Judgement:
@@ -140,7 +140,7 @@ class StepRunner:
             return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=lasting)
         except AttnbenchError as error:
             return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", lasting=False)
-        if stray := _stray_part(trial, runs[-1].environment):
+        if stray := _unexpected_component(trial, runs[-1].environment):
             return Judgement(Mark.SKIP, f"it loaded another {stray} than it was given", failed_otherwise=True)
         return self.regression.judge(runs)
 
@@ -173,7 +173,7 @@ def _require_sound_machine(error: BuildError) -> None:
     faults.require_no_sign(str(error))
 
 
-def _stray_part(trial: Trial, seen: Fingerprint) -> str:
+def _unexpected_component(trial: Trial, seen: Fingerprint) -> str:
     """A step proves something only if it changed one thing."""
     host = trial.host.seen
     if trial.ptxas and seen.ptxas != trial.ptxas.version:

@@ -1,8 +1,10 @@
-"""Makes an end with one component replaced. Nothing is changed in place: all is laid over it."""
+"""An end with one component replaced, and the versions to try. Nothing is changed in place: all is laid over it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+import subprocess
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,18 +12,21 @@ from packaging.version import Version
 
 from attnbench import _cache as cache
 from attnbench._bisect.ends import End, Ptxas, whole_path
-from attnbench._build.api import Request, fetch
+from attnbench._build.catalog import Request
+from attnbench._build.source import fetch
+from attnbench._cache import Report
 from attnbench._envs import inventory, overlays, requirements, sites, source_builds
 from attnbench._envs.environment import Environment
+from attnbench._envs.pins import releases
 from attnbench._errors import ExecutionError
 from attnbench._triton.inspection.identity import ptxas_variables
-
-Report = Callable[[str], None]
 
 # What must come along from the folder that holds a package. torch finds CUDA's libraries beside itself.
 _COMPANIONS = {"torch": ("torchgen", "functorch", "nvidia"), "triton": ()}
 # Before this release, Triton's interpreter fails with NumPy 2.4.
 _FIRST_TRITON_FOR_ANY_NUMPY = (3, 7)
+
+_BUNDLED_PTXAS = "triton/backends/nvidia/bin/ptxas*"
 
 
 def with_package_of(donor: End, package: str, host: End, report: Report) -> Environment:
@@ -74,3 +79,37 @@ def _linked(environment: Environment, package: str, folder: Path, report: Report
             (site / name).symlink_to(path, target_is_directory=True)
 
     return overlays.lay_path(environment, cache.ensure(sites.overlay_folder("links", links), fill, report), report)
+
+
+def between(versions: Iterable[Version], good: Version, bad: Version) -> list[Version]:
+    """Without the ends. Either may be the newer."""
+    return sorted({each for each in versions if min(good, bad) < each < max(good, bad)}, reverse=bad < good)
+
+
+def last_patches(versions: list[Version]) -> set[Version]:
+    """The named environments pin these, so their wheels are the likeliest to be cached."""
+    return set({version.release[:2]: version for version in sorted(versions)}.values())
+
+
+def releases_between(package: str, good: End, bad: End, host: End) -> list[Version]:
+    first, last = good.release_of(package), bad.release_of(package)
+    if not first or not last:
+        raise ExecutionError(f"an end has no {package}, or one whose version cannot be placed among the releases")
+    return between(releases(package, python=host.python), first, last) if first != last else []
+
+
+def ptxas_between(good: End, bad: End, host: End, report: Report) -> list[Ptxas]:
+    """Those that the Triton releases between the ends bundle, for any target."""
+    found: dict[Version, Ptxas] = {}
+    for release in releases_between("triton", good, bad, host):
+        site = with_release("triton", release, host, report).overlays[0]
+        for path in sorted(site.glob(_BUNDLED_PTXAS)):
+            if version := _ptxas_version(path):
+                found.setdefault(Version(version), Ptxas(version, path))
+    return [found[version] for version in between(found, Version(good.seen.ptxas), Version(bad.seen.ptxas))]
+
+
+def _ptxas_version(path: Path) -> str:
+    banner = subprocess.run([path, "--version"], capture_output=True, errors="replace", check=False).stdout
+    match = re.search(r"\bV(\d+(?:\.\d+)+)", banner)
+    return match[1] if match else ""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from attnbench._bisect.blame import NoCulprit
 from attnbench._bisect.records import Component, Step
+from attnbench._bisect.search import NoCulprit
 from attnbench._compare.findings import Comparison, Finding, Kind
 from attnbench._text import counted
 
@@ -19,7 +19,7 @@ def short(version: str) -> str:
     return version[:_SHORT_COMMIT] if _COMMIT.fullmatch(version) else version
 
 
-def mixture(step: Step) -> str:
+def tested(step: Step) -> str:
     held = f", ptxas held at {step.ptxas}" if step.ptxas else ""
     return f"{step.base} with {_named(step.component, step.version)}{held}"
 

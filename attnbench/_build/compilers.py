@@ -1,8 +1,9 @@
-"""The variables that point a build at the locked compilers, or at the host's."""
+"""What a wheel is built with: the environment's Python and torch, the compilers, and how many run at once."""
 
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import re
 import shutil
@@ -11,8 +12,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._build.interpreter import Interpreter
+from attnbench._build.log import first_error
 from attnbench._build.recipe import BuildError
+from attnbench._errors import InputError
+
+# It reads torch's version file, since importing torch would add seconds to every use of a cached wheel.
+_QUESTIONS = """
+import importlib.util, json, os, runpy, sysconfig
+spec = importlib.util.find_spec("torch")
+folder = os.path.dirname(spec.origin) if spec and spec.origin else ""
+version = runpy.run_path(os.path.join(folder, "version.py")) if folder else {}
+facts = {name: version.get(name) or "" for name in ("cuda", "hip", "git_version")}
+facts.update(abi=sysconfig.get_config_var("SOABI"), torch=version.get("__version__", ""), torch_folder=folder)
+print(json.dumps(facts))
+"""
 
 DRIVER = "libcuda.so.1"
 _USUAL_HOME = Path("/usr/local/cuda")
@@ -23,6 +36,40 @@ _STEERING = re.compile(
 )
 # With the locked compilers, the host's must not show through.
 _HOST_TOOLS = re.compile(r"(C_INCLUDE_|CPLUS_INCLUDE_|C|LIBRARY_)PATH|CUDA_PATH|CUDACXX|CUDAHOSTCXX|CMAKE_\w+")
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: Path
+    abi: str
+    torch: str  # empty if there is none
+    git_version: str
+    cuda: str
+    hip: str
+    torch_folder: str
+
+    @property
+    def aten_needs_cxx20(self) -> bool:
+        header = Path(self.torch_folder, "include/ATen/ATen.h")
+        return header.exists() and b"#error C++20" in header.read_bytes()
+
+    @property
+    def library_headers(self) -> list[Path]:
+        """torch's headers include those of cuBLAS, cuSPARSE and cuSOLVER, which come in its own dependencies."""
+        return sorted(Path(self.torch_folder).parent.glob("nvidia/*/include")) if self.torch_folder else []
+
+
+def inspect(python: Path) -> Interpreter:
+    path = python.absolute()  # not resolved: that would lead out of a virtual environment
+    try:
+        done = subprocess.run([path, "-I", "-c", _QUESTIONS], capture_output=True, text=True, check=False)
+    except OSError as error:
+        raise BuildError(f"Cannot build for {python}, which does not run: {error.strerror}.") from None
+    if done.returncode:
+        raise BuildError(f"Cannot build for {python}: {first_error(done.stderr)}")
+    return Interpreter(path, **json.loads(done.stdout.splitlines()[-1]))
 
 
 def plain_variables() -> dict[str, str]:
@@ -116,3 +163,31 @@ def _version_of(program: str) -> str:
         return subprocess.run([*program.split(), "--version"], capture_output=True, text=True, check=False).stdout
     except OSError:
         return ""
+
+
+def job_count(gib_per_job: float) -> int:
+    chosen = os.environ.get("MAX_JOBS", "")
+    if not chosen:
+        return max(1, min(len(os.sched_getaffinity(0)), int(free_memory() / GIB / gib_per_job)))
+    if not chosen.isdecimal() or int(chosen) < 1:
+        raise InputError(f"MAX_JOBS is {chosen!r}. Set it to 1 or more, or unset it to go by the free memory.")
+    return int(chosen)
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """In bytes. A container or a Slurm job may be allowed far less than the machine has."""
+    available = re.findall(r"MemAvailable:\s*(\d+) kB", (root / "proc/meminfo").read_text())
+    return min([int(kib) * 1024 for kib in available] + _cgroup_limits(root), default=0)
+
+
+def _cgroup_limits(root: Path) -> list[int]:
+    membership = root / "proc/self/cgroup"
+    files = []
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):  # versions 2 and 1
+            group = Path(path.lstrip("/"))
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            files += [root / "sys/fs/cgroup" / controllers / level / name for level in (group, *group.parents)]
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    return [int(limit) for limit in limits if limit.isdecimal()]

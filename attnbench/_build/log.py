@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._build.process import guarded
 from attnbench._build.recipe import BuildError
-from attnbench._build.recipe import Report
+from attnbench._cache import Report
 from attnbench._privacy import without_secrets
+from attnbench._programs import guarded
 
 # A build may take hours, and CI services end jobs that stay silent.
 PROGRESS_EVERY_S = 60

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import abc
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._errors import ExecutionError, InputError, suggestion
 from attnbench._build.pins import Pin
-
-Report = Callable[[str], None]
+from attnbench._errors import ExecutionError, InputError, suggestion
 
 
 class BuildError(ExecutionError):

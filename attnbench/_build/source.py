@@ -9,19 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
 
-from attnbench._errors import InputError
-from attnbench._build import moved_pins
-from attnbench._build import store
-from attnbench._build import trees
-from attnbench._build.catalogue import RECIPES
-from attnbench._build.checkout import pinned_submodule
-from attnbench._build.git import Repository
-from attnbench._build.moved_pins import pinned_commit
+import filelock
+
+from attnbench._build import catalog, git, trees
+from attnbench._build.catalog import RECIPES, Request, pinned_commit
+from attnbench._build.git import GitError, Remote, Repository
+from attnbench._build.pins import Pin
 from attnbench._build.recipe import BuildError
-from attnbench._build.recipe import Report
-from attnbench._build.remote import Remote
-from attnbench._build.request import Request
-from attnbench._paths import user_path
+from attnbench._cache import Report, sources_dir
+from attnbench._errors import InputError
+from attnbench._files import user_path
 from attnbench._privacy import without_secrets
 
 _URL = re.compile(r"[a-z][a-z+]*://|[\w.-]+@[\w.-]+:")
@@ -38,7 +35,7 @@ def fetch(request: Request, report: Report) -> Source:
     request = request.with_variables()
     recipe = RECIPES[request.recipe]
     ref = request.ref or ("" if local_path(request) else pinned_commit(request))
-    date = store.date_of_built(recipe.name, ref)
+    date = catalog.date_of_built(recipe.name, ref)
     if date is None:
         source = _resolve(request, ref, report)
     else:
@@ -66,7 +63,7 @@ def move_pin(request: Request, report: Report) -> Path | None:
     if not commit:
         raise no_such_ref(origin_of(request), "main")
     date = remote.copy.date(commit)
-    file = moved_pins.move(request, commit, date)
+    file = catalog.save_pin(request, commit, date)
     report(f"{request.recipe}: the pin is now commit {commit} of {date}, the head of {origin_of(request)}")
     return file
 
@@ -119,7 +116,7 @@ def _resolve(request: Request, ref: str, report: Report) -> Source:
 
 def _from_remote(request: Request, ref: str, report: Report) -> Source:
     remote, pin = remote_of(request, report), RECIPES[request.recipe].pin
-    if not request.source and ref == pin.commit and (submodule := pinned_submodule(pin, remote)):
+    if not request.source and ref == pin.commit and (submodule := _pinned_submodule(pin, remote)):
         return _from_commit(submodule, ref, remote)
     commit = remote.fetch(ref)
     if not commit and not request.ref:
@@ -170,3 +167,66 @@ def _fetch_submodule(url: str, commit: str, origin: Remote) -> Repository:
     if not remote.fetch(commit):
         raise BuildError(f"{url} lacks the commit {commit}.\n{remote.way_out}")
     return remote.copy
+
+
+def _pinned_submodule(pin: Pin, remote: Remote) -> Repository | None:
+    """The submodule, cloned now if need be. None means that the pin is to be fetched into the cache."""
+    checkout, path = Repository(catalog.CHECKOUT), f"submodules/{pin.name}"
+    submodule = Repository(checkout.path / path)
+    if not checkout.has_work_tree or not submodule.path.is_dir():
+        return None
+    # One that is there already stays at whatever commit the user left it.
+    if not submodule.exists and not remote.copy.commit(pin.commit):
+        remote.look_up("HEAD")
+        remote.report(f"Cloning {path}")
+        sources_dir().mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(sources_dir() / "submodules.lock"):
+                # --checkout overrides `update = none`, which keeps pip and uv from cloning them all.
+                git.over_network("-C", checkout.path, "submodule", "update", "--init", "--checkout", "--depth=1", path)
+        except GitError as error:
+            remote.report(f"Could not clone {path} ({error}), so the pin goes into the cache")
+    return submodule if submodule.commit(pin.commit) else None
+
+
+def commits_between(request: Request, good_ref: str, bad_ref: str, report: Report = lambda _: None) -> list[str]:
+    """From the good commit to the bad, both included, along first parents. Either may be the newer.
+
+    An empty ref stands for what the request would build by itself: the pin, or a local repository's HEAD.
+    """
+    request = request.with_variables()
+    refs = [Request(request.recipe, ref=ref).ref or request.ref for ref in (good_ref, bad_ref)]
+    repository, (good, bad) = _commits_of(request, refs, report)
+    if good == bad:
+        return [good]
+    if line := _descent(repository, good, bad):
+        return line
+    if line := _descent(repository, bad, good):
+        return line[::-1]
+    bases = repository.run("rev-list", "--boundary", f"{good}...{bad}").split()
+    base = next((commit[1:13] for commit in bases if commit.startswith("-")), "")
+    fix = f" Try their common ancestor, {base}, as one end." if base else ""
+    raise InputError(f"Neither of {good_ref or good} and {bad_ref or bad} descends from the other.{fix}")
+
+
+def _commits_of(request: Request, refs: list[str], report: Report) -> tuple[Repository, list[str]]:
+    if path := existing_path(request):
+        repository = Repository(path)
+        if not repository.exists:
+            raise InputError(f"{path} is not a git repository, so it has no commits to search. Give a clone.")
+        return repository, [local_commit(repository, ref or "HEAD") for ref in refs]
+    remote = remote_of(request, report)
+    remote.fetch_history()
+    commits = []
+    for ref in (ref or pinned_commit(request) for ref in refs):
+        commits.append(remote.fetch(ref))
+        if not commits[-1]:
+            raise no_such_ref(origin_of(request), ref)
+    return remote.copy, commits
+
+
+def _descent(repository: Repository, older: str, newer: str) -> list[str]:
+    """Empty unless `older` is an ancestor. If it lies on a merged branch, the line goes on from the merge."""
+    descendants = set(repository.run("rev-list", "--ancestry-path", f"{older}..{newer}").split())
+    line = repository.run("rev-list", "--first-parent", "--reverse", f"{older}..{newer}").split()
+    return [older, *(commit for commit in line if commit in descendants)] if descendants else []

@@ -23,13 +23,12 @@ from attnbench._compare.speed import DEFAULT_THRESHOLD
 from attnbench._envs.gpu import detect_target
 from attnbench._envs.resolve import resolve
 from attnbench._errors import AttnbenchError, ExecutionError, InputError
-from attnbench._model import storage
+from attnbench._files import write_whole
 from attnbench._model.run import Run
-from attnbench._model.storage import write_whole
 from attnbench._report import formats, plots, reports, svg
 from attnbench._report.bisection import render as render_bisection
 from attnbench._report.doctor import health_text
-from attnbench._report.foreign.files import load, load_own
+from attnbench._report.foreign import load, load_own
 from attnbench._report.reports import Report
 from attnbench._runner import progress, run_files
 from attnbench._runner.doctor import examine
@@ -202,7 +201,7 @@ def doctor(args: argparse.Namespace) -> int:
 def _emit(render: Callable[[bool], str], out: Path | None) -> None:
     """`render` is told whether to use colour."""
     if out:
-        storage.write_whole(out, render(False))
+        write_whole(out, render(False))
         return
     try:
         sys.stdout.write(render(sys.stdout.isatty() and "NO_COLOR" not in os.environ))

@@ -92,14 +92,14 @@ def _build(args: argparse.Namespace) -> int:
 
 
 def _lock(args: argparse.Namespace) -> int:
-    from attnbench._envs import conda_layers, conda_lock, manage
+    from attnbench._envs import conda_lock, manage
 
     chosen = manage.lockable(args.envs, upgrade=args.upgrade)
     if args.conda:
         manage.lockable([])  # the layers, too, are shipped locks
         for layer in conda_lock.LAYERS:
             _report(f"Locking the {layer} layer")
-            print(conda_layers.renew(layer), flush=True)
+            print(conda_lock.renew_layer(layer), flush=True)
     for spec in chosen:
         if args.upgrade and args.envs and manage.has_pin(spec) and (file := manage.move_pin(spec, _report)):
             print(file, flush=True)

@@ -13,9 +13,9 @@ from attnbench._errors import InputError, suggestion
 from attnbench._model.case import parse_case
 from attnbench._model.run import Method
 from attnbench._runner.shards import devices, dispatch, slurm
+from attnbench._suites.columns import read_value
 from attnbench._suites.kernel_files import read_kernel
 from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
-from attnbench._suites.values import read_value
 
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:

@@ -239,8 +239,7 @@ def _words(text: str) -> list[str]:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    from attnbench._suites.columns import REQUIRED
-    from attnbench._suites.values import read_value
+    from attnbench._suites.columns import REQUIRED, read_value
 
     sizes = re.split(r"\s*[,x]\s*", text.strip("() "))
     if len(sizes) != len(REQUIRED):

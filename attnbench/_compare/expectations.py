@@ -12,12 +12,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from attnbench._compare.findings import REGRESSIONS, Kind
-from attnbench._envs.user_text import parse_toml, read_text
 from attnbench._errors import InputError, suggestion
+from attnbench._files import read_text
 from attnbench._model import migration
 from attnbench._model.message import Message
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
+from attnbench._parsing import parse_toml
 
 FORMAT = 1
 _PATTERNS = ("backend", "case", "target", "cause")

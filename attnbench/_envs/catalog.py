@@ -1,4 +1,4 @@
-"""Finds what the base of an ENV stands for: a spec, or an interpreter that is already there."""
+"""Splits `BASE+LAYER+LAYER`, and finds what the base stands for: a spec, or an interpreter that is already there."""
 
 from __future__ import annotations
 
@@ -8,17 +8,57 @@ import re
 import sys
 from pathlib import Path
 
-from attnbench._envs import freeze_file, spec_file, specs, syntax
+from attnbench._envs import freeze_file, spec_file, specs
 from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
 from attnbench._envs.specs import Spec
-from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP
 from attnbench._errors import ExecutionError, InputError, suggestion
+from attnbench._files import existing_path
+from attnbench._parsing import MAX_DEPTH, TOO_DEEP
+
+# The labels that torch and Triton builds carry after a version's plus sign. No package has such a name.
+_LOCAL_LABEL = re.compile(r"(cpu|xpu|(cu|rocm|nv)\d\w*|git[0-9a-f]{6,}|[0-9a-f]{7,}|\d\w*)([._-]\w+)*", re.IGNORECASE)
+_EXACT_VERSION = re.compile(r".*==\s*[\w.!]+|(torch|triton)-[\d.]+")
 
 CURRENT = "current"
 
 _RELEASE = re.compile(r"(torch|triton)-(\d+\.\d+)(\.\d+(?:\.post\d+)?)?")
 _DEFAULT = "pytorch"
 _SIGNS_OF_A_PROGRAM = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ")
+
+
+def split(text: str, folder: Path) -> list[str]:
+    """The base, then each layer. Relative paths start at `folder`."""
+    pieces, parts = text.strip().split("+"), []
+    while pieces:
+        count = _length_of_path(pieces, folder) or _length_of_requirement(pieces)
+        parts.append("+".join(pieces[:count]).strip())
+        pieces = pieces[count:]
+    if not all(parts):
+        raise InputError(f"{text!r} has an empty part. Write ENV, ENV+REQUIREMENT or ENV+PATH.")
+    return parts
+
+
+def looks_like_path(text: str) -> bool:
+    if re.match(r"[\w.\[\], -]+@", text):
+        return False
+    return "/" in text or text.startswith((".", "~")) or text.endswith((".whl", ".toml", ".txt", ".yml", ".yaml"))
+
+
+def _length_of_path(pieces: list[str], folder: Path) -> int:
+    return next((n for n in range(len(pieces), 1, -1) if pieces[0] and existing_path("+".join(pieces[:n]), folder)), 0)
+
+
+def _length_of_requirement(pieces: list[str]) -> int:
+    if len(pieces) == 1:
+        return 1
+    first, second = pieces[:2]
+    if re.search(r"://[^/@]*$", first) and (login := re.match(r"[^/@\s]*@", "+".join(pieces[1:]))):
+        inside = login[0].count("+") + 1  # of the password
+        return inside + _length_of_requirement(["+".join(pieces[: inside + 1]), *pieces[inside + 1 :]])
+    has_label = _EXACT_VERSION.fullmatch(first) and _LOCAL_LABEL.fullmatch(second)
+    has_scheme = re.search(r"(^|@\s*)git$", first) and "://" in second
+    cuts_a_wheel_name = "/" in first and not first.endswith(".whl") and re.fullmatch(r"[\w.]+(-[\w.]+){3}\.whl", second)
+    return 2 if has_label or has_scheme or cuts_a_wheel_name else 1
 
 
 def find(text: str, folder: Path, within: tuple[Path, ...] = ()) -> Spec | Path:
@@ -31,13 +71,13 @@ def find(text: str, folder: Path, within: tuple[Path, ...] = ()) -> Spec | Path:
         return _at_ref(spec, ref) if at else spec
     if release := _RELEASE.fullmatch(text):
         return _release(text, f"{release[1]}=={release[2]}{release[3] or '.*'}")
-    if path := syntax.existing_path(text, folder):
+    if path := existing_path(text, folder):
         return _from_path(path, text if not within else str(path), within)
     raise _unknown(text)
 
 
 def _unknown(text: str) -> InputError:
-    if syntax.looks_like_path(text):
+    if looks_like_path(text):
         return InputError(f"{text} does not exist. Give the path of an interpreter, a venv or an environment file.")
     if re.fullmatch(r"(torch|triton)(==.*|-.*\+.*)", text):
         package, version = re.split("==|-", text, maxsplit=1)
@@ -69,7 +109,7 @@ def _load(path: Path, name: str, within: tuple[Path, ...]) -> Spec:
         return spec
     if spec.base.startswith("docker:"):
         raise InputError(f"{path}: an image cannot be a base. Build another image, or use a local environment.")
-    first, *layers = syntax.split(spec.base, path.parent)
+    first, *layers = split(spec.base, path.parent)
     base = find(first, path.parent, (*within, path.resolve()))
     if isinstance(base, Spec) and not base.base and not layers:
         return _inherit(spec, base)

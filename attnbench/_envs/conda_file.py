@@ -11,8 +11,9 @@ import yaml
 
 from attnbench._envs.freeze_file import Listing, patch_releases
 from attnbench._envs.specs import DEFAULT_CHANNELS, DEFAULT_PYTHON, Spec
-from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP, read_text
 from attnbench._errors import InputError
+from attnbench._files import read_text
+from attnbench._parsing import MAX_DEPTH, TOO_DEEP
 from attnbench._privacy import without_secrets
 
 _TORCH = re.compile(r"pytorch(-cpu|-gpu)?")

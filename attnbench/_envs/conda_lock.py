@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import importlib.util
+import json
 import re
-from collections.abc import Iterable, Mapping
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import conda_program
+from attnbench._envs import mirrors
 from attnbench._envs.specs import LOCK_DIR, SPEC_DIR, Spec
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
+from attnbench._files import write_whole
 from attnbench._privacy import without_credentials
+from attnbench._programs import run_guarded
 
 LAYERS = ("python", "toolchain")
 
 _HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
 _SLOTS = {"pytorch": "torch", "triton": "triton", "torchtriton": "triton", "numpy": "numpy"}
+
+_JOB = Path(__file__).with_name("rattler_job.py")
+
+# conda-lock's own defaults rule CUDA 13 out.
+_VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "13.0"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +75,7 @@ def shipped(layer: str) -> CondaLock:
 
 
 def write_layer(layer: str, files: Iterable[tuple[str, str]]) -> Path:
-    cache.write_atomically(layer_file(layer), _HEADER.format(_layer_stamp(layer)) + _render(files))
+    write_whole(layer_file(layer), _HEADER.format(_layer_stamp(layer)) + _render(files))
     return layer_file(layer)
 
 
@@ -87,16 +99,16 @@ def for_spec(spec: Spec, report: cache.Report) -> CondaLock:
     if found := find(spec):
         return found
     report(f"Locking the conda packages of {spec.name}")
-    files = conda_program.solve(spec.conda, spec.channels, doing=f"lock the conda packages of {spec.name}")
+    files = _solve(spec.conda, spec.channels, doing=f"lock the conda packages of {spec.name}")
     with cache.cache_errors():
-        cache.write_atomically(cached_file(spec), _render((_public(file), files[file]) for file in files))
+        write_whole(cached_file(spec), _render((_public(file), files[file]) for file in files))
     return CondaLock(files)
 
 
 def install(lock: CondaLock, what: str, report: cache.Report) -> Path:
     def fill(prefix: Path) -> None:
         report(f"Installing {what} ({len(lock.files)} conda packages)")
-        conda_program.install(lock.files, prefix, doing=f"install {what}")
+        _install_files(lock.files, prefix, doing=f"install {what}")
 
     return cache.ensure(lock.prefix, fill, report)
 
@@ -120,3 +132,59 @@ def _render(files: Iterable[tuple[str, str]]) -> str:
 
 def _parse(text: str) -> CondaLock:
     return CondaLock(dict(re.findall(r"^([^#\s]\S*) ([0-9a-f]{64})$", text, re.MULTILINE)))
+
+
+def _solve(packages: Sequence[str], channels: Sequence[str], *, doing: str) -> dict[str, str]:
+    """The SHA-256 of each CHANNEL/SUBDIR/FILE that the packages need."""
+    return dict(json.loads(_run_rattler({"packages": packages, "channels": channels}, doing)))
+
+
+def _install_files(files: Mapping[str, str], prefix: Path, *, doing: str) -> None:
+    _run_rattler({"files": files, "prefix": str(prefix)}, doing)
+
+
+def _run_rattler(request: Mapping[str, object], doing: str) -> str:
+    if importlib.util.find_spec("rattler") is None:
+        raise ExecutionError(f"Could not {doing}: run `pip install py-rattler`, or use `current`, which needs none.")
+    text = json.dumps({**request, "mirror": mirrors.conda_mirror(), "cache": str(cache_dir() / "rattler")})
+    done = run_guarded([sys.executable, _JOB], mirrors.network_variables(), stdin=text)
+    if not done.returncode:
+        return done.stdout
+    message = f"Could not {doing}. rattler said:\n{done.stderr.strip()}\n"
+    if done.returncode == InputError.exit_code:
+        raise InputError(message + "Choose packages and versions that the channels hold.")
+    raise ExecutionError(
+        f"{message}Check the network and the disk. Behind a mirror, set {mirrors.CONDA_MIRROR} to the address that "
+        "holds conda-forge/, and SSL_CERT_FILE to its CA bundle. `current` needs no network."
+    )
+
+
+def renew_layer(layer: str) -> Path:
+    import yaml  # a GPU host may lack it
+
+    with tempfile.TemporaryDirectory(prefix="attnbench-") as name:
+        folder = Path(name)
+        (folder / "virtual.yml").write_text(json.dumps({"subdirs": {"linux-64": {"packages": _VIRTUAL_PACKAGES}}}))
+        # The layers hold no wheels, so the table of PyPI names, which would be downloaded, is not needed.
+        (folder / "names.json").write_text("{}")
+        command = [*_conda_lock_command(), f"--file={layer_source(layer)}", "--platform=linux-64"]
+        command += ["--virtual-package-spec=virtual.yml", "--lockfile=solved.yml"]
+        command += [f"--pypi_to_conda_lookup_file={(folder / 'names.json').as_uri()}"]
+        done = run_guarded(command, mirrors.network_variables(), folder=folder)
+        if done.returncode:
+            raise ExecutionError(f"conda-lock could not lock the {layer} layer:\n{done.stderr.strip()}")
+        packages = yaml.safe_load((folder / "solved.yml").read_text())["package"]
+    files = [("/".join(package["url"].split("/")[-3:]), package["hash"]["sha256"]) for package in packages]
+    return write_layer(layer, files)
+
+
+def _conda_lock_command() -> list[str]:
+    if importlib.util.find_spec("conda_lock"):
+        command = [sys.executable, "-m", "conda_lock", "lock"]
+    elif program := shutil.which("conda-lock"):
+        command = [program, "lock"]
+    else:
+        raise ExecutionError("Locking the conda layers needs conda-lock: run `pip install -e '.[lock]'`.")
+    # Without one, conda-lock finds or downloads a solver itself.
+    micromamba = shutil.which("micromamba")
+    return [*command, "--micromamba", f"--conda={micromamba}"] if micromamba else command

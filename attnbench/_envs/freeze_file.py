@@ -12,12 +12,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from attnbench._envs import addresses, requirements
-from attnbench._envs.addresses import Address
+from attnbench._envs import requirements
+from attnbench._envs.requirements import Address
 from attnbench._envs.spec_file import located
 from attnbench._envs.specs import DEFAULT_PYTHON, MAX_FILE_BYTES, Indexes, Spec
-from attnbench._envs.user_text import MAX_DEPTH, TOO_DEEP, read_text
 from attnbench._errors import InputError
+from attnbench._files import read_text
+from attnbench._parsing import MAX_DEPTH, TOO_DEEP
 from attnbench._privacy import without_secrets
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])=?(.*)")
@@ -101,7 +102,7 @@ class Listing:
     def _add_line(self, line: str, where: str, folder: Path, *, editable: bool = False) -> None:
         # In an address, a semicolon starts a marker only beside a space.
         text, *marker = re.split(r"\s;\s*|;\s+" if "://" in line else r";\s*", line, maxsplit=1)
-        address = addresses.read(text.strip(), folder, editable=editable)
+        address = requirements.address_in(text.strip(), folder, editable=editable)
         if address is None:
             self._add_package(requirements.parse(line, where), where)
         elif address.is_on_the_web and address.is_wheel:
@@ -119,7 +120,7 @@ class Listing:
         if name in ("attnbench", "pkg-resources"):  # neither is on an index; the second is a quirk of Debian's venvs
             return
         if not self._applies(requirement):
-            if addresses.in_toolchain(name):
+            if requirements.in_toolchain(name):
                 self.ruled_out[requirements.slot_of(name)] = without_secrets(str(requirement))
             return
         listed = self.packages.setdefault(name, [])

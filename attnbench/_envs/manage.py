@@ -7,20 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench import _cache as cache
-from attnbench._build import api
+from attnbench._build import source
 from attnbench._cache import cache_dir
-from attnbench._envs import (
-    catalog,
-    conda_lock,
-    overlays,
-    pins,
-    resolve,
-    source_builds,
-    specs,
-    syntax,
-    venvs,
-    wheel_lock,
-)
+from attnbench._envs import catalog, conda_lock, overlays, pins, resolve, source_builds, specs, venvs, wheel_lock
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
 
@@ -65,7 +54,7 @@ def is_read_only(spec: Spec) -> bool:
 def move_pin(spec: Spec, report: cache.Report) -> Path | None:
     request = source_builds.triton_request(spec)
     with cache.cache_errors():
-        return api.move_pin(request, report) if request else None
+        return source.move_pin(request, report) if request else None
 
 
 def lock(spec: Spec, *, upgrade: bool, report: cache.Report) -> Path:
@@ -78,7 +67,7 @@ def removable(text: str) -> list[Path]:
     """With layers, those layers and not their base. Nothing outside the cache is ever named."""
     resolve.check(text)
     if not text.startswith(resolve.DOCKER):
-        blueprint = resolve.understand(text, Path())
+        blueprint = resolve.parse(text, Path())
         if blueprint.layers:
             return [folder for layer in blueprint.layers for folder in overlays.folders_of(layer)]
         if isinstance(spec := blueprint.base, Spec) and spec.base:
@@ -99,7 +88,7 @@ def remove_all(report: cache.Report) -> None:
 
 
 def _spec(text: str) -> Spec:
-    first, *layers = syntax.split(text, Path())
+    first, *layers = catalog.split(text, Path())
     found = None if layers or text.startswith(resolve.DOCKER) else catalog.find(first, Path())
     if not isinstance(found, Spec) or found.base:
         raise InputError(

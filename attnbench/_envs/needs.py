@@ -1,12 +1,25 @@
-"""Which recipes a run needs. One can take an hour to build."""
+"""Which recipes a run needs, since one can take an hour to build. A user's file is read for its imports, not run."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._build.api import RECIPES, Recipe
+from attnbench._build.catalog import RECIPES
+from attnbench._build.recipe import Recipe
+
+# These load no recipe's package unless the user's own code asks, and take long to read.
+_NOT_FOLLOWED = {"torch", "triton", "numpy", "attnbench", *sys.stdlib_module_names}
+# Told to use FlashAttention-3, torch imports it.
+_TORCHS_SWITCH, _SWITCHED_TO = "activate_flash_attention_impl", "flash_attn_interface"
+_DOTTED = re.compile(r"\w+(\.\w+)*")
+_EXTENDS_PATH = re.compile(rb"sys\.path\b|addsitedir")
+_LOADS_BY_PATH = re.compile(rb"spec_from_file_location|run_path")
 
 
 @dataclass(frozen=True)
@@ -32,3 +45,63 @@ class Needs:
 
 def recipe_modules() -> Collection[str]:
     return {module for recipe in RECIPES.values() for module in recipe.imported_as}
+
+
+def reachable(start: Path, root: Path, path: Sequence[Path], sought: Collection[str]) -> frozenset[str] | None:
+    """The names of `sought` that `start` may load, and the built-in backends' modules. None if it cannot be told."""
+    own = [root, start.parent]
+    names: set[str] = set()
+    seen, waiting = {start}, [(start, True)]
+    extends_path = has_missing = False
+    while waiting:
+        file, is_users = waiting.pop()
+        source = _source(file)
+        if is_users and _LOADS_BY_PATH.search(source):
+            return None
+        extends_path |= is_users and bool(_EXTENDS_PATH.search(source))
+        for level, name in _mentions(source):
+            parts = name.split(".")
+            if level == 0 and name.startswith("attnbench._backends."):
+                names.add(".".join(parts[:3]))
+            elif level <= 0 and parts[0] in sought:
+                names.add(parts[0])
+            elif level > 0 or (level == 0 and parts[0] not in _NOT_FOLLOWED):
+                folders = file.parents[level - 1 : level] if level else [*own, *path]
+                found = {each: level > 0 or folder in own for folder in folders for each in _files(folder, parts)}
+                has_missing |= is_users and not level and not found
+                waiting += [(each, is_users and beside) for each, beside in found.items() if each not in seen]
+                seen |= found.keys()
+    return None if extends_path and has_missing else frozenset(names)
+
+
+def _source(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""  # the worker reports it, if the file is ever imported
+
+
+def _mentions(source: bytes) -> Iterator[tuple[int, str]]:
+    """Each import with its number of leading dots, and with -1 each word that could stand for one."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):  # it may be written for a newer Python than ours
+        yield from ((-1, word) for word in re.findall(r"\w+", source.decode(errors="replace")))
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == _TORCHS_SWITCH:
+            yield 0, _SWITCHED_TO
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and _DOTTED.fullmatch(node.value):
+            yield -1, node.value  # for importlib
+
+
+def _files(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
+    for part in parts:
+        yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
+        folder /= part

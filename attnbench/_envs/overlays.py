@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from attnbench import _cache as cache
-from attnbench._envs import inventory, pins, requirements, site_checks, sites
+from attnbench._envs import inventory, pins, requirements, sites
 from attnbench._envs.environment import Environment, Promise
 from attnbench._envs.inventory import Inventory
-from attnbench._envs.pins import Pins, Question
+from attnbench._envs.pins import Pins, ResolverInput
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Indexes
 from attnbench._errors import InputError
@@ -44,7 +44,7 @@ def lay_path(environment: Environment, path: Path, report: cache.Report) -> Envi
         return lay_packages(environment, [f"torch @ {path.as_uri()}"], report, key=sites.wheel_folder(path).name)
     found = inventory.take(environment)
     site = sites.site_of(path, report)
-    site_checks.require_effect(path, site, found.python)
+    sites.require_effect(path, site, found.python)
     return _lay(environment, site, found, report)
 
 
@@ -59,7 +59,7 @@ def lay_packages(
 ) -> Environment:
     found = inventory.take(environment)
     python = ["--python", environment.python]
-    question = Question(
+    question = ResolverInput(
         packages, python, indexes or Indexes(), prereleases, without=_held(environment, packages, found)
     )
     shown = without_secrets(", ".join(packages))
@@ -90,7 +90,7 @@ def _held(environment: Environment, packages: Sequence[str], found: Inventory) -
     return held - {"triton"} if "torch" in named and not chosen_triton else held
 
 
-def _choose(question: Question, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
+def _choose(question: ResolverInput, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
     """The named packages, and those of their dependencies that the base lacks."""
     named = _slots(question.packages)
     preferred = {name: version for name, version in found.versions.items() if requirements.slot_of(name) not in named}
@@ -99,7 +99,7 @@ def _choose(question: Question, found: Inventory, *, own_numpy: bool, doing: str
     if own_numpy and "numpy" not in named and "numpy" not in chosen:
         versions = found.by_slot | pins.versions_by_slot(chosen)
         if requirements.needs_old_numpy(versions):
-            chosen |= pins.choose(Question([requirements.OLD_NUMPY], question.python), {}, doing=doing)
+            chosen |= pins.choose(ResolverInput([requirements.OLD_NUMPY], question.python), {}, doing=doing)
     if "torch" in named:  # it finds CUDA's libraries beside itself, so none may be left to the base
         return chosen
     return {name: pin for name, pin in chosen.items() if preferred.get(name) != pin.version}

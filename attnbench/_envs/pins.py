@@ -1,27 +1,44 @@
-"""Hash-pinned wheels: choosing them, and installing exactly them."""
+"""Hash-pinned wheels: choosing them with uv, and installing exactly them."""
 
 from __future__ import annotations
 
+import os
 import re
+import subprocess
 import sys
+import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
-from attnbench._cache import digest
-from attnbench._envs import requirements
-from attnbench._envs.specs import Indexes
-from attnbench._envs.uv_program import run_uv
-from attnbench._errors import ExecutionError
+from attnbench._cache import cache_dir, digest
+from attnbench._envs import mirrors, requirements
+from attnbench._envs.specs import DEFAULT_PYTHON, Indexes
+from attnbench._errors import ExecutionError, InputError
 from attnbench._privacy import without_credentials
+from attnbench._programs import run_guarded
 
 # The oldest glibc that torch's wheels run on, so a lock made on a new host installs on an old one.
 PLATFORM = "x86_64-manylinux_2_28"
 
 _PIN = re.compile(r"^([a-z0-9][\w.-]*)(?:==(\S+)| @ (\S+)).*(?:\n +--hash=.*)*", re.MULTILINE)
+
+# These would change what is installed, or where, without changing the lock's hash.
+_IGNORED_VARIABLES = re.compile(
+    r"UV_(CONSTRAINT|OVERRIDE|EXCLUDE|TORCH_BACKEND|RESOLUTION|PRERELEASE|PYTHON|SYSTEM_PYTHON|MANAGED_PYTHON"
+    r"|REQUIRE_HASHES|NO_VERIFY_HASHES|VENV_SEED)|PYTHONPATH|PYTHONHOME"
+)
+_OUT_OF_REACH = re.compile(r"Failed to fetch|Request failed|error sending request|network was disabled|40[13] ")
+_FIXES = (
+    ("No space left", "Free some space, or set ATTNBENCH_CACHE to a larger disk."),
+    ("(?i)certificate", "Set SSL_CERT_FILE, or pip's `cert`, to your network's CA bundle."),
+    ("(?i)hash mismatch", "The index serves other files than the lock names. Check the mirror, or lock it again."),
+    (_OUT_OF_REACH.pattern, "Check the network and the index (pip's `index-url`), or use `current`, which needs none."),
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +51,7 @@ Pins = dict[str, Pin]  # by distribution
 
 
 @dataclass(frozen=True)
-class Question:
+class ResolverInput:
     """What the resolver is asked."""
 
     packages: Sequence[str]
@@ -76,7 +93,7 @@ def pins_digest(pins: Pins) -> str:
     return digest(render(pins))
 
 
-def choose(question: Question, preferred: Mapping[str, str], *, doing: str) -> Pins:
+def choose(question: ResolverInput, preferred: Mapping[str, str], *, doing: str) -> Pins:
     """Resolve, keeping each preferred version that the requirements allow."""
     files = {
         "packages.in": "\n".join(question.packages),
@@ -108,7 +125,7 @@ def _formats(indexes: Indexes) -> list[str]:
     return ["--only-binary=:all:", *(f"--no-binary={name}" for name in indexes.sdists)]
 
 
-def _overrides(question: Question) -> list[str]:
+def _overrides(question: ResolverInput) -> list[str]:
     """torch pins its own Triton, under any of several names. A chosen Triton overrules that pin."""
     named = {requirements.name_of(text) for text in question.packages}
     chosen = [text for text in question.packages if requirements.name_of(text) in requirements.TRITON_PROVIDERS]
@@ -134,3 +151,75 @@ def _place(address: str) -> tuple[str | None, str]:
 def _version_in(address: str) -> str:
     name = unquote(urlsplit(address).path).rpartition("/")[2]
     return str(parse_wheel_filename(name)[1]) if name.endswith(".whl") else ""
+
+
+def releases(package: str, *, python: str = DEFAULT_PYTHON) -> list[Version]:
+    """Every final release with a wheel for that Python, oldest first. Yanked ones are left out.
+
+    uv cannot list versions, but it alone knows the user's indexes and credentials. So it is asked for the newest,
+    then for the newest below that, and so on.
+    """
+    found = [_newest(package, package, python)]
+    try:
+        while True:
+            found.append(_newest(package, f"{package}<{found[-1]}", python))
+    except NoSolutionError:
+        return found[::-1]
+
+
+def _newest(package: str, requirement: str, python: str) -> Version:
+    options = ["--no-deps", "--only-binary=:all:", "--prerelease=disallow", "--no-header", *portable(python)]
+    output = run_uv(
+        ["pip", "compile", "one.in", *options], doing=f"list the releases of {package}", files={"one.in": requirement}
+    )
+    return Version(Version(parse(output)[canonicalize_name(package)].version).public)
+
+
+class NoSolutionError(InputError):
+    """The indexes answered, and hold no wheels that meet the requirements."""
+
+
+def run_uv(
+    arguments: Sequence[str | Path], *, doing: str, indexes: Indexes | None = None, files: Mapping[str, str] = {}
+) -> str:
+    """uv's output. `doing` completes the sentence "Could not ..." of an error."""
+    for attempt in mirrors.attempts(indexes or Indexes()):
+        done = _run(arguments, attempt, files)
+        if not done.returncode:
+            return done.stdout
+    raise _failure(doing, done.stderr.strip() or f"uv ended with status {done.returncode}")
+
+
+def _run(
+    arguments: Sequence[str | Path], indexes: Indexes, files: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """In an empty folder holding `files`, where no project's settings can reach uv."""
+    variables = mirrors.uv_variables(indexes)
+    variables = {name: value for name, value in variables.items() if not _IGNORED_VARIABLES.fullmatch(name)}
+    # Hard links need uv's cache on the environments' file system.
+    variables["UV_CACHE_DIR"] = str(Path(os.environ.get("UV_CACHE_DIR") or cache_dir() / "uv").absolute())
+    options = mirrors.uv_options() if arguments[0] == "pip" else []
+    command = [_program(), *arguments, *options, "--no-python-downloads", "--color=never", "--no-progress"]
+    with tempfile.TemporaryDirectory(prefix="attnbench-") as folder:
+        for name, text in files.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
+        return run_guarded(command, variables, folder=Path(folder))
+
+
+def _failure(doing: str, output: str) -> InputError | ExecutionError:
+    message = f"Could not {doing}. uv said:\n{output}\n"
+    flat = " ".join(output.split())  # uv wraps its lines
+    if "No solution found" in flat and not _OUT_OF_REACH.search(flat):
+        return NoSolutionError(message + "Choose versions that have wheels, or name the index that holds them.")
+    return ExecutionError((message + next((fix for sign, fix in _FIXES if re.search(sign, flat)), "")).strip())
+
+
+def _program() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError) as error:
+        raise ExecutionError(
+            "Installing packages needs uv: run `pip install uv`. `current` and `current+FOLDER` work without it."
+        ) from error

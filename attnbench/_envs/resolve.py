@@ -11,24 +11,22 @@ from pathlib import Path
 
 from attnbench._envs import (
     catalog,
-    drivers,
     gpu,
-    imports,
     inventory,
     overlays,
     requirements,
     sites,
     source_builds,
     specs,
-    syntax,
     venvs,
     wheel_lock,
 )
 from attnbench._envs.environment import Environment
-from attnbench._envs.needs import Needs, recipe_modules
+from attnbench._envs.needs import Needs, reachable, recipe_modules
 from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError
+from attnbench._files import existing_path
 from attnbench._privacy import without_secrets
 
 DOCKER = "docker:"
@@ -37,12 +35,12 @@ _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]*")
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ParsedEnv:
     """A local ENV, understood and checked, with nothing built yet."""
 
     base: Spec | Path  # a path is an interpreter
     layers: tuple[str | Path, ...]  # requirements and paths, lowest first
-    below: Blueprint | None = None  # what a spec with a `base` of this kind lies on
+    below: ParsedEnv | None = None  # what a spec with a `base` of this kind lies on
 
     @property
     def builds_triton(self) -> bool:
@@ -67,7 +65,7 @@ class Blueprint:
 def check(text: str) -> None:
     """Raise InputError for all that can be known to be wrong without a network or a build."""
     if not _image(text):
-        understand(text, Path())
+        parse(text, Path())
 
 
 def resolve(
@@ -87,8 +85,8 @@ def resolve(
     gpu.check_target(target)
     if image := _image(text):
         return Environment(text, "python3", image=image)
-    blueprint = understand(text, Path())
-    if not target and (needs is None or needs.gpu) and (shortfall := _driver_shortfall(blueprint, report)):
+    blueprint = parse(text, Path())
+    if not target and (needs is None or needs.gpu) and (shortfall := _driver_problem(blueprint, report)):
         if needs:
             raise ExecutionError(shortfall)
         report(shortfall)
@@ -109,14 +107,14 @@ def build_order(texts: Sequence[str]) -> list[str]:
     def rank(text: str) -> tuple[bool, bool]:
         if _image(text):
             return True, True
-        blueprint = understand(text, Path())
-        return not _driver_shortfall(blueprint), not blueprint.builds_triton
+        blueprint = parse(text, Path())
+        return not _driver_problem(blueprint), not blueprint.builds_triton
 
     return sorted(texts, key=rank)
 
 
-def understand(text: str, folder: Path) -> Blueprint:
-    first, *layers = syntax.split(text, folder)
+def parse(text: str, folder: Path) -> ParsedEnv:
+    first, *layers = catalog.split(text, folder)
     base = catalog.find(first, folder)
     below = None
     if isinstance(base, Path):
@@ -125,26 +123,26 @@ def understand(text: str, folder: Path) -> Blueprint:
     else:
         source_builds.check(base)
         if base.base:
-            below = understand(base.base, base.folder)
+            below = parse(base.base, base.folder)
         else:
             wheel_lock.find(base)
-    return Blueprint(base, tuple(_layer(layer, text, folder) for layer in layers), below)
+    return ParsedEnv(base, tuple(_layer(layer, text, folder) for layer in layers), below)
 
 
-def _driver_shortfall(blueprint: Blueprint, report: Callable[[str], None] | None = None) -> str:
+def _driver_problem(blueprint: ParsedEnv, report: Callable[[str], None] | None = None) -> str:
     """With `report`, a spec that has no lock yet gets one, which takes only the index's metadata."""
     spec = blueprint.source_of_torch
     if not spec or not (driver := gpu.driver_version()):
         return ""
     if report:
         wheel_lock.ensure(spec, report)
-    return drivers.shortfall(spec, driver)
+    return gpu.driver_problem(spec, driver)
 
 
 def _imported(needs: Needs, environment: Environment) -> frozenset[str] | None:
     path = [*environment.overlays, *inventory.probe(environment.python, isolated=environment.isolated)[1]]
     path += map(Path, filter(None, environment.variables.get("PYTHONPATH", "").split(os.pathsep)))
-    found = [imports.reachable(file, root, path, recipe_modules()) for file, root in needs.files]
+    found = [reachable(file, root, path, recipe_modules()) for file, root in needs.files]
     return None if None in found else frozenset().union(*filter(None, found))
 
 
@@ -160,12 +158,12 @@ def _image(text: str) -> str:
 
 
 def _layer(text: str, whole: str, folder: Path) -> str | Path:
-    if path := syntax.existing_path(text, folder):
+    if path := existing_path(text, folder):
         sites.check(path)
         return path
-    if "://" in text and syntax.looks_like_path(text):
+    if "://" in text and catalog.looks_like_path(text):
         raise InputError(f"{whole}: an address needs its package's name, as in 'triton @ {text}'.")
-    if syntax.looks_like_path(text):
+    if catalog.looks_like_path(text):
         raise InputError(f"{whole}: {text} does not exist. Give a folder, a wheel or a requirement.")
     if release := re.fullmatch(r"(torch|triton)-(\d[\d.]*)", text):
         raise InputError(f"{whole}: there is no folder {text}. For the release, write {'=='.join(release.groups())}.")
@@ -181,7 +179,7 @@ def _layer(text: str, whole: str, folder: Path) -> str | Path:
     return str(requirement)
 
 
-def _build(blueprint: Blueprint, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
+def _build(blueprint: ParsedEnv, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
     base = blueprint.base
     if isinstance(base, Path):
         environment = Environment(str(base), str(base))
@@ -196,7 +194,7 @@ def _build(blueprint: Blueprint, settings: Settings, *, torch_is_swapped: bool =
     return environment
 
 
-def _from_spec(spec: Spec, below: Blueprint | None, settings: Settings, *, torch_is_swapped: bool) -> Environment:
+def _from_spec(spec: Spec, below: ParsedEnv | None, settings: Settings, *, torch_is_swapped: bool) -> Environment:
     report = settings.report
     if spec.left_out:
         report(f"Left out of {spec.name}, having no wheel to pin: {', '.join(spec.left_out)}")

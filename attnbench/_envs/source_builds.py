@@ -2,24 +2,55 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import attnbench
 from attnbench import _cache as cache
-from attnbench._build.api import RECIPES, BuildError, Built, Request, Source, build, fetch
-from attnbench._envs import gpu, inventory, outcomes, overlays, sites
+from attnbench._build.build import Toolchain, build
+from attnbench._build.catalog import RECIPES, Built, Request
+from attnbench._build.recipe import BuildError
+from attnbench._build.source import Source, fetch
+from attnbench._cache import cache_dir
+from attnbench._envs import conda_lock, gpu, inventory, overlays, sites, venvs
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
-from attnbench._envs.outcomes import Outcome
+from attnbench._envs.pins import run_uv
 from attnbench._envs.specs import RecipeChoice, Spec
-from attnbench._envs.toolchain import locked_toolchain
-from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
+from attnbench._files import write_whole
 
 HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    revision: str = ""
+    site: str = ""
+    error: str = ""
+
+
+def _last_outcome(key: str) -> Outcome | None:
+    try:
+        outcome = Outcome(**json.loads(_outcome_file(key).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return None
+    return outcome if outcome.error or Path(outcome.site).is_dir() else None
+
+
+def _save_outcome(key: str, outcome: Outcome) -> Outcome:
+    with contextlib.suppress(OSError):  # an image's cache is read-only
+        write_whole(_outcome_file(key), json.dumps(dataclasses.asdict(outcome)))
+    return outcome
+
+
+def _outcome_file(key: str) -> Path:
+    return cache_dir() / "outcomes" / f"{key}.json"
 
 
 @dataclass(frozen=True)
@@ -49,10 +80,10 @@ def fetch_triton(spec: Spec, report: cache.Report) -> tuple[Request, Source] | N
 def add_triton(environment: Environment, request: Request, source: Source, settings: Settings) -> Environment:
     """A failure is raised: no other Triton may stand in for this one."""
     key = _key(environment, request, "")
-    outcome = outcomes.read(key)
+    outcome = _last_outcome(key)
     if settings.retry or not outcome or outcome.revision != source.revision:
         built = _build(environment, request, source, "", settings)
-        outcome = outcomes.write(key, Outcome(built.revision, str(built.site)))
+        outcome = _save_outcome(key, Outcome(built.revision, str(built.site)))
     laid = overlays.lay_path(environment, Path(outcome.site), settings.report)
     return dataclasses.replace(laid, sources={**laid.sources, "triton": outcome.revision})
 
@@ -99,7 +130,7 @@ def _add(environment: Environment, recipe: str, outcome: Outcome, settings: Sett
 
 def _outcome(environment: Environment, request: Request, target: str, settings: Settings) -> Outcome:
     key = _key(environment, request, target)
-    last = None if settings.retry else outcomes.read(key)
+    last = None if settings.retry else _last_outcome(key)
     try:
         source = fetch(request, settings.report)
     except BuildError as error:
@@ -113,10 +144,10 @@ def _outcome(environment: Environment, request: Request, target: str, settings: 
     try:
         built = _build(environment, request, source, target, settings)
     except BuildError as error:
-        return outcomes.write(key, Outcome(source.revision, error=str(error)))
+        return _save_outcome(key, Outcome(source.revision, error=str(error)))
     except ExecutionError as error:  # the compilers could not be installed, which says nothing of the source
         return Outcome(error=str(error))
-    return outcomes.write(key, Outcome(built.revision, str(built.site)))
+    return _save_outcome(key, Outcome(built.revision, str(built.site)))
 
 
 def _build(environment: Environment, request: Request, source: Source, target: str, settings: Settings) -> Built:
@@ -143,3 +174,14 @@ def _foreign_identity(environment: Environment) -> object:
     python, path = inventory.probe(environment.python)
     files = [file for folder in path for file in folder.glob("torch/version.py")]
     return python, inventory.distributions(path).get("torch"), [file.stat().st_mtime_ns for file in files]
+
+
+def locked_toolchain(report: Callable[[str], None]) -> Toolchain:
+    """A conda prefix with nvcc, g++, cmake and ninja in bin/, and CUDA's headers in targets/x86_64-linux/."""
+    lock = conda_lock.shipped("toolchain")
+
+    def install() -> Path:
+        venvs.require_supported_host()
+        return conda_lock.install(lock, "the build toolchain", report)
+
+    return Toolchain(lock.digest, install)

@@ -9,9 +9,9 @@ from typing import Any
 
 from attnbench._envs import requirements
 from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, MAX_FILE_BYTES, SPEC_DIR, Indexes, RecipeChoice, Spec
-from attnbench._envs.user_text import parse_toml, read_text
 from attnbench._errors import InputError, suggestion
-from attnbench._paths import user_path
+from attnbench._files import read_text, user_path
+from attnbench._parsing import parse_toml
 
 FORMAT = 1
 

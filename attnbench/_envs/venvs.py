@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import platform
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import bytecode, conda_lock, pins, wheel_lock
+from attnbench._envs import conda_lock, pins, wheel_lock
 from attnbench._envs.conda_lock import CondaLock
 from attnbench._envs.environment import Environment, Promise
-from attnbench._envs.pins import Pins
+from attnbench._envs.pins import Pins, run_uv
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Spec
-from attnbench._envs.uv_program import run_uv
 from attnbench._errors import ExecutionError
+from attnbench._programs import run_guarded
 
 # The oldest environments have run the most, and so hold the most bytecode. Each one costs a walk of its folders.
 _MAX_DONORS = 3
@@ -52,8 +55,8 @@ def ensure(spec: Spec, report: cache.Report) -> Environment:
         pins.install(wheels, ["--python", python], spec.indexes, doing=f"install {spec.name}")
         report(f"Checking {spec.name}")
         site = Path("lib", f"python{conda.python_version}", "site-packages")
-        bytecode.borrow(folder / site, [donor / site for donor in _donors(versions.get("torch", ""), site)])
-        bytecode.warm(python, modules, spec.name)
+        _link_bytecode(folder / site, [donor / site for donor in _donors(versions.get("torch", ""), site)])
+        _require_imports(python, modules, spec.name)
 
     folder = cache.ensure(_folder(conda, wheels), fill, report)
     python = folder / "bin" / "python"
@@ -79,3 +82,38 @@ def _donors(torch: str, site: Path) -> list[Path]:
 def _as_imported(version: str) -> str:
     """A post release repackages a wheel, and leaves its `__version__` as it was."""
     return re.sub(r"\.post\d+", "", version).partition("+")[0]
+
+
+def _link_bytecode(site: Path, donors: Iterable[Path]) -> None:
+    """Link the donors' bytecode wherever both sides hold the very same source file, as uv's hard links make them."""
+    for donor in donors:
+        for pycache in _cache_folders(donor):
+            package = site / pycache.parent.relative_to(donor)
+            if package.is_dir():
+                _link_compiled(pycache, package)
+
+
+def _require_imports(python: Path, modules: Iterable[str], name: str) -> None:
+    """Import each module once. That proves the environment, and compiles only what a worker will load."""
+    imports = "; ".join(f"import {module}" for module in modules)
+    done = run_guarded([python, "-I", "-c", imports], os.environ)
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or [f"Python ended with status {done.returncode}"])[-1]
+        raise ExecutionError(f"{name} was installed, but `{imports}` fails in it: {cause}. Choose other versions.")
+
+
+def _cache_folders(site: Path) -> Iterable[Path]:
+    for folder, children, _ in os.walk(site):
+        if "__pycache__" in children:
+            yield Path(folder, "__pycache__")
+        children[:] = [child for child in children if child not in ("__pycache__", "include")]
+
+
+def _link_compiled(pycache: Path, package: Path) -> None:
+    for compiled in pycache.glob("*.pyc"):
+        source = compiled.name.partition(".")[0] + ".py"
+        # It is only a saving: a missing source, a link already there, or a disk without hard links all just lose it.
+        with contextlib.suppress(OSError):
+            if (package / source).samefile(pycache.parent / source):
+                (package / pycache.name).mkdir(exist_ok=True)
+                (package / pycache.name / compiled.name).hardlink_to(compiled)

@@ -11,11 +11,11 @@ from packaging.utils import canonicalize_name
 
 from attnbench import _cache as cache
 from attnbench._cache import cache_dir
-from attnbench._envs import addresses, conda_lock, pins, requirements
-from attnbench._envs.pins import Pins, Question
+from attnbench._envs import conda_lock, pins, requirements
+from attnbench._envs.pins import Pins, ResolverInput
 from attnbench._envs.specs import LOCK_DIR, Spec
-from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError
+from attnbench._files import read_text, write_whole
 from attnbench._privacy import without_credentials, without_secrets
 
 _HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
@@ -90,7 +90,7 @@ def _choose(spec: Spec, kept: Pins, report: cache.Report) -> Pins:
     named = {requirements.slot_of(requirements.name_of(text)) for text in packages}
     without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
     python = pins.portable(conda.python_version)
-    question = Question(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
+    question = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
     preferred = {name: pin.version for name, pin in (kept | _inherited_pins(spec)).items()}
 
     def with_numpy(*numpy: str) -> Pins:
@@ -113,7 +113,7 @@ def _settled(spec: Spec, python: str, report: cache.Report) -> list[str]:
     filled = {requirements.slot_of(canonicalize_name(each.name)) for each in kept}
     for each in listed:
         name = canonicalize_name(each.name)
-        if addresses.in_toolchain(name) and requirements.slot_of(name) not in filled:
+        if requirements.in_toolchain(name) and requirements.slot_of(name) not in filled:
             report(without_secrets(f"Left out of {spec.name}, since its marker does not hold: {each}"))
         each.marker = None
     return list(map(str, kept))
@@ -129,7 +129,7 @@ def _inherited_pins(spec: Spec) -> Pins:
 def _write(spec: Spec, path: Path, chosen: Pins) -> None:
     """A lock is committed, so a wheel's address goes in without its credentials. The spec gives them back."""
     hidden = list(map(without_credentials, _private_addresses(spec)))
-    cache.write_atomically(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
+    write_whole(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
 
 
 def _parse(spec: Spec, text: str) -> Pins:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -112,22 +110,6 @@ def run_text(run: Run, lines: Iterable[str] | None = None) -> str:
     head[_TYPED] = plain({"notes": run.notes}, typed=True)
     body = ",\n".join(map(result_line, run.results) if lines is None else lines)
     return json.dumps({"format": FORMAT, **head}, indent=1).removesuffix("\n}") + f',\n "results": [\n{body}\n]}}\n'
-
-
-def write_whole(path: Path, text: str) -> None:
-    """The old file stays until the new one is complete."""
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which a rename would replace
-        path.write_text(text, encoding="utf-8", errors="replace")
-        return
-    path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")  # two writers must not share it
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(text, encoding="utf-8", errors="replace")
-        partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def load_run(path: Path) -> Run:

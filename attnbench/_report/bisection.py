@@ -42,7 +42,7 @@ def _report(bisection: Bisection) -> Report:
 
 def _row(step: Step) -> blocks.Row:
     mark = blocks.Mark(step.mark.value, _TONES[step.mark])
-    return blocks.Row([wording.mixture(step), mark, f"{step.reason} (resumed)" if step.resumed else step.reason])
+    return blocks.Row([wording.tested(step), mark, f"{step.reason} (resumed)" if step.resumed else step.reason])
 
 
 def _summary(bisection: Bisection) -> dict[str, object]:
@@ -85,7 +85,7 @@ def _junit(bisection: Bisection) -> str:
     suite = ElementTree.SubElement(root, "testsuite", counts, name=one_line(" -> ".join(bisection.ends.labels)))
     test = ElementTree.SubElement(suite, "testcase", classname="attnbench", name="bisect")
     lines = [bisection.verdict, *([wording.followed(finding), finding.cause] if finding else [])]
-    lines += [f"{wording.mixture(step)}: {step.mark.value}: {step.reason}" for step in bisection.steps]
+    lines += [f"{wording.tested(step)}: {step.mark.value}: {step.reason}" for step in bisection.steps]
     if bisection.outcome is Outcome.NOTHING:
         body = ElementTree.SubElement(test, "system-out")
     else:

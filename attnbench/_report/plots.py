@@ -13,7 +13,7 @@ from attnbench._compare.trend import Trend
 from attnbench._model.case import Case
 from attnbench._report import trend_sections
 from attnbench._report.blocks import VERDICT_TONES, Tone
-from attnbench._report.foreign.records import Shape
+from attnbench._report.foreign import Shape
 from attnbench._report.reports import Report
 from attnbench._report.sheets import UNCHECKED, Reading, Sheet
 from attnbench._text import clipped, figure, microseconds

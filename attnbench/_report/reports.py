@@ -14,7 +14,7 @@ from attnbench._compare.gaps import Requirement
 from attnbench._model.run import Run
 from attnbench._report import diff_sections, overviews, phrases, run_sections, sheets, trend_sections
 from attnbench._report.blocks import Section
-from attnbench._report.foreign.records import Imported
+from attnbench._report.foreign import Imported
 from attnbench._report.overviews import matrix
 
 _NO_VERDICT = Verdict(3, "No verdict: a file from another tool holds no samples and no check by attnbench.")

@@ -15,7 +15,7 @@ from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._report import phrases
 from attnbench._report.blocks import Tone
-from attnbench._report.foreign.records import Imported, Measurement, Shape
+from attnbench._report.foreign import Imported, Measurement, Shape
 
 UNKNOWN = "unknown"
 UNCHECKED = "unchecked"  # the status of another tool's time

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
+from attnbench._files import write_whole
 from attnbench._model import storage
 from attnbench._model.case import Case
 from attnbench._model.message import Message
@@ -90,7 +91,7 @@ class RunWriter:
             return
         started, text = time.thread_time(), self._text()
         try:
-            storage.write_whole(self.path, text)
+            write_whole(self.path, text)
         except OSError as error:
             path, self.path = self.path, None
             raise ExecutionError(f"Cannot write {path}: {error.strerror}. {_rescue(text)}") from None
@@ -114,7 +115,7 @@ def _rescue(text: str) -> str:
     for folder in (tempfile.gettempdir(), "/dev/shm"):
         path = Path(folder, f"attnbench-rescued-{os.urandom(4).hex()}.json")
         try:
-            storage.write_whole(path, text)
+            write_whole(path, text)
         except OSError:
             continue
         return f"The results so far are in {path}."

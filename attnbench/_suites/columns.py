@@ -1,10 +1,11 @@
-"""The names that a suite file may give to the fields of a case."""
+"""The names and values that a suite file may give to a case's fields. A value with two readings is refused."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 from attnbench._errors import InputError, suggestion
@@ -31,6 +32,24 @@ _OTHER_NAMES = {
     "kv_lens": "",
     REMARK: "notes remark remarks name model label comment comments description id index",
 }
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+_WHOLE = re.compile(r"(?P<number>\d{1,15}([.,]\d{1,15})?) ?(?P<unit>[km]?)", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '_])\d{3}(\1\d{3}){0,3}", re.ASCII)
+_REAL = re.compile(r"(?P<number>(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?) ?(?P<percent>%?)", re.ASCII)
+_LOOKALIKES = str.maketrans({"\u202f": " ", "\u2009": " ", "\u2019": "'"})
+# Sizes in use are a power of two times one of these.
+_USUAL_ODD_FACTORS = (1, 3, 5, 7)
+
+_SWITCHES = {True: "true yes y t on 1 1.0", False: "false no n f off 0 0.0"}
+_DTYPES = {
+    "fp16": "float16 f16 half",
+    "bf16": "bfloat16",
+    "fp32": "float32 f32 float",
+    "fp8": "float8 e4m3 fp8_e4m3 float8_e4m3fn",
+}
+_MODES = {"fwd": "forward", "bwd": "backward", "fwd_bwd": "forward_backward"}
+_ALIGNMENTS = {"bottom_right": "lower_right", "top_left": "upper_left"}
 
 
 def plain_word(text: str) -> str:
@@ -81,3 +100,93 @@ def placed(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}{error}") from None
+
+
+def read_value(field: str, value: object) -> Any:
+    """`value` is a CSV cell, or a TOML value."""
+    items = value if isinstance(value, list) and field.endswith("_lens") else [value]
+    text = "+".join(map(str, items)).translate(_LOOKALIKES).strip().lower()
+    try:
+        return _VALUE_READERS[field](text)
+    except ValueError as error:
+        raise InputError(f"{field} is {str(value).strip()[:60]!r}. {error}") from None
+
+
+def _whole(text: str) -> int:
+    if _GROUPED.fullmatch(text):
+        return _ungrouped(text)
+    if match := _WHOLE.fullmatch(text):
+        number = Fraction(match["number"].replace(",", ".")) * _UNITS[match["unit"]]
+        if number.denominator == 1:
+            return int(number)
+    raise ValueError("Write one whole number, such as 4096 or 4k.")
+
+
+def _ungrouped(text: str) -> int:
+    """4,096 is one number, but 128,256 may be two, and 2.000 may be two or two thousand."""
+    first, *groups = re.split(r"\D", text)
+    number, separator = int(first + "".join(groups)), text[len(first)]
+    decimal = separator in ",." and groups == ["000"]
+    no_list = any(group[0] == "0" for group in groups) or number // (number & -number) in _USUAL_ODD_FACTORS
+    if decimal or not (no_list or separator in "'_"):
+        raise ValueError(f"That can be read in two ways. Write one number with no separator, such as {number}.")
+    return number
+
+
+def _size(text: str) -> int:
+    """A Case reads 0 as "the default", which a file that says 0 does not mean."""
+    if not (number := _whole(text)):
+        raise ValueError("It must be at least 1.")
+    return number
+
+
+def _real(text: str) -> float:
+    if not (match := _REAL.fullmatch(text)):
+        raise ValueError("Write a number that is not negative, such as 0.125.")
+    number = float(match["number"].replace(",", "."))
+    return float(f"{number / 100:.15g}") if match["percent"] else number
+
+
+def _scale(text: str) -> float:
+    if not (number := _real(text)):
+        raise ValueError("It must be above 0. Leave it out for 1 / sqrt(head_dim).")
+    return number
+
+
+def _switch(text: str) -> bool:
+    for meaning, words in _SWITCHES.items():
+        if text in words.split():
+            return meaning
+    raise ValueError("Write true or false.")
+
+
+def _lengths(text: str) -> tuple[int, ...]:
+    words = re.split(r"\s*[+,;]\s*|\s+", text.strip("[]() "))
+    if any(re.match(r"0\d", word) for word in words):  # the tail of a number such as 1,024
+        raise ValueError("Write the lengths with no separator inside them, such as 1024+67.")
+    return tuple(map(_whole, words))
+
+
+def _one_of(names: Mapping[str, str]) -> Callable[[str], str]:
+    meanings = {plain_word(word): name for name, others in names.items() for word in (name, *others.split())}
+
+    def word(text: str) -> str:
+        # With a comma or a slash, "fwd,bwd" may be two cases, or one that does both.
+        meaning = None if re.search(r"[,;/|]", text) else meanings.get(plain_word(text.removeprefix("torch.")))
+        if meaning is None:
+            raise ValueError(suggestion(text[:60], names))
+        return meaning
+
+    return word
+
+
+_VALUE_READERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads"), _size),
+    "causal": _switch,
+    **dict.fromkeys(("q_lens", "kv_lens"), _lengths),
+    "dtype": _one_of(_DTYPES),
+    "mode": _one_of(_MODES),
+    "align": _one_of(_ALIGNMENTS),
+    **{name: {bool: _switch, int: _whole, float: _real}[type(each.unused)] for name, each in VARIANTS.items()},
+    "scale": _scale,
+}

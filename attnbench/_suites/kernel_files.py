@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench._errors import InputError
-from attnbench._paths import user_path
+from attnbench._files import user_path
 
 DEFAULT_FUNCTION = "attention"
 _NAMED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)

@@ -15,8 +15,7 @@ from attnbench._model.case import Case
 from attnbench._model.run import Method
 from attnbench._suites import plugins
 from attnbench._suites.kernel_files import Kernel
-from attnbench._suites.limits import require_few_enough
-from attnbench._suites.suite_files import read_suite
+from attnbench._suites.suite_files import read_suite, require_few_enough
 from attnbench._suites.suites import SUITES
 from attnbench._triton.modes import platform_of
 

@@ -13,7 +13,7 @@ import pytest
 
 from attnbench._backends._base import Backend
 from attnbench._backends._fa3_build import Fa3Build
-from attnbench._build.api import RECIPES
+from attnbench._build.catalog import RECIPES
 from attnbench._envs.environment import Environment
 from attnbench._envs.resolve import resolve
 from attnbench._model.case import parse_case

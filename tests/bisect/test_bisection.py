@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench._bisect import candidates
+from attnbench._bisect import swaps
 from attnbench._bisect.records import Component, Mark, Outcome
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import Kind
@@ -120,7 +120,7 @@ def test_without_an_index_the_component_is_still_named(world, monkeypatch):
     def unreachable(package, python):
         raise ExecutionError("Check the network.")
 
-    monkeypatch.setattr(candidates, "releases", unreachable)
+    monkeypatch.setattr(swaps, "releases", unreachable)
     world.behave = breaking(lambda loaded: loaded.triton >= (3, 5))
     bisection = world.bisect("3.2.0", "3.9.0")
     assert answer(bisection) == (Outcome.RANGE, Component.TRITON, "3.2.0", "3.9.0")

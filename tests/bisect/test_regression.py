@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench._bisect.causes import same_cause
 from attnbench._bisect.records import Mark
-from attnbench._bisect.regression import Regression, regressions
+from attnbench._bisect.regression import Regression, regressions, same_cause
 from attnbench._compare import cells
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge

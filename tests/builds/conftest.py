@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build import catalogue
+from attnbench._build import catalog
 from attnbench._build.pins import PINS
 from attnbench._cache import cache_dir
 
@@ -17,7 +17,7 @@ def private_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     """Downloads are shared with other tests; sources and builds are not."""
     monkeypatch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR") or str(cache_dir() / "uv"))
     monkeypatch.setenv("ATTNBENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(catalogue, "CHECKOUT", tmp_path / "no-checkout")
+    monkeypatch.setattr(catalog, "CHECKOUT", tmp_path / "no-checkout")
     for name in list(os.environ):
         if name.startswith(("ATTNBENCH_SOURCE_", "ATTNBENCH_REF_", "ATTNBENCH_OPTIONS_", "MAX_JOBS")):
             monkeypatch.delenv(name)

@@ -14,10 +14,13 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import BuildError, Built, Request, build, fetch
+from attnbench._build.build import build
+from attnbench._build.catalog import Built, Request
 from attnbench._build.compilers import has_driver
-from attnbench._envs.toolchain import locked_toolchain
-from attnbench._envs.uv_program import run_uv
+from attnbench._build.recipe import BuildError
+from attnbench._build.source import fetch
+from attnbench._envs.pins import run_uv
+from attnbench._envs.source_builds import locked_toolchain
 from attnbench._errors import InputError
 from tests.builds.files import snapshot, write
 from tests.builds.standin import commit, make_standin

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import Request, commits_between, fetch
+from attnbench._build.catalog import Request
+from attnbench._build.source import commits_between, fetch
 from attnbench._errors import InputError
 from tests.builds.standin import commit, git, make_standin
 

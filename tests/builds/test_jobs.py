@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build import jobs
-from attnbench._build.jobs import GIB
+from attnbench._build import compilers
+from attnbench._build.compilers import GIB
 from attnbench._errors import InputError
 from tests.builds.files import write
 
@@ -14,16 +14,16 @@ from tests.builds.files import write
 @pytest.mark.parametrize(("gib", "expected"), [(1, 1), (21, 4), (4000, 64)])
 def test_memory_and_cores_both_limit_the_jobs(monkeypatch: pytest.MonkeyPatch, gib: int, expected: int) -> None:
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    monkeypatch.setattr(jobs, "free_memory", lambda: gib * GIB)
-    assert jobs.job_count(5) == expected
+    monkeypatch.setattr(compilers, "free_memory", lambda: gib * GIB)
+    assert compilers.job_count(5) == expected
 
 
 def test_max_jobs_overrides_and_is_checked(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("MAX_JOBS", "37")
-    assert jobs.job_count(1000) == 37
+    assert compilers.job_count(1000) == 37
     monkeypatch.setenv("MAX_JOBS", "0")
     with pytest.raises(InputError, match="MAX_JOBS is '0'"):
-        jobs.job_count(1)
+        compilers.job_count(1)
 
 
 @pytest.mark.parametrize(
@@ -37,4 +37,4 @@ def test_max_jobs_overrides_and_is_checked(monkeypatch: pytest.MonkeyPatch) -> N
 def test_a_job_or_container_limit_counts(tmp_path: Path, membership: str, limits: dict[str, str], gib: int) -> None:
     write(tmp_path, {"proc/meminfo": f"MemAvailable:  {100 * 2**20} kB\n", "proc/self/cgroup": membership})
     write(tmp_path / "sys/fs/cgroup", limits)
-    assert jobs.free_memory(tmp_path) == gib * GIB
+    assert compilers.free_memory(tmp_path) == gib * GIB

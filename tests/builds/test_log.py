@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._build import log
-from attnbench._build.api import BuildError
+from attnbench._build.recipe import BuildError
 from tests.builds.files import is_running
 
 NOISE = """\

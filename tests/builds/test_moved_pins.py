@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import RECIPES, Request, commits_between, fetch, move_pin
+from attnbench._build.catalog import RECIPES, Request
 from attnbench._build.pins import TRITON
+from attnbench._build.source import commits_between, fetch, move_pin
 from attnbench._errors import InputError
 from tests.builds.files import snapshot, write
 from tests.builds.standin import commit, git

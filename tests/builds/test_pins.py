@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import RECIPES
+from attnbench._build.catalog import RECIPES
 from attnbench._build.pins import PINS
 from tests.builds.standin import git
 
@@ -42,7 +42,7 @@ def test_a_wheel_carries_the_recipes_inside_the_package(tmp_path: Path) -> None:
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     assert [entry.name for entry in site.iterdir() if entry.suffix != ".dist-info"] == ["attnbench"]
-    code = "from attnbench._build.api import RECIPES as R; print(R['thunderkittens'].own_files, *R, sep='\\n')"
+    code = "from attnbench._build.catalog import RECIPES as R; print(R['thunderkittens'].own_files, *R, sep='\\n')"
     done = subprocess.run([sys.executable, "-c", code], cwd=site, check=True, capture_output=True, text=True)
     packaging, *names = done.stdout.splitlines()
     assert names == list(RECIPES)

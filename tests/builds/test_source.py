@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build import catalogue
+from attnbench._build import catalog
 from attnbench._build import git as git_program
-from attnbench._build.api import RECIPES, BuildError, Request, Source, fetch
+from attnbench._build.catalog import RECIPES, Request
+from attnbench._build.recipe import BuildError
+from attnbench._build.source import Source, fetch
 from attnbench._errors import InputError
 from tests.builds.files import snapshot, write
 from tests.builds.standin import commit, git
@@ -65,7 +67,7 @@ def test_a_checkout_clones_only_the_submodule_that_is_needed(
     for name in names:
         (checkout / "submodules" / name).mkdir(parents=True)
         git(checkout, "update-index", "--add", "--cacheinfo", f"160000,{pinned},submodules/{name}")
-    monkeypatch.setattr(catalogue, "CHECKOUT", checkout)
+    monkeypatch.setattr(catalog, "CHECKOUT", checkout)
     assert exported(get(), tmp_path)["file"] == b"one"
     assert (checkout / "submodules/triton/file").read_text() == "one"
     assert not list((checkout / "submodules/other").iterdir())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import RECIPES
+from attnbench._build.catalog import RECIPES
 from tests.envs import depot
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from attnbench._envs.resolve import check
 from attnbench._envs.specs import SPEC_DIR
-from attnbench._envs.user_text import read_text
 from attnbench._errors import InputError
+from attnbench._files import read_text
 from attnbench._suites.suite_files import read_suite
 
 BOMB = "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}' if n else 'x'] * 9)}]\n" for n in range(12))

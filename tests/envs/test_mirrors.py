@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._envs import mirrors
-from attnbench._envs.releases import releases
+from attnbench._envs.pins import releases
 from attnbench._envs.specs import Indexes
 from attnbench._errors import ExecutionError
 from attnbench._privacy import without_secrets

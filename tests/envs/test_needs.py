@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import RECIPES, Built
+from attnbench._build.catalog import RECIPES, Built
 from attnbench._cli.main import main
 from attnbench._envs import resolve, source_builds
 from attnbench._envs.needs import Needs

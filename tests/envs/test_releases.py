@@ -1,6 +1,6 @@
 import pytest
 
-from attnbench._envs.releases import releases
+from attnbench._envs.pins import releases
 from attnbench._errors import InputError
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._build.api import BuildError, Built
+from attnbench._build.catalog import Built
+from attnbench._build.recipe import BuildError
 from attnbench._envs import source_builds
 from attnbench._errors import ExecutionError
 from tests.envs.helpers import built, versions

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._envs.syntax import split
+from attnbench._envs.catalog import split
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._errors import InputError
+from attnbench._files import write_whole
 from attnbench._model import storage
 from attnbench._model.result import KernelEvidence
 from tests.model.builders import error, result, run
@@ -100,7 +101,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
         with pytest.raises(OSError, match="File too large"):
-            storage.write_whole(path, TEXT)
+            write_whole(path, TEXT)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("run.json", "old")]

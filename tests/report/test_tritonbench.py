@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from attnbench._errors import InputError
 from attnbench._report import formats, plots, reports
-from attnbench._report.foreign.files import load
-from attnbench._report.foreign.records import Measurement, Shape
+from attnbench._report.foreign import Measurement, Shape, load
 
 CSV = """\
 (Batch, Heads, SeqLen, SeqLen_KV, Dhead);aten-latency;cudnn-91900-latency;cudnn-91900-tflops

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from attnbench._errors import InputError
 from attnbench._model.case import Case
-from attnbench._suites import columns, csv_suite, limits, toml_suite
+from attnbench._suites import columns, suite_files
 from attnbench._suites.selection import Selection
 from attnbench._suites.suite_files import read_suite
 
@@ -139,9 +139,9 @@ def test_limits_apply_before_any_case_is_made(read, monkeypatch):
     with pytest.raises(InputError, match="1,000,000,000 cases, and the limit is 100,000"):
         read(f"batch = {axis}\nheads = {axis}\nseq_len = {axis}\nhead_dim = 16", "suite.toml")
     with pytest.raises(InputError, match="100,001 cases"):
-        read("B,H,S,D\n" + "1,2,64,16\n" * (limits.MAX_CASES + 1))
+        read("B,H,S,D\n" + "1,2,64,16\n" * (suite_files.MAX_CASES + 1))
     with pytest.raises(InputError, match="over 8 MiB"):
-        read(" " * (limits.MAX_SUITE_BYTES + 1))
+        read(" " * (suite_files.MAX_SUITE_BYTES + 1))
 
 
 def test_the_limit_holds_for_the_whole_selection():
@@ -192,17 +192,20 @@ def test_every_field_survives_both_formats(cases, delimiter, random):
     writer.writerows(
         {name: list(value) if isinstance(value, tuple) else value for name, value in row.items()} for row in rows
     )
-    assert csv_suite.cases_in(table.getvalue()) == cases
+    assert suite_files.csv_cases(table.getvalue()) == cases
     blocks = ("".join(f"{name} = {json.dumps(value)}\n" for name, value in row.items()) for row in rows)
-    assert toml_suite.cases_in("".join(f"[[cases]]\n{block}" for block in blocks)) == cases
+    assert suite_files.toml_cases("".join(f"[[cases]]\n{block}" for block in blocks)) == cases
 
 
 @settings(quick, max_examples=300)
 @given(st.integers(0, 70), st.integers(0, 4), st.text(',;\t "\n#k.-0[]={}e\N{SUPERSCRIPT TWO}', max_size=4))
 def test_a_damaged_file_gives_cases_or_a_message(start, length, damage):
-    for reader, text in ((csv_suite, CLEAN), (toml_suite, f"{SHAPE}q_lens = [64]\ndropout = 0.5")):
+    for reader, text in (
+        (suite_files.csv_cases, CLEAN),
+        (suite_files.toml_cases, f"{SHAPE}q_lens = [64]\ndropout = 0.5"),
+    ):
         with contextlib.suppress(InputError):
-            cases = reader.cases_in(text[:start] + damage + text[start + length :])
+            cases = reader(text[:start] + damage + text[start + length :])
             assert len(cases) <= 2
 
 

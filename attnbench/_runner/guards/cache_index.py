@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from attnbench._model import storage
+from attnbench._files import write_whole
 
 Index = dict[str, list[int]]  # "entry/file": its size, its time of change, and its checksum
 
@@ -88,4 +88,4 @@ def _read(cache: Path) -> Index:
 
 
 def _write(cache: Path, index: Index) -> None:
-    storage.write_whole(cache.with_suffix(".json"), json.dumps(index))
+    write_whole(cache.with_suffix(".json"), json.dumps(index))

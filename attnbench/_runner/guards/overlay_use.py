@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from attnbench._envs import overlays, requirements, sites, syntax
+from attnbench._envs import catalog, overlays, requirements, sites
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
+from attnbench._files import existing_path
 from attnbench._model.protocol import Usage
 from attnbench._model.run import Run
 
@@ -50,7 +51,7 @@ class OverlayUse:
             return  # that backend may have failed before its imports, and the failure is the news
         earlier = {name.partition(".")[0] for modules in run.environment.kernel_modules.values() for name in modules}
         for layer, site in self._layers():
-            if others and all(layer in syntax.split(other.name, Path())[1:] for other in others):
+            if others and all(layer in catalog.split(other.name, Path())[1:] for other in others):
                 continue  # it is not what the comparison is about
             # The installer leaves it empty where the environment already has what was asked for.
             empty = all(path.name.startswith(".") for path in site.iterdir())
@@ -64,8 +65,8 @@ class OverlayUse:
 
     def _layers(self) -> Iterator[tuple[str, Path]]:
         """Those that the user typed. The other folders are the spec's, and need not all be used."""
-        for layer in syntax.split(self._environment.name, Path())[1:] if self._environment.overlays else ():
-            path = syntax.existing_path(layer, Path())
+        for layer in catalog.split(self._environment.name, Path())[1:] if self._environment.overlays else ():
+            path = existing_path(layer, Path())
             if path and path.is_dir():
                 folders = [sites.site_of(path, lambda _: None)]
             else:

@@ -18,7 +18,7 @@ from pathlib import Path
 from attnbench._envs import gpu, resolve
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, ExecutionError
-from attnbench._model import storage
+from attnbench._files import write_whole
 from attnbench._model.protocol import plain
 from attnbench._model.run import Run, ShardDevice
 from attnbench._runner import resuming, scheduler
@@ -90,7 +90,7 @@ def perform(order: Order) -> None:
         _perform(order)
     except AttnbenchError as error:
         if not order.report.exists():
-            storage.write_whole(order.report, json.dumps({"error": str(error)}))
+            write_whole(order.report, json.dumps({"error": str(error)}))
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit("It was told to stop.")
@@ -147,12 +147,12 @@ def _reporting(sides: list[Side], cells: Cells, path: Path) -> Iterator[None]:
         written = ""
         while (text := snapshot(finished=False)) and not stop.wait(_SETTLING_S):
             if text != written:
-                storage.write_whole(path, written := text)
+                write_whole(path, written := text)
             stop.wait(len(text) / _REPORT_BYTES_PER_S)
 
     stop = threading.Event()
     reporter = threading.Thread(target=keep_reporting, daemon=True)
-    storage.write_whole(path, snapshot(finished=False))
+    write_whole(path, snapshot(finished=False))
     reporter.start()
     try:
         yield
@@ -160,7 +160,7 @@ def _reporting(sides: list[Side], cells: Cells, path: Path) -> Iterator[None]:
     finally:
         stop.set()
         reporter.join()
-    storage.write_whole(path, snapshot(finished=True))
+    write_whole(path, snapshot(finished=True))
 
 
 def device_of(run: Run) -> ShardDevice:

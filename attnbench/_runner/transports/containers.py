@@ -13,7 +13,7 @@ from docker.types import DeviceRequest, Mount
 from attnbench._envs import gpu
 from attnbench._envs.environment import Environment
 from attnbench._errors import InputError
-from attnbench._paths import user_path
+from attnbench._files import user_path
 from attnbench._runner.transports import container_engine
 from attnbench._runner.transports.container_engine import Container
 from attnbench._runner.transports.container_python import Python, find_python

@@ -1,4 +1,4 @@
-"""Running a command so that nothing of it outlives attnbench, and nothing of it can prompt."""
+"""Running other programs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-_WATCHDOG = Path(__file__).with_name("watchdog.py")
+_WATCHDOG = Path(__file__).with_name("_watchdog.py")
 
 
 @contextlib.contextmanager
