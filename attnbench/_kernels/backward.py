@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from attnbench._kernels import groups
 from attnbench._kernels.band import band_edges, block_start, hide_outside, locate_tile, sequence_extent, sweep
 from attnbench._kernels.launch import Launch
 from attnbench._kernels.memory import load_bias, load_tile, seek, store_tile
@@ -92,7 +93,7 @@ def attention_dkdv(
     DOut: tensor, dout_b: tensor, dout_h: tensor, dout_s: tensor,
     DK: tensor, dk_b: tensor, dk_h: tensor, dk_s: tensor,
     DV: tensor, dv_b: tensor, dv_h: tensor, dv_s: tensor,
-    Shift: tensor, Delta: tensor, padded_q: tensor,
+    Shift: tensor, Delta: tensor, padded_q: tensor, splits: tensor,
     Bias: tensor, bias_h: tensor, bias_s: tensor, QOffsets: tensor, KOffsets: tensor,
     batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
     left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
@@ -100,7 +101,8 @@ def attention_dkdv(
 ) -> None:  # fmt: skip
     """Works on transposed scores, keys as rows, so that no product needs a transpose in registers."""
     blocks = (max_kv + BLOCK_N - 1) // BLOCK_N
-    batch, kv_head, block = locate_tile(tl.program_id(0), blocks, batches, heads // group, cohort)
+    batch, part, block = locate_tile(tl.program_id(0), blocks, batches, heads // group * splits, cohort)
+    kv_head = part // splits
     first = block * BLOCK_N
     q_origin, q_len = sequence_extent(QOffsets, batch, max_q)
     kv_origin, kv_len = sequence_extent(KOffsets, batch, max_kv)
@@ -118,7 +120,7 @@ def attention_dkdv(
     filled = (q_len + 15) // 16 * 16  # by any tiling of `attention_dq`; a round bound keeps the loads wide
     dk = tl.full([BLOCK_N, BLOCK_D], 0.0, tl.float32)
     dv = tl.full([BLOCK_N, BLOCK_D], 0.0, tl.float32)
-    for member in range(group):
+    for member in range(part % splits, group, splits):
         head = kv_head * group + member
         HeadQ = seek(Q, batch, head, q_origin, q_b, q_h, q_s, TMA)
         HeadDOut = seek(DOut, batch, head, q_origin, dout_b, dout_h, dout_s, TMA)
@@ -145,15 +147,17 @@ def attention_dkdv(
                 dscores = weights * (dweights - delta[None, :])
                 dk = tl.dot(dscores.to(q.dtype), q, dk, input_precision="ieee")
 
-    DK = seek(DK, batch, kv_head, kv_origin, dk_b, dk_h, dk_s, TMA)
-    DV = seek(DV, batch, kv_head, kv_origin, dv_b, dv_h, dv_s, TMA)
-    store_tile(DK, dk * scale, batch, kv_head, first, kv_len, dk_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
-    store_tile(DV, dv, batch, kv_head, first, kv_len, dv_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+    DK = seek(DK, batch, part, kv_origin, dk_b, dk_h, dk_s, TMA)
+    DV = seek(DV, batch, part, kv_origin, dv_b, dv_h, dv_s, TMA)
+    store_tile(DK, dk * scale, batch, part, first, kv_len, dk_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
+    store_tile(DV, dv, batch, part, first, kv_len, dv_s, BLOCK_N, HEAD_DIM, BLOCK_D, TMA)
 
 
 def backward(problem: Problem, saved: Saved, dout: torch.Tensor) -> tuple[torch.Tensor, ...]:
     q, k, v, out, lse = saved
-    dq, dk, dv = (x.new_empty(x.shape) for x in (q, k, v))
+    dq = q.new_empty(q.shape)
+    dk, dv = groups.new_parts(problem, k)
+    parts = dk.shape[1]
     shift, delta = lse.new_empty(2, problem.batch * problem.heads * problem.padded_q_len)
     statistics = shift, delta, problem.padded_q_len
 
@@ -167,10 +171,10 @@ def backward(problem: Problem, saved: Saved, dout: torch.Tensor) -> tuple[torch.
     )  # fmt: skip
     launch = Launch(attention_dkdv, "dkdv", problem)
     launch(
-        lambda meta: (problem.batch * problem.kv_heads * triton.cdiv(problem.kv_len, meta["BLOCK_N"]),),
+        lambda meta: (problem.batch * parts * triton.cdiv(problem.kv_len, meta["BLOCK_N"]),),
         *launch.by_queries(q), *launch.by_keys(k), *launch.by_keys(v),
         *launch.by_queries(dout), *launch.by_keys(dk), *launch.by_keys(dv),
-        *statistics, *problem.extras, *problem.sizes(problem.kv_heads),
+        *statistics, parts // problem.kv_heads, *problem.extras, *problem.sizes(parts),
         **problem.constants, TMA=problem.tma,
     )  # fmt: skip
-    return dq, dk, dv
+    return dq, *groups.add_parts(problem, dk, dv)

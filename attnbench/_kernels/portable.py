@@ -10,7 +10,7 @@ from attnbench._kernels.problem import Problem
 
 
 def _forward(problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    return (decode.forward if decode.suits(problem) else forward.forward)(problem, q, k, v)
+    return (decode.forward if decode.suits(problem) and not problem.tma else forward.forward)(problem, q, k, v)
 
 
 PASSES = Passes(_forward, backward.backward)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from attnbench._kernels.schedule import COHORT_BYTES, reach
 from attnbench._kernels.tilings import MAX_BLOCK, Tiling, padded_head_dim
 from attnbench._model.case import Case
 
 # Triton would compile a kernel anew when one of these is 1 or a multiple of 16, and gain nothing.
 SIZES = ["batches", "heads", "group", "max_q", "max_kv", "left", "right", "bottom_right", "cohort"]
-# How much of the tensors that a kernel loops over may be in use at once: under half of a recent GPU's L2 cache.
-COHORT_BYTES = 20 << 20
 # An H100's, assumed when kernels are only compiled or interpreted.
 NOMINAL_PROCESSORS = 132
 
@@ -64,13 +63,11 @@ class Problem:
         """The arguments named in SIZES, then the scale, for a kernel with tiles in `tiled_heads` heads."""
         case = self.case
         longest = max(self.q_len, self.kv_len)
-        left = min(case.window - 1, longest) if case.window else longest
-        right = 0 if case.causal else left
         fitting = max(COHORT_BYTES // (4 * longest * self.head_dim), 1)
         cohorts = -(-self.batch * tiled_heads // fitting)
         cohort = -(-self.batch * tiled_heads // cohorts)
         shape = self.batch, self.heads, self.heads // self.kv_heads, self.q_len, self.kv_len
-        return *shape, left, right, int(case.align == "bottom_right"), cohort, case.softmax_scale
+        return *shape, *reach(case), int(case.align == "bottom_right"), cohort, case.softmax_scale
 
     def strides(self, x: torch.Tensor) -> tuple[int, ...]:
         """Of the batch, the head and the row. Packed sequences are found by their first row instead of their batch."""
