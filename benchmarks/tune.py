@@ -40,7 +40,7 @@ from attnbench._worker.timers import take_round
 KERNELS = {
     "triton": ("forward", "dq", "dkdv", "decode"),
     "triton_tma": ("forward", "dq", "dkdv"),
-    "gluon": ("forward", "backward"),
+    "gluon": ("forward", "backward", "decode"),
 }
 # Of the worst row, relative to its own size plus the typical row's. A right causal dQ in bf16 reaches half of this.
 MAX_ERROR = 0.15
@@ -57,6 +57,10 @@ def full_case(kernel: str, head_dim: int, causal: bool) -> Case:
     if kernel == "decode":
         return Case(8, 32, 1, head_dim, "bf16", "fwd", causal, kv_len=16384, kv_heads=8)
     return Case(3, 2048 // head_dim, 6144, head_dim, "bf16", "fwd" if kernel == "forward" else "bwd", causal)
+
+
+def short_case(case: Case) -> Case:
+    return dataclasses.replace(case, batch=16, seq_len=tilings.SHORT // 2, kv_len=tilings.SHORT // 2)
 
 
 def small_case(case: Case) -> Case:
@@ -87,6 +91,8 @@ def survey(name: str, head_dims: Sequence[int]) -> dict[str, Any]:
         for d in head_dims
         for causal in (False, True)
     ]
+    if name == "gluon":
+        cases += [(kernel, short_case(case)) for kernel, case in cases if kernel == "forward"]
     trials = [
         Trial(name, kernel, case, tiling)
         for kernel, case in cases
@@ -226,7 +232,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", nargs="+", choices=KERNELS, default=list(KERNELS))
     parser.add_argument("--head-dim", nargs="+", type=int, choices=(64, 128, 256), default=[64, 128, 256])
-    parser.add_argument("--timeout", type=float, default=30, help="seconds for one candidate")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for one candidate")
     parser.add_argument("--out", type=Path, default=tilings.TABLE, help="default: the table in the package")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # from autograd's thread, in every process

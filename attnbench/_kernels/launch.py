@@ -52,8 +52,8 @@ class Launch:
         blocks = {"BLOCK_M": tiling.block_m, "BLOCK_N": tiling.block_n}
         return {**blocks, "num_warps": tiling.warps, "num_stages": tiling.stages, **limit}
 
-    @staticmethod
-    def prepare_trial(arguments: dict[str, Any]) -> None:
+    @classmethod
+    def prepare_trial(cls, problem: Problem, arguments: dict[str, Any]) -> None:
         """A descriptor carries its block shape, which has to follow the tiling on trial."""
         for name, operand in arguments.items():
             if hasattr(operand, "block_shape"):
@@ -70,5 +70,5 @@ def _autotuned(
     for tiling in dict.fromkeys([chosen, *tilings.candidates(problem.family, name, problem.arch, problem.case)]):
         keywords = keywords_of(tiling)
         options = {word: keywords.pop(word) for word in list(keywords) if word.islower()}
-        configs.append(triton.Config(keywords, **options, pre_hook=hook))
+        configs.append(triton.Config(keywords, **options, pre_hook=functools.partial(hook, problem)))
     return triton.autotune(configs, key=[])(kernel)

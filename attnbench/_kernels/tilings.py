@@ -12,6 +12,8 @@ from attnbench._model.case import Case
 TABLE = Path(__file__).with_name("tilings.json")
 # No block is longer. Buffers with one entry for each query are padded to a multiple of it.
 MAX_BLOCK = 256
+# Up to so many queries, `gluon`'s forward pass has tilings of its own: large tiles waste too much at the edges.
+SHORT = 2048
 
 
 class Tiling(NamedTuple):
@@ -63,11 +65,20 @@ _CANDIDATES = {
 # In the forward pass each 64 queries are one consumer, and K and V take a stage each.
 _GLUON_CANDIDATES = {
     "forward": (
-        _tilings((192, 128, 4, 4), (192, 128, 4, 6), (128, 128, 4, 6)),
-        _tilings((128, 128, 4, 5), (128, 128, 4, 4), (192, 64, 4, 6)),
+        _tilings((192, 128, 4, 6), (192, 128, 4, 4), (128, 128, 4, 6)),
+        _tilings((128, 128, 4, 4), (128, 128, 4, 5)),
         _tilings((128, 64, 4, 3)),
     ),
-    "backward": (_tilings((128, 128, 4, 2), (64, 128, 4, 4)), _tilings((64, 128, 4, 2)), ()),
+    "backward": (
+        _tilings((64, 128, 4, 4), (64, 128, 4, 3)),
+        _tilings((64, 128, 4, 2), (64, 128, 4, 3)),
+        _tilings((64, 64, 4, 2)),
+    ),
+    "decode": (
+        _tilings((64, 128, 4, 3), (64, 64, 4, 4)),
+        _tilings((64, 64, 4, 3), (64, 128, 4, 3)),
+        _tilings((64, 32, 4, 2), (64, 64, 4, 3)),
+    ),
 }
 
 
@@ -81,7 +92,8 @@ def _size_class(case: Case) -> int:
 
 
 def table_key(family: str, kernel: str, case: Case) -> str:
-    return f"{family} {kernel} d{64 << _size_class(case)}{' causal' if case.causal else ''}"
+    short = (family, kernel) == ("gluon", "forward") and case.seq_len <= SHORT
+    return f"{family} {kernel} d{64 << _size_class(case)}{' causal' * case.causal}{' short' * short}"
 
 
 @functools.cache

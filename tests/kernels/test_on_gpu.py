@@ -22,6 +22,19 @@ def test_the_correctness_suite_passes(attnbench):
     assert all("executed" in result["checks"] for result in run(attnbench, "--suite", "correctness"))
 
 
+def test_uneven_shapes_are_right(attnbench):
+    """Narrow and padded heads, several tiles for each program, and groups that do not split evenly."""
+    cases = [
+        "2x4x333x16-fp16-fwd_bwd-causal",
+        "2x6x333x136-bf16-fwd_bwd-kv_heads=2-window=70",
+        "3x40x2300x64-fp16-fwd_bwd-causal-kv=900",
+        "2x71x2048x64-bf16-bwd-causal-kv_heads=1",
+        "2x71x5x64-fp16-fwd-causal-kv=700-kv_heads=1-strided",
+    ]
+    results = run(attnbench, *(word for case in cases for word in ("--case", case)))
+    assert all("executed" in result["checks"] for result in results)
+
+
 def test_autotuned_kernels_are_right(attnbench):
     for result in run(attnbench, "--case", "2x4x700x64-bf16-fwd_bwd-causal", "--autotune"):
         assert any(kernel["autotuned"] for kernel in result["evidence"])

@@ -55,6 +55,12 @@ def test_decode_splits_the_keys(results, case):
     assert [kernel["name"] for kernel in results["triton", case]["evidence"]] == ["attention_split", "attention_merge"]
 
 
+@pytest.mark.parametrize("backend", ["triton", "triton_tma"])
+def test_few_keys_split_the_heads_of_a_group(results, backend):
+    grouped = next(case for case in MASKS if "kv_heads" in case)
+    assert "attention_add_parts" in [kernel["name"] for kernel in results[backend, grouped]["evidence"]]
+
+
 @pytest.mark.parametrize(("backend", "load"), [("triton", "async_copy"), ("triton_tma", "tma")])
 def test_loads_are_pipelined(results, backend, load):
     """An `int` annotation on a stride would lose this, and break nothing else."""
@@ -64,13 +70,19 @@ def test_loads_are_pipelined(results, backend, load):
 
 
 def test_gluon_compiles_to_overlapping_wgmma(attnbench):
-    cases = ["1x1x200x64-bf16-fwd_bwd", "1x1x200x128-bf16-fwd_bwd"]
+    cases = [f"1x1x{shape}-bf16-fwd_bwd" for shape in ("200x64", "2100x64", "200x128", "200x256")]
     for result in run(attnbench, "pytorch", "gluon", cases).values():
         assert_ok(result, "compiled")
         kernels = {kernel["name"]: kernel for kernel in result["evidence"]}
         for name in ("hopper_forward", "hopper_backward"):
             assert kernels[name]["instructions"]["wgmma"]
             assert not kernels[name].get("notes")  # such as that wgmma was serialised
+
+
+def test_gluon_decode_splits_the_keys(attnbench):
+    (result,) = run(attnbench, "pytorch", "gluon", DECODE[:1]).values()
+    assert_ok(result, "compiled")
+    assert [kernel["name"] for kernel in result["evidence"]] == ["hopper_split", "attention_merge"]
 
 
 def test_an_old_triton_runs_the_portable_kernel_alone(attnbench):

@@ -1,204 +1,247 @@
-"""The forward pass: one persistent program on each processor, with a producer warp and two or three consumers.
+"""The forward pass: one persistent program on each processor, with two producer warps and two or three consumers.
 
-The producer streams Q, K and V into shared memory by TMA. A consumer is a warpgroup that owns 64 queries. It issues
-the scores of one block of keys together with the output of the block before, and computes the softmax while they run.
-The consumers take turns at issuing, so that one's softmax also falls under another's products.
+A consumer is a warpgroup that owns 64 queries. In each step it issues the scores of one block of keys together with
+the output of the block before. That block may belong to the tile before, so the pipeline never drains. The consumers
+take turns at issuing, so that one's softmax falls under another's products.
 """
 
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma, warpgroup_mma, warpgroup_mma_wait
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.band import band_edges, band_span, hide_outside, inner_span
+from attnbench._kernels import schedule
+from attnbench._kernels.hopper import barriers as sync
+from attnbench._kernels.hopper import plan
 from attnbench._kernels.hopper import primitives as hw
-from attnbench._kernels.hopper.launch import HopperLaunch, describe
-from attnbench._kernels.hopper.primitives import ROWS, Ring
-from attnbench._kernels.problem import SIZES, Problem
-from attnbench._kernels.softmax import LOG2_E, NO_PEAK, normalise
+from attnbench._kernels.hopper.barriers import Ring
+from attnbench._kernels.hopper.launch import PersistentLaunch
+from attnbench._kernels.hopper.plan import Hand
+from attnbench._kernels.hopper.primitives import ROWS
+from attnbench._kernels.hopper.scores import Band, absorb, by_row, conclude, hide_at_edges, row_maxima, thread_sums
+from attnbench._kernels.problem import Problem
+from attnbench._kernels.schedule import Tile
+from attnbench._kernels.softmax import NO_PEAK
+
+# A named barrier for each consumer, at which it meets the one before it.
+_TURN = gl.constexpr(sync.FIRST_SPARE)
+# With a larger head the softmax is short beside the products, and turns only delay them.
+_WIDEST_IN_TURNS = gl.constexpr(128)
+# More than the slots can hold, and a power of two.
+_STEPS_AHEAD = gl.constexpr(4)
 
 
-class Work(NamedTuple):
-    tiles: Any
-    run: Any  # how many tiles in a row one program takes
-    heads: Any
-    group: Any
-    q_len: Any
-    kv_len: Any
-    low: Any
-    high: Any
-
-
-@gluon.jit
-def _locate(work: Work, tile: tensor, BLOCK_M: constexpr, BLOCK_N: constexpr) -> tuple[tensor, ...]:
-    """A tile's batch, head and first query, then its first key and its number of blocks of keys (at least one).
-
-    A head's tiles go last, first, last but one, second..., so that under a causal mask any two in a row cost the same.
-    """
-    blocks = (work.q_len + BLOCK_M - 1) // BLOCK_M
-    owner = tile // blocks
-    place = tile % blocks
-    first = gl.where(place % 2 == 0, blocks - 1 - place // 2, place // 2) * BLOCK_M
-    begin, end = band_span(first, BLOCK_M, work.low, work.high, work.kv_len, BLOCK_N)
-    return owner // work.heads, owner % work.heads, first, begin, gl.maximum((end - begin + BLOCK_N - 1) // BLOCK_N, 1)
+class Buffers(NamedTuple):
+    queries: Ring  # two slots for each consumer. A tile's output leaves through the slot of its queries
+    written: Any  # a barrier for each of those slots
+    keys: Any  # K and V share these slots: step n has its K as item 2n, and the V of the step before as item 2n + 1
+    k_ready: Any  # by step. Triton would have a warpgroup meet between two waits on one array of barriers
+    v_ready: Any
 
 
 @gluon.jit
-def _produce(work: Work, Q: tensor, K: tensor, V: tensor, queries: Ring, keys: Ring) -> None:
-    """K and V share one ring, in the order of their use: K0, K1, V0, K2, V1..."""
-    CONSUMERS: constexpr = queries.slots.shape[0]
-    BLOCK_N: constexpr = K.block_shape[2]
-    q_item = 0
-    item = 0
-    for leader in range(gl.program_id(0) * work.run, work.tiles, gl.num_programs(0) * work.run):
-        for tile in range(leader, gl.minimum(leader + work.run, work.tiles)):
-            batch, head, first, start, steps = _locate(work, tile, CONSUMERS * ROWS, BLOCK_N)
-            kv_head = head // work.group
-            hw.fill(keys, item, K, batch, kv_head, start)
-            for consumer in gl.static_range(CONSUMERS):
-                hw.fill(queries, q_item + consumer, Q, batch, head, first + consumer * ROWS)
-            for _ in range(1, steps):
-                hw.fill(keys, item + 1, K, batch, kv_head, start + BLOCK_N)
-                hw.fill(keys, item + 2, V, batch, kv_head, start)
-                start += BLOCK_N
-                item += 2
-            hw.fill(keys, item + 1, V, batch, kv_head, start)
-            item += 2
-            q_item += CONSUMERS
+def _first_query(tile: Tile, band: Band, consumer: tensor) -> tensor:
+    """Rows before the first are moved past the last, where TMA can clip them."""
+    first = tile.first + consumer * ROWS
+    return gl.where(first < 0, band.rows, first)
 
 
 @gluon.jit
-def _softmax(
-    work: Work, scores: tensor, peak: tensor, total: tensor, first: tensor, start: tensor, scale_2: tensor
-) -> tuple[tensor, ...]:
-    """The weights of one block, the factor by which what came before decays, and the new peak and total."""
-    BLOCK_N: constexpr = scores.shape[1]
-    inner_first, inner_last = inner_span(first, ROWS, work.low, work.high, work.kv_len, BLOCK_N)
-    if (start < inner_first) | (start > inner_last):
-        rows = first + gl.arange(0, ROWS, gl.SliceLayout(1, scores.type.layout))
-        columns = gl.arange(0, BLOCK_N, gl.SliceLayout(0, scores.type.layout))
-        scores = hide_outside(scores, rows, columns, start, work.low, work.high, work.kv_len)
-    new_peak = gl.maximum(peak, gl.max(scores, 1) * scale_2)
-    weights = gl.exp2(scores * scale_2 - new_peak[:, None])
-    decay = gl.exp2(peak - new_peak)
-    return weights, decay, new_peak, total * decay + gl.sum(weights, 1)
+def _move_queries(hand: Hand, band: Band, buffers: Buffers, Q: tensor, Out: tensor) -> None:
+    CONSUMERS: constexpr = buffers.written.shape[0] // 2
+    for index in range(hand.size + 2):
+        for consumer in range(CONSUMERS):
+            item = index * CONSUMERS + consumer
+            if index >= 2:
+                done = plan.read(hand, index - 2)
+                sync.wait(buffers.written, item, 1)
+                first = _first_query(done, band, consumer)
+                hw.tma_store(Out, [done.batch, done.head, first, 0], sync.tile_of(buffers.queries.slots, item))
+                tma.store_wait(0)
+            if index < hand.size:
+                tile = plan.read(hand, index)
+                sync.fill(buffers.queries, item, Q, tile.batch, tile.head, _first_query(tile, band, consumer))
+
+
+@gluon.jit
+def _load(buffers: Buffers, ready: tensor, item: tensor, X: tensor, batch: tensor, head: tensor, start: tensor) -> None:
+    sync.reclaim(buffers.keys, item, buffers.written.shape[0] // 2)
+    sync.load(sync.tile_of(buffers.keys, item), ready, item >> 1, X, batch, head, start)
+
+
+@gluon.jit
+def _load_keys(hand: Hand, buffers: Buffers, K: tensor, V: tensor, group: tensor) -> None:
+    """The very first step has no block before it, and gets its own V as a stand-in. The last V comes as a K would."""
+    tile = plan.read(hand, 0)
+    v_batch, v_head, v_start = tile.batch, tile.head // group, tile.start
+    step = 0
+    for index in range(hand.size):
+        tile = plan.read(hand, index)
+        head = tile.head // group
+        for block in range(tile.steps):
+            start = tile.start + block * K.block_shape[2]
+            _load(buffers, buffers.k_ready, 2 * step, K, tile.batch, head, start)
+            _load(buffers, buffers.v_ready, 2 * step + 1, V, v_batch, v_head, v_start)
+            v_batch, v_head, v_start = tile.batch, head, start
+            step += 1
+    _load(buffers, buffers.k_ready, 2 * step, V, v_batch, v_head, v_start)
+
+
+@gluon.jit
+def _write(
+    hand: Hand, band: Band, buffers: Buffers, Lse: tensor, heads: tensor, index: tensor,
+    acc: tensor, peak: tensor, totals: tensor, CONSUMER: constexpr,
+) -> None:  # fmt: skip
+    tile = plan.read(hand, index)
+    item = index * (buffers.written.shape[0] // 2) + CONSUMER
+    factor, lse = conclude(peak, totals)
+    sync.peek(buffers.queries.slots, item).store((acc * by_row(factor, acc)).to(buffers.keys.dtype))
+    fence_async_shared()
+    sync.signal(buffers.written, item)
+    rows = _first_query(tile, band, CONSUMER) + gl.arange(0, ROWS, lse.type.layout)
+    gl.store(Lse + (tile.batch * heads + tile.head).to(gl.int64) * band.rows + rows, lse, mask=rows < band.rows)
+
+
+@gluon.jit
+def _await_turn(buffers: Buffers, CONSUMER: constexpr) -> None:
+    if buffers.keys.shape[4] <= _WIDEST_IN_TURNS:
+        sync.meet(_TURN + CONSUMER, 8)
+
+
+@gluon.jit
+def _pass_turn(buffers: Buffers, CONSUMER: constexpr) -> None:
+    if buffers.keys.shape[4] <= _WIDEST_IN_TURNS:
+        sync.arrive(_TURN + (CONSUMER + 1) % (buffers.written.shape[0] // 2), 8)
+
+
+@gluon.jit
+def _start_output(buffers: Buffers, item: tensor, weights: tensor, acc: tensor) -> tensor:
+    operand = hw.as_operand(weights, buffers.keys.dtype, hw.accumulator_layout(acc.shape[1]))
+    return warpgroup_mma(operand, sync.peek(buffers.keys, item), acc, is_async=True)
 
 
 @gluon.jit
 def _consume(
-    work: Work, Out: tensor, Lse: tensor, queries: Ring, keys: Ring, outs: tensor, scale: tensor, CONSUMER: constexpr
+    hand: Hand, band: Band, buffers: Buffers, Lse: tensor, heads: tensor, scale: tensor, CONSUMER: constexpr
 ) -> None:
-    CONSUMERS: constexpr = queries.slots.shape[0]
-    BLOCK_N: constexpr = keys.slots.shape[3]
-    BLOCK_D: constexpr = keys.slots.shape[4]
+    """One loop over the steps of all its tiles. Nested loops would need the step twice, and spill."""
+    CONSUMERS: constexpr = buffers.written.shape[0] // 2
+    DTYPE: constexpr = buffers.keys.dtype
+    BLOCK_N: constexpr = buffers.keys.shape[3]
+    BLOCK_D: constexpr = buffers.keys.shape[4]
     SCORES: constexpr = hw.accumulator_layout(BLOCK_N)
-    OUTPUT: constexpr = hw.accumulator_layout(BLOCK_D)
-    OUTPUT_ROWS: constexpr = gl.SliceLayout(1, OUTPUT)
-    unused = gl.zeros([ROWS, BLOCK_N], gl.float32, SCORES)
-    scale_2 = scale * LOG2_E
+    QUERIES: constexpr = gl.DotOperandLayout(0, SCORES, 2)
+    # Both of these pay only where they are on.
+    HOLD_QUERIES: constexpr = BLOCK_D == 64 and CONSUMERS == 2  # in registers
+    DECAY_LATE: constexpr = CONSUMERS == 3  # under the next scores
+    held = gl.zeros([ROWS, BLOCK_D], gl.int32, QUERIES)
+    weights = gl.zeros([ROWS, BLOCK_N], gl.int32, SCORES)
+    totals = thread_sums(weights.to(gl.float32))
+    acc = gl.zeros([ROWS, BLOCK_D], gl.float32, hw.accumulator_layout(BLOCK_D))
+    no_peak = gl.full([ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, SCORES))
+    peak, decay = no_peak, gl.zeros_like(no_peak)
     if CONSUMER == CONSUMERS - 1:
-        hw.give_turn(0)
-    q_item = CONSUMER
-    item = 0
-    for leader in range(gl.program_id(0) * work.run, work.tiles, gl.num_programs(0) * work.run):
-        for tile in range(leader, gl.minimum(leader + work.run, work.tiles)):
-            batch, head, first, start, steps = _locate(work, tile, CONSUMERS * ROWS, BLOCK_N)
-            first += CONSUMER * ROWS
-            acc = gl.zeros([ROWS, BLOCK_D], gl.float32, OUTPUT)
-            peak = gl.full([ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, SCORES))
-            total = gl.zeros([ROWS], gl.float32, gl.SliceLayout(1, SCORES))
+        _pass_turn(buffers, CONSUMER)
+    sync.wait(buffers.k_ready, 0)
+    step, index, steps_left, first, start = 0, -1, 0, 0, 0
+    while (steps_left > 0) | (index + 1 < hand.size):
+        opening = steps_left == 0
+        if opening:
+            index += 1
+            tile = plan.read(hand, index)
+            steps_left, first, start = tile.steps, _first_query(tile, band, CONSUMER), tile.start
+            queries = sync.take(buffers.queries, index * CONSUMERS + CONSUMER)
+            if HOLD_QUERIES:
+                held = hw.words(queries.load(QUERIES))
+        q = hw.halves(held, DTYPE) if HOLD_QUERIES else sync.peek(buffers.queries.slots, index * CONSUMERS + CONSUMER)
+        k = sync.peek(buffers.keys, 2 * step)
 
-            q = hw.take(queries, q_item)
-            scores = warpgroup_mma(q, hw.take(keys, item).permute([1, 0]), unused, use_acc=False, is_async=True)
-            scores = warpgroup_mma_wait(0, deps=[scores])
-            hw.release(keys, item)
-            weights, decay, peak, total = _softmax(work, scores, peak, total, first, start, scale_2)
-            operand = hw.as_operand(weights, Out.dtype, OUTPUT)
-            hw.take(keys, item + 1)
-            for _ in range(1, steps):
-                start += BLOCK_N
-                k = hw.peek(keys, item + 1)
-                hw.await_turn(CONSUMER)
-                scores = warpgroup_mma(q, k.permute([1, 0]), unused, use_acc=False, is_async=True)
-                acc = warpgroup_mma(operand, hw.take(keys, item + 2), acc, is_async=True)
-                hw.give_turn((CONSUMER + 1) % CONSUMERS)
-                scores = warpgroup_mma_wait(1, deps=[scores])
-                hw.release(keys, item + 1)
-                weights, decay, peak, total = _softmax(work, scores, peak, total, first, start, scale_2)
-                # This wait is a loop, which also stops ptxas from hoisting the next one above the softmax.
-                hw.take(keys, item + 3)
-                acc = warpgroup_mma_wait(0, deps=[acc])
-                hw.release(keys, item + 2)
-                operand = hw.as_operand(weights, Out.dtype, OUTPUT)
-                acc *= gl.convert_layout(decay, OUTPUT_ROWS, assert_trivial=True)[:, None]
-                item += 2
-            hw.release(queries, q_item)
-            acc = warpgroup_mma(operand, hw.peek(keys, item + 1), acc, is_async=True)
-            acc = warpgroup_mma_wait(0, deps=[acc])
-            hw.release(keys, item + 1)
-            item += 2
-            q_item += CONSUMERS
+        _await_turn(buffers, CONSUMER)
+        scores = hw.start_product(q, k.permute([1, 0]))
+        hw.sync_warpgroup()  # Triton wants one in each step, and would put it amid the softmax
+        sync.wait(buffers.v_ready, step)
+        if DECAY_LATE:
+            acc *= by_row(decay, acc)
+        acc = _start_output(buffers, 2 * step + 1, weights, acc)
+        _pass_turn(buffers, CONSUMER)
 
-            out, lse = normalise(acc, gl.convert_layout(peak, OUTPUT_ROWS), gl.convert_layout(total, OUTPUT_ROWS))
-            hw.stage(outs.index(CONSUMER), out)
-            hw.tma_store(Out, [batch, head, first, 0], outs.index(CONSUMER))
-            rows = first + gl.arange(0, ROWS, OUTPUT_ROWS)
-            gl.store(Lse + (batch * work.heads + head).to(gl.int64) * work.q_len + rows, lse, mask=rows < work.q_len)
-    tma.store_wait(0)
+        scores = warpgroup_mma_wait(1, deps=[scores])
+        sync.release(buffers.keys, 2 * step, CONSUMERS)
+        scores = hide_at_edges(scores, band, first, start, False)
+        maxima = hw.pin(row_maxima(scores))
+        sync.wait(buffers.k_ready, step + 1)  # a loop, which also keeps ptxas from hoisting the next wait
+        acc = warpgroup_mma_wait(0, deps=[acc])
+        sync.release(buffers.keys, 2 * step + 1, CONSUMERS)
+        if opening & (index > 0):
+            _write(hand, band, buffers, Lse, heads, index - 1, acc, peak, totals, CONSUMER)
+            acc, peak, totals = gl.zeros_like(acc), no_peak, gl.zeros_like(totals)
+        exact, decay, peak, totals = absorb(scores, maxima, peak, totals, scale)
+        weights = hw.pack(exact, DTYPE)
+        if not DECAY_LATE:
+            acc *= by_row(decay, acc)
+        step, steps_left, start = step + 1, steps_left - 1, start + BLOCK_N
+
+    if DECAY_LATE:
+        acc *= by_row(decay, acc)
+    acc = warpgroup_mma_wait(0, deps=[_start_output(buffers, 2 * step, weights, acc)])
+    _write(hand, band, buffers, Lse, heads, index, acc, peak, totals, CONSUMER)
 
 
-@gluon.jit(do_not_specialize=SIZES)
+@gluon.jit(do_not_specialize=["heads", "group", "q_len", "kv_len", "low", "high"])
 def hopper_forward(
-    Q: tensor, K: tensor, V: tensor, Out: tensor, Lse: tensor,
-    batches: tensor, heads: tensor, group: tensor, max_q: tensor, max_kv: tensor,
-    left: tensor, right: tensor, bottom_right: tensor, cohort: tensor, scale: tensor,
+    Q: tensor, K: tensor, V: tensor, Out: tensor, Lse: tensor, Plan: tensor,
+    heads: tensor, group: tensor, q_len: tensor, kv_len: tensor, low: tensor, high: tensor, scale: tensor,
     BLOCK_M: constexpr, BLOCK_N: constexpr, STAGES: constexpr,
 ) -> None:  # fmt: skip
     CONSUMERS: constexpr = BLOCK_M // ROWS
-    low, high = band_edges(max_q, max_kv, left, right, bottom_right)
-    tiles = batches * heads * ((max_q + BLOCK_M - 1) // BLOCK_M)
-    run = gl.where((right == 0) & (tiles > gl.num_programs(0)), 2, 1)
-    work = Work(tiles, run, heads, group, max_q, max_kv, low, high)
-    queries = hw.new_ring(Q, CONSUMERS, 1)
-    keys = hw.new_ring(K, STAGES, CONSUMERS)
-    outs = hw.new_tiles(Out, CONSUMERS)
+    hand = plan.own_hand(Plan)
+    band = Band(low, high, q_len, kv_len)
+    buffers = Buffers(
+        sync.new_ring(Q, 2 * CONSUMERS),
+        sync.new_barriers(2 * CONSUMERS),
+        hw.new_tiles(K, STAGES),
+        sync.new_barriers(_STEPS_AHEAD),
+        sync.new_barriers(_STEPS_AHEAD),
+    )
     fence_async_shared()
     # The first partition gets the registers that the others leave: as many as the other consumers.
     if CONSUMERS == 2:
         gl.warp_specialize(
             [
-                (_consume, (work, Out, Lse, queries, keys, outs, scale, 0)),
-                (_consume, (work, Out, Lse, queries, keys, outs, scale, 1)),
-                (_produce, (work, Q, K, V, queries, keys)),
+                (_consume, (hand, band, buffers, Lse, heads, scale, 0)),
+                (_consume, (hand, band, buffers, Lse, heads, scale, 1)),
+                (_load_keys, (hand, buffers, K, V, group)),
+                (_move_queries, (hand, band, buffers, Q, Out)),
             ],
-            [4, 1],
-            [232, 40],
+            [4, 1, 1],
+            [240, 24, 24],
         )
     else:
         gl.warp_specialize(
             [
-                (_consume, (work, Out, Lse, queries, keys, outs, scale, 0)),
-                (_consume, (work, Out, Lse, queries, keys, outs, scale, 1)),
-                (_consume, (work, Out, Lse, queries, keys, outs, scale, 2)),
-                (_produce, (work, Q, K, V, queries, keys)),
+                (_consume, (hand, band, buffers, Lse, heads, scale, 0)),
+                (_consume, (hand, band, buffers, Lse, heads, scale, 1)),
+                (_consume, (hand, band, buffers, Lse, heads, scale, 2)),
+                (_load_keys, (hand, buffers, K, V, group)),
+                (_move_queries, (hand, band, buffers, Q, Out)),
             ],
-            [4, 4, 1],
-            [160, 160, 32],
+            [4, 4, 1, 1],
+            [160, 160, 32, 32],
         )
+
+
+class _Launch(PersistentLaunch):
+    @staticmethod
+    def deal(problem: Problem, queries: int, keys: int) -> torch.Tensor:
+        return plan.table(schedule.forward, problem, queries, keys, ROWS.value)
 
 
 def forward(problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     out, lse = problem.new_outputs(q)
-    launch = HopperLaunch(hopper_forward, "forward", problem)
-    keys, width = launch.tiling.block_n, max(problem.block_d, 64)
-    heads = problem.batch * problem.heads
-    launch(
-        lambda meta: (min(heads * triton.cdiv(problem.q_len, meta["BLOCK_M"]), problem.processors),),
-        describe(q, ROWS.value, width), describe(k, keys, width), describe(v, keys, width),
-        describe(out, ROWS.value, width), lse, *problem.sizes(problem.heads),
-    )  # fmt: skip
+    launch = _Launch(hopper_forward, "forward", problem)
+    keys = launch.tiling.block_n
+    launch.persistent(launch.describe(q), launch.describe(k, keys), launch.describe(v, keys), launch.describe(out), lse)
     return out, lse

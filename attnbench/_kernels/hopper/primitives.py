@@ -1,11 +1,11 @@
-"""Layouts, barriers and rings of buffers, and the Gluon calls whose names differ between releases."""
+"""Layouts, tiles and products, and the Gluon calls whose names differ between releases."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language._core import builtin
-from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma, warpgroup_mma
 from triton.language import constexpr, tensor
 
 # The rows of one wgmma, and so of one consumer warpgroup.
@@ -28,25 +28,9 @@ def _tma_add(descriptor: Any, coordinates: Any, source: Any, _semantic: Any = No
 tma_add = getattr(tma, "async_atomic_add", _tma_add)
 
 
-class Ring(NamedTuple):
-    """Buffers that a producer fills and consumers drain. Both count the items, and item n is in slot n % size."""
-
-    slots: Any
-    ready: Any
-    free: Any
-
-
 @gluon.constexpr_function
 def accumulator_layout(columns: int) -> Any:
     return gl.NVMMADistributedLayout(version=[3, 0], warps_per_cta=[4, 1], instr_shape=[16, columns, 16])
-
-
-@gluon.jit
-def new_barriers(SIZE: constexpr, ARRIVALS: constexpr) -> tensor:
-    barriers = gl.allocate_shared_memory(gl.int64, [SIZE, 1], mbarrier.MBarrierLayout())
-    for index in gl.static_range(SIZE):
-        mbarrier.init(barriers.index(index), count=ARRIVALS)
-    return barriers
 
 
 @gluon.jit
@@ -56,61 +40,14 @@ def new_tiles(X: tensor, SIZE: constexpr) -> tensor:
 
 
 @gluon.jit
-def new_ring(X: tensor, SIZE: constexpr, READERS: constexpr) -> Ring:
-    return Ring(new_tiles(X, SIZE), new_barriers(SIZE, 1), new_barriers(SIZE, READERS))
-
-
-@gluon.jit
 def matrix(tile: tensor) -> tensor:
     return tile.reshape([tile.shape[2], tile.shape[3]])
 
 
 @gluon.jit
-def place(barriers: tensor, item: tensor) -> tuple[tensor, ...]:
-    """The slot of an item, and the parity of its lap. Unsigned, since that divides in fewer instructions."""
-    item = gl.to_tensor(item).to(gl.uint32)
-    return (item % barriers.shape[0]).to(gl.int32), (item // barriers.shape[0] & 1).to(gl.int32)
-
-
-@gluon.jit
-def reserve(ring: Ring, item: tensor, BYTES: constexpr) -> tensor:
-    """Waits for the item's slot to be free, and announces the bytes that will make it ready."""
-    slot, lap = place(ring.free, item)
-    mbarrier.wait(ring.free.index(slot), lap ^ 1)
-    mbarrier.expect(ring.ready.index(slot), BYTES)
-    return slot
-
-
-@gluon.jit
-def fill(ring: Ring, item: tensor, X: tensor, batch: tensor, head: tensor, row: tensor) -> None:
-    slot = reserve(ring, item, X.block_type.nbytes)
-    tma_load(X, [batch, head, row, 0], ring.ready.index(slot), ring.slots.index(slot))
-
-
-@gluon.jit
-def take(ring: Ring, item: tensor) -> tensor:
-    slot, lap = place(ring.ready, item)
-    mbarrier.wait(ring.ready.index(slot), lap)
-    return matrix(ring.slots.index(slot))
-
-
-@gluon.jit
-def peek(ring: Ring, item: tensor) -> tensor:
-    """An item that was waited for already."""
-    slot, _ = place(ring.ready, item)
-    return matrix(ring.slots.index(slot))
-
-
-@gluon.jit
-def release(ring: Ring, item: tensor) -> None:
-    slot, _ = place(ring.free, item)
-    mbarrier.arrive(ring.free.index(slot))
-
-
-@gluon.jit
-def stage(tile: tensor, values: tensor) -> None:
-    """Puts values where TMA can send them, once it has sent what was there."""
-    tma.store_wait(0)
+def stage(tile: tensor, values: tensor, PENDING: constexpr = 0) -> None:
+    """Puts values where TMA can send them, once it has sent what was there: all but the last PENDING stores."""
+    tma.store_wait(PENDING)
     sync_warpgroup()  # only one thread knows of the stores under way
     matrix(tile).store(values.to(tile.dtype))
     fence_async_shared()
@@ -118,22 +55,56 @@ def stage(tile: tensor, values: tensor) -> None:
 
 
 @gluon.jit
-def as_operand(values: tensor, DTYPE: constexpr, RESULT_LAYOUT: constexpr) -> tensor:
-    """An accumulator as the left operand of the next wgmma. It stays in its registers."""
-    return gl.convert_layout(values.to(DTYPE), gl.DotOperandLayout(0, RESULT_LAYOUT, 2), assert_trivial=True)
-
-
-# Consumers take turns at the tensor cores through the hardware's named barriers, of which Triton uses the first few.
-_FIRST_TURN = gl.constexpr(8)
+def pin(value: tensor) -> tensor:
+    """The value is computed before this point, and what depends on it after: LLVM moves neither across."""
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [value], value.dtype, False, 1)
 
 
 @gluon.jit
-def await_turn(CONSUMER: constexpr) -> None:
-    barrier = gl.to_tensor(_FIRST_TURN + CONSUMER)
-    gl.inline_asm_elementwise("bar.sync $1, 256; mov.b32 $0, 0;", "=r,r", [barrier], gl.int32, False, 1)
+def start_product(left: tensor, right: tensor) -> tensor:
+    """A product that adds to nothing. It is there after `warpgroup_mma_wait`."""
+    COLUMNS: constexpr = right.shape[1]
+    unused = gl.zeros([ROWS, COLUMNS], gl.float32, accumulator_layout(COLUMNS))
+    return warpgroup_mma(left, right, unused, use_acc=False, is_async=True)
+
+
+@gluon.constexpr_function
+def _packing(dtype: Any) -> str:
+    return f"cvt.rn.{'bf16' if dtype.is_bf16() else 'f16'}x2.f32 $0, $3, $2; mov.b32 $1, 0;"
 
 
 @gluon.jit
-def give_turn(CONSUMER: constexpr) -> None:
-    barrier = gl.to_tensor(_FIRST_TURN + CONSUMER)
-    gl.inline_asm_elementwise("bar.arrive $1, 256; mov.b32 $0, 0;", "=r,r", [barrier], gl.int32, False, 1)
+def pack(values: tensor, DTYPE: constexpr) -> tensor:
+    """Rounds each pair into its first element, as one word. Left to LLVM, each half may get a register of its own."""
+    return gl.inline_asm_elementwise(_packing(DTYPE), "=r,=r,r,r", [values], gl.int32, True, 2)
+
+
+@gluon.constexpr_function
+def _widening(dtype: Any) -> str:
+    if dtype.is_bf16():
+        return "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;"
+    return "{ .reg .b16 a, b; mov.b32 {a, b}, $2; cvt.f32.f16 $0, a; cvt.f32.f16 $1, b; }"
+
+
+@gluon.jit
+def widen(packed: tensor, DTYPE: constexpr) -> tensor:
+    """Packed values in fp32."""
+    return gl.inline_asm_elementwise(_widening(DTYPE), "=&r,=&r,r,r", [packed], gl.float32, True, 2)
+
+
+@gluon.jit
+def words(values: tensor) -> tensor:
+    """As `pack`, for values that have 16 bits already."""
+    return gl.inline_asm_elementwise("mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", [values], gl.int32, True, 2)
+
+
+@gluon.jit
+def halves(packed: tensor, DTYPE: constexpr) -> tensor:
+    """Packed values as a tensor of their own type. It takes no instruction."""
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r,r", [packed], gl.int16, True, 2).to(DTYPE, bitcast=True)
+
+
+@gluon.jit
+def as_operand(packed: tensor, DTYPE: constexpr, RESULT_LAYOUT: constexpr) -> tensor:
+    """A packed accumulator as the left operand of the next wgmma. It stays in its registers."""
+    return gl.convert_layout(halves(packed, DTYPE), gl.DotOperandLayout(0, RESULT_LAYOUT, 2), assert_trivial=True)
