@@ -42,7 +42,8 @@ class Cudnn(Backend):
         if release < _TAKES_RUNTIME_NAME and all(map(_is_loadable, _RUNTIMES)):
             raise Unavailable(
                 f"cuDNN's frontend {cudnn.__version__} refuses a machine with both {' and '.join(_RUNTIMES)}. "
-                "Lay a newer one over it: ENV+nvidia-cudnn-frontend==1.26.0"
+                "Take the unused one off the library path, "
+                "or with cuDNN 9.22 or later use ENV+nvidia-cudnn-frontend==1.26.0"
             )
         self._handle = cudnn.create_handle()
         self._built: dict[Case, Attention] = {}

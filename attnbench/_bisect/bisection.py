@@ -11,6 +11,7 @@ from attnbench._bisect.records import Bisection, Component, Mark, Outcome
 from attnbench._bisect.regression import distinct
 from attnbench._bisect.search import Blame, NoCulprit, blame
 from attnbench._bisect.steps import EndRuns, StepRunner
+from attnbench._compare import summaries
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
@@ -42,12 +43,15 @@ def of_ends(opening: EndRuns) -> Bisection:
     if opening.regressions:
         return replace(known, finding=replace(opening.regressions[0], suspect=""))  # a guess, which the swaps replace
     known.notes = [*comparison.notes, *_failing_at_both_ends(opening)]
-    if not comparison.coverage.compared:
-        return replace(known, outcome=Outcome.UNCHECKED, verdict="The ends cannot be checked: no cell works in either.")
+    if opening.diff.verdict.exit_code == Outcome.UNCHECKED.exit_code:
+        return replace(
+            known, outcome=Outcome.UNCHECKED, verdict=f"The ends cannot be checked. {opening.diff.verdict.text}"
+        )
     good, bad = opening.environments
     identical = not comparison.differences and (good.python, good.overlays) == (bad.python, bad.overlays)
     passed_over = sum(finding.kind in REGRESSIONS for finding in comparison.findings)
-    return replace(known, verdict=wording.nothing(comparison, identical=identical, passed_over=passed_over))
+    nothing = wording.nothing(comparison, identical=identical, passed_over=passed_over)
+    return replace(known, verdict=" ".join([nothing, *summaries.of_diff([comparison])]))
 
 
 def _find_culprit(bisection: Bisection, culprit_search: CulpritSearch, runner: StepRunner) -> None:

@@ -39,6 +39,7 @@ from attnbench._errors import InputError, suggestion
 from attnbench._model.message import NOTHING
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Method, Run
+from attnbench._model.wording import Reason
 
 _RANK = {kind: rank for rank, kind in enumerate(Kind)}
 
@@ -80,7 +81,7 @@ class _Pairing:
         declared = [pair for pair in pairs if self._is_comparable(*pair)]
         findings = [
             self._explained(finding, attribution, before, after)
-            for before, after in declared
+            for before, after in [*declared, *self._newly_wrong(matched)]
             for finding in cells.findings(before, after, judge, same_platform=self._same_platform)
         ]
         findings.sort(
@@ -119,6 +120,15 @@ class _Pairing:
     def _is_comparable(self, before: Result, after: Result) -> bool:
         return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))
 
+    def _newly_wrong(self, matched: Match) -> list[Pair]:
+        """Wrong cells that the baseline did not select. One that was cut short may not have come to them."""
+        wrong = {(each.backend, each.case) for each in self._old.results if each.status is Status.WRONG}
+        return [
+            (Result(after.backend, after.case, Status.UNAVAILABLE, Reason.NOT_SELECTED(), target=after.target), after)
+            for after in matched.only_new
+            if after.status is Status.WRONG and self._old.complete and (after.backend, after.case) not in wrong
+        ]
+
     def _explained(self, finding: Finding, attribution: Attribution, before: Result, after: Result) -> Finding:
         finding.environment = self._labels[1]
         finding.command = reproduction.command(finding, self._old, self._new, self._rules)
@@ -132,11 +142,16 @@ class _Pairing:
 
     def _failing(self, matched: Match) -> Iterator[Failing]:
         for before, after in matched.pairs:
-            if Status.OK in (before.status, after.status) or cells.broke(before, after):
-                continue
-            if after.status.failed or (before.status.failed and not _undeclared(after, self._new)):
+            if after.status is Status.OK:  # a wrong result is not fixed by no longer being looked at
+                fails = before.status is Status.WRONG and not gaps.has_numerics(after)
+            else:
+                fails = after.status.failed or (before.status.failed and not _undeclared(after, self._new))
+            if fails and not cells.broke(before, after):
                 yield self._failing_cell(before, after)
-        yield from (self._failing_cell(None, after) for after in matched.only_new if after.status.failed)
+        broke = {id(after) for _, after in self._newly_wrong(matched)}
+        yield from (
+            self._failing_cell(None, each) for each in matched.only_new if each.status.failed and id(each) not in broke
+        )
 
     def _failing_cell(self, before: Result | None, after: Result) -> Failing:
         result, run = (before, self._old) if before and not after.status.failed else (after, self._new)
@@ -174,6 +189,7 @@ class _Pairing:
                 yield from gaps.in_timing(sides, self._incomparable)
             elif after.status is Status.OK:
                 yield from gaps.in_numerics({new: after})
+                yield from gaps.in_timing({old: replace(before, notes=[before.outcome]), new: after})
 
     def _notes(self, pairs: list[Pair]) -> list[str]:
         old, new = self._old, self._new

@@ -39,7 +39,7 @@ class Why(str, enum.Enum):
 
 _REQUIREMENTS = {
     **dict.fromkeys((Why.MISSING, Why.UNAVAILABLE), Requirement.ALL_CELLS),
-    **dict.fromkeys((Why.NO_NUMERICS, Why.SMALLER_SHAPE), Requirement.NUMERICS),
+    **dict.fromkeys((Why.NO_NUMERICS, Why.SMALLER_SHAPE, Why.FALLBACK), Requirement.NUMERICS),
     **dict.fromkeys((Why.OTHER_DEVICE, Why.OTHER_TIMER, Why.NOT_TIMED, Why.NO_GPU), Requirement.TIMING),
 }
 

@@ -11,6 +11,7 @@ from attnbench._compare.gaps import Gap, Requirement
 from attnbench._compare.rules import Rules
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
+from attnbench._model.wording import Note
 
 
 def of_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], rules: Rules) -> Verdict:
@@ -68,9 +69,10 @@ def _has_known(comparison: Comparison) -> bool:
 
 
 def _obstacle_to_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], rules: Rules) -> str:
-    for run, comparison in zip(runs[1:], comparisons, strict=True):
-        if idle := _kernels_without_a_working_cell([runs[0], run], rules.known):
-            return f"no cell of {summaries.some(idle)} works in {comparison.baseline} or in {comparison.environment}"
+    if idle := _kernels_without_a_working_cell(runs, rules.known):
+        return f"no cell of {summaries.some(idle)} works in any environment"
+    if unused := _unused_overlay(runs):
+        return unused
     if empty := [each.environment for each in comparisons if not _has_basis(each)]:
         return f"no cell that both runs hold works in the baseline or in {', '.join(empty)}"
     if not all(run.complete for run in runs):
@@ -94,13 +96,19 @@ def _obstacle_to_run(
         return "no cell could be run"
     if idle := _kernels_without_a_working_cell([run], known):
         return f"no cell of {summaries.some(idle)} could be run"
-    return summaries.shortfalls(_shortfalls(unchecked, require)) if run.complete else "the run is incomplete"
+    if not run.complete:
+        return "the run is incomplete"
+    return _unused_overlay([run]) or summaries.shortfalls(_shortfalls(unchecked, require))
+
+
+def _unused_overlay(runs: Sequence[Run]) -> str:
+    return next((note for run in runs for note in run.notes if note.template is Note.OVERLAY_UNUSED), "")
 
 
 def _kernels_without_a_working_cell(runs: Sequence[Run], known: Sequence[expectations.Expectation]) -> list[str]:
     """The user's own kernel is what the run is about, so other backends that work must not make it green."""
     idle = []
-    for name in runs[-1].kernel_arguments:
+    for name in dict.fromkeys(name for run in runs for name in run.kernel_arguments):
         cells = [(result, run) for run in runs for result in run.results if result.backend == name]
         if not cells or any(result.status is Status.OK for result, _ in cells):
             continue

@@ -18,7 +18,7 @@ from attnbench import _cache as cache
 from attnbench._cache import cache_dir
 from attnbench._envs import inventory
 from attnbench._envs.requirements import PROMISED_MODULES, TRITON_PROVIDERS, slot_of
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
 
 _ARCHIVES = (".tar", ".gz", ".tgz", ".xz", ".bz2", ".zst", ".zip")
 # What a source tree holds at its top, and no one means to lay over an environment.
@@ -180,17 +180,17 @@ def _require_contents(path: Path, site: Path) -> None:
     for module in (module for module in PROMISED_MODULES if module not in modules):
         nested = next(_misplaced(site, module), None) if module in listed or not has_packages else None
         if nested:
-            raise InputError(
+            raise ExecutionError(
                 f"{path} holds {module} at {nested.relative_to(site)}, where Python does not look. "
                 f"Lay {nested} over the environment."
             )
         if module in listed:
-            raise InputError(
+            raise ExecutionError(
                 f"{path} holds the metadata of {module}, but no {module}/__init__.py. Unpack it again; or, if it is "
                 "an editable install, give the checkout."
             )
     if not modules and not any(map(_has_its_folder, site.glob("*.dist-info"))):
-        raise InputError(f"{path} holds nothing importable. Give the folder or the wheel that holds the package.")
+        raise ExecutionError(f"{path} holds nothing importable. Give the folder or the wheel that holds the package.")
 
 
 def _misplaced(site: Path, module: str) -> Iterator[Path]:
@@ -249,8 +249,8 @@ def _require_extensions_fit(path: Path, site: Path, python: tuple[int, int]) -> 
             raise _misfit(f"{path} holds {min(files.values()).relative_to(site)}", python)
 
 
-def _misfit(what: str, python: tuple[int, int]) -> InputError:
-    return InputError(
+def _misfit(what: str, python: tuple[int, int]) -> ExecutionError:
+    return ExecutionError(
         f"{what}, and the environment has Python {python[0]}.{python[1]} on {sys.platform} {platform.machine()}. "
         f"Get the build for cp{python[0]}{python[1]} on this platform."
     )

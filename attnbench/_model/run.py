@@ -57,6 +57,7 @@ class Run:
     notes: list[Message] = field(default_factory=list)
     cards: list[ShardDevice] = field(default_factory=list)  # only in a sharded run; stored under this name
     flags: Flags = field(default_factory=Flags)
+    overlays_loaded: list[str] = field(default_factory=list)  # the modules of each overlay that a cell used
 
     def __post_init__(self) -> None:
         self.notes = list(map(Message, self.notes))  # the API takes any text

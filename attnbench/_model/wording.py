@@ -46,6 +46,7 @@ class Reason(Template):
 
     BUILD_FAILED = "its build failed: {reason}"
     NOT_INSTALLED = "{package} is not installed"
+    NOT_SELECTED = "the baseline did not select it"
     NEEDS_GPU = "it needs a real GPU: {reason}"
     JOB_LOST = "not run: {reason}"
 
@@ -84,6 +85,7 @@ class Note(Template):
     CACHE_ENTRIES_REMOVED = "{count} of the entries in {folder} could not be trusted, and were removed."
     CACHE_REMOVED = "A failure came only with the compile cache {folder}, so that was removed."
     OTHER_FOLDER = "{reason}, so a temporary folder was used."
+    OVERLAY_UNUSED = "no cell loaded anything from the overlay {layer}"
     GPU_SHARED = "Another process was using the GPU, so the times may be disturbed."
     CPU_SHARED = "Several jobs timed their cells on one CPU at once, so the times may be disturbed."
     CELLS_LOST = (

@@ -14,6 +14,7 @@ from attnbench._compare.findings import Verdict
 from attnbench._model.protocol import plain
 from attnbench._report import blocks, diff_sections, formats, phrases
 from attnbench._report.formats.csv import safe_field
+from attnbench._report.formats.json import ending_in, members
 from attnbench._report.reports import Report
 from attnbench._text import one_line
 
@@ -55,10 +56,12 @@ def _json(bisection: Bisection) -> str:
     details = {name: getattr(bisection, name) for name in ("finding", "steps", "notes", "differences")}
     ends = {
         "coverage": bisection.ends.comparisons[0].coverage,
+        "failing": bisection.ends.comparisons[0].failing,
+        "unchecked": bisection.ends.comparisons[0].unchecked,
         "environments": [run.environment for run in bisection.ends.runs],
     }
-    record = {**_summary(bisection), "exit_code": bisection.outcome.exit_code, **details, **ends}
-    return json.dumps(plain(record), indent=1) + "\n"
+    record = {name: value for name, value in _summary(bisection).items() if name != "verdict"} | details | ends
+    return ending_in(Verdict(bisection.outcome.exit_code, bisection.verdict), [members(record)])
 
 
 def _csv(bisection: Bisection) -> str:
@@ -80,17 +83,18 @@ def _csv(bisection: Bisection) -> str:
 def _junit(bisection: Bisection) -> str:
     """One test, since a bad step is evidence and no failure of its own."""
     code, finding = bisection.outcome.exit_code, bisection.finding
-    counts = {"tests": "1", "failures": str(int(code == 1)), "errors": str(int(code > 1))}
+    failing = not finding and any(not cell.expected for cell in bisection.ends.comparisons[0].failing)
+    counts = {"tests": "1", "failures": str(int(code == 1)), "errors": str(int(code > 1 or failing))}
     root = ElementTree.Element("testsuites", counts, name="attnbench")
     suite = ElementTree.SubElement(root, "testsuite", counts, name=one_line(" -> ".join(bisection.ends.labels)))
     test = ElementTree.SubElement(suite, "testcase", classname="attnbench", name="bisect")
-    lines = [bisection.verdict, *([wording.followed(finding), finding.cause] if finding else [])]
+    lines = [wording.followed(finding), finding.cause] if finding else []
     lines += [f"{wording.tested(step)}: {step.mark.value}: {step.reason}" for step in bisection.steps]
-    if bisection.outcome is Outcome.NOTHING:
+    if bisection.outcome is Outcome.NOTHING and not failing:
         body = ElementTree.SubElement(test, "system-out")
     else:
         tag = "failure" if code == 1 else "error"
         body = ElementTree.SubElement(test, tag, type=bisection.outcome.value, message=one_line(bisection.verdict))
-    body.text = "\n".join(map(one_line, [*lines, *bisection.notes, phrases.coverage(bisection.ends.comparisons[0])]))
-    ElementTree.indent(root, " ")
+    lines += [*bisection.notes, phrases.coverage(bisection.ends.comparisons[0]), bisection.verdict]
+    body.text = "\n".join(map(one_line, lines))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'

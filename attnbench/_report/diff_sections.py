@@ -90,7 +90,7 @@ def history(cell: Failing) -> str:
         return "not in the baseline"
     if cell.before.failed and cell.after.failed:
         return "on both sides"
-    return f"{cell.before.value} before and {cell.after.value} now"
+    return f"{cell.before.value} before and {'unchecked' if cell.after is Status.OK else cell.after.value} now"
 
 
 def failing_evidence(cell: Failing) -> list[Message]:

@@ -20,6 +20,7 @@ from attnbench._model.wording import Note
 from attnbench._runner import resuming
 from attnbench._runner.batches import Task, batches, default_jobs
 from attnbench._runner.connections.worker import may_be_a_neighbours
+from attnbench._runner.guards.overlay_use import require_all_used
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule, owes
 from attnbench._runner.side import Side
@@ -57,6 +58,7 @@ def execute(
             resuming.require_same(old, run)
             resuming.require_planned(old, scheduler.cells, selection.planned_targets)
             run.created, run.results, run.notes = old.created, old.results, old.notes
+            run.overlays_loaded = old.overlays_loaded
             run.environment.backends = old.environment.backends | run.environment.backends
         scheduler.begin(runs, paths)
         return scheduler.run(scheduler.cells, every_overlay=every_overlay)
@@ -132,9 +134,8 @@ class Scheduler:
                 due = self._cells_for_round(cells, index, cells_in_diff)
                 for batch in batches(due, cost, width, gpu=self._gpu, compiled=index > 0):
                     self._run_batch(batch, index)
-        for side in self._sides if every_overlay else ():
-            others = [other.environment for other in self._sides if other is not side]
-            side.overlay_use.require_used(side.writer.run, others)
+        if every_overlay:
+            require_all_used([side.environment for side in self._sides], [side.writer.run for side in self._sides])
         for side in self._sides:
             side.writer.finish(self.cells)
         return [side.writer.run for side in self._sides]
@@ -210,7 +211,7 @@ class Scheduler:
         self._record(runner, result)
 
     def _record(self, runner: CellRunner, result: Result) -> None:
-        runner.side.note_recoveries()
+        runner.side.update_run()
         runner.side.writer.record(result)
         if result.status in (Status.TIMEOUT, Status.CRASH):
             self._progress.say(f"{_label(runner, result.case)}: {result.outcome}")

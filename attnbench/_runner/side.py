@@ -107,7 +107,10 @@ class Side:
         self.fork_server.close()
         self._scratch.close()
 
-    def note_recoveries(self) -> None:
+    def update_run(self) -> None:
+        """With what the guards have seen."""
+        run = self.writer.run
+        run.overlays_loaded = sorted({*run.overlays_loaded, *self.overlay_use.loaded})
         for note in self._scratch.notes:
             self.writer.note(note)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from attnbench._errors import InputError
 from attnbench._files import user_path
 
+MAX_BYTES = 16 << 20
 DEFAULT_FUNCTION = "attention"
 _NAMED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
 _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)", re.DOTALL)
@@ -56,6 +57,8 @@ def _read_file(text: str) -> KernelFile:
     path = user_path(name).resolve()
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"--kernel needs a Python file, and {name} is {'not one' if path.exists() else 'not there'}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{name} is over {MAX_BYTES >> 20} MiB, the limit for a kernel's file. Is it the right one?")
     try:
         tree = ast.parse(path.read_bytes(), name)
     except (SyntaxError, ValueError, OSError) as error:

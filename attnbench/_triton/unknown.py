@@ -14,7 +14,9 @@ from attnbench import _privacy as privacy
 from attnbench._errors import ExecutionError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
-_COMPILER_VARIABLE = re.compile(r"(TRITON|TORCH(INDUCTOR|DYNAMO|_COMPILE)|MLIR|LLVM|PTXAS|DISABLE_LLVM)_(?!CACHE_DIR)")
+_COMPILER_VARIABLE = re.compile(
+    r"(TRITON|TORCH(INDUCTOR|DYNAMO|_COMPILE)|MLIR|LLVM|PTXAS|DISABLE_LLVM)_(?!CACHE_DIR|COMPILE_THREADS)"
+)
 # As the worker was started, before it set some of its own.
 _USERS_VARIABLES = {name: value for name, value in sorted(os.environ.items()) if _COMPILER_VARIABLE.match(name)}
 

@@ -138,3 +138,10 @@ def test_the_predicate_takes_a_kernels_ends_from_git(bisect, world, write, tmp_p
     assert codes == [0, 125, 1]
     assert bisect(*arguments, "kernels/typo.py")[0] == ABORT
     assert bisect(*arguments, str(write("outside.py", "attention = 1")))[0] == ABORT
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_the_last_line_of_nothing_to_find_says_what_was_not_checked(bisect, form):
+    code, out, _ = bisect("--good", "3.2.0", "--bad", "3.3.1", "--format", form)
+    assert code == 0
+    assert "Not checked: " in out.splitlines()[-1].partition("Nothing to find")[2]

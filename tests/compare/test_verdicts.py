@@ -92,7 +92,7 @@ def test_a_kernel_with_no_working_cell_gives_no_verdict_unless_it_is_known(diff,
     cells = [GOOD, result("mine", status=status, reason="why")]
     code, line = diff(cells, cells, kernel="mine")
     assert code == 3
-    assert line.startswith("No verdict: no cell of mine works in old or in new")
+    assert line.startswith("No verdict: no cell of mine works in any environment")
     known = write("known.toml", '[[known]]\nbackend = "mine"\nreason = "being ported"\n')
     assert diff(cells, cells, "--known", known, kernel="mine")[0] == 0
     assert diff([*cells, result("mine", OTHER)], [*cells, result("mine", OTHER)], kernel="mine")[0] == 0
@@ -114,6 +114,14 @@ def test_a_known_kernel_alone_passes_and_is_no_reason_to_fail(diff, write):
         ([result(status="wrong", target="sm90")], [COMPILED], {}, "numerics of 1 cell (only compiled)", "numerics"),
         ([REDUCED], [REDUCED], {}, "the true shape of 1 cell (interpreted at a smaller shape)", "numerics"),
         ([INTERPRETED], [INTERPRETED], {}, "times of 1 cell (no GPU)", "timing"),
+        (
+            [result(fallback="caught")],
+            [result(fallback="caught")],
+            {},
+            "a Triton kernel of 1 cell (the host",
+            "numerics",
+        ),
+        ([result(status="error")], [result(times=[9])], {}, "times of 1 cell (not timed in old)", "timing"),
         ([result(times=[9])], [result()], {}, "times of 1 cell (not timed in new)", "timing"),
         ([], [], {"device_id": "b"}, "times of 1 cell (the runs are from different hosts or GPUs)", "timing"),
         ([], [], {"method": Method("graph")}, "times of 1 cell (the runs were timed differently)", "timing"),
@@ -216,3 +224,30 @@ def test_a_report_that_goes_to_a_file_leaves_its_verdict_in_the_log(tmp_path, ca
     (file := tmp_path / "run.json").write_text(storage.run_text(run("one", [GOOD])))
     assert main(["diff", str(file), str(file), "--out", str(tmp_path / "diff.xml")]) == 0
     assert capsys.readouterr().err == "No regression. Checked: numerics of 1 cell, times of 1 cell.\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "complete", "code"),
+    [([], True, 1), ([], False, 3), ([result(status="wrong", target="sm80")], True, 0)],
+    ids=["not selected", "cut short", "wrong for another target"],
+)
+def test_a_wrong_cell_that_the_baseline_lacks_broke(command, before, complete, code):
+    after = [result(status="wrong", target=target) for target in ("sm80", "sm90")]
+    assert command("diff", [run("old", [GOOD, *before], complete=complete), run("new", [GOOD, *after])])[0] == code
+
+
+def test_a_wrong_cell_does_not_vanish_by_going_unchecked(diff):
+    code, line = diff(
+        [GOOD, result(status="wrong", reason="why", target="sm90")], [GOOD, COMPILED], "--fail-on", "failing"
+    )
+    assert (code, "Failing: triton (wrong: why)." in line) == (1, True)
+
+
+def test_a_kernel_that_works_in_the_third_environment_has_a_verdict(command):
+    runs = [
+        run(name, [GOOD, result("mine", status=status)])
+        for name, status in zip("abc", ("error", "error", "ok"), strict=True)
+    ]
+    for each in runs:
+        each.kernel_arguments = {"mine": "mine.py"}
+    assert command("diff", runs)[0] == 0

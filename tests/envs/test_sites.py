@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._envs.specs import SPEC_DIR
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
 from tests.builds.files import write
 from tests.envs import depot
 from tests.envs.helpers import built, evaluate, versions
@@ -68,7 +68,7 @@ def test_a_wheel_keeps_its_programs_executable_and_is_known_by_content():
 @pytest.mark.parametrize("tag", ["cp37-cp37m-linux_x86_64", "py3-none-win_amd64", "py3-none-manylinux_2_28_s390x"])
 def test_a_build_for_another_python_or_machine_is_refused(tag, given):
     site("old", tag=tag)
-    with pytest.raises(InputError, match=f"for {tag}"):
+    with pytest.raises(ExecutionError, match=f"for {tag}"):
         built(f"current+{given}")
 
 
@@ -96,12 +96,12 @@ def triton_in(folder):
     ],
 )
 def test_an_overlay_that_cannot_take_effect_is_refused(files, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ExecutionError, match=message):
         built(f"current+{write(Path('laid'), files)}")
 
 
 def test_a_wheel_with_its_package_one_folder_too_deep_is_refused():
-    with pytest.raises(InputError, match="at build/triton"):
+    with pytest.raises(ExecutionError, match="at build/triton"):
         built(f"current+{depot.wheel(Path('dist'), 'triton', '3.9.0', module='build/triton')}")
 
 

@@ -91,8 +91,7 @@ def check_diff(pairs):
     }
     check(report, wanted)
     broke = any(
-        (before in WORKING and after not in (*WORKING, "absent"))
-        or (after == "wrong" and before not in ("wrong", "absent"))
+        (before in WORKING and after not in (*WORKING, "absent")) or (after == "wrong" and before != "wrong")
         for before, after in pairs
     )
     assert report.verdict.exit_code == int(broke)

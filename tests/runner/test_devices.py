@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from attnbench._compare.comparison import Rules, diff_runs
+from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError, InputError
 from attnbench._model import storage
 from attnbench._model.protocol import Failed, Failure, plain
@@ -63,7 +64,7 @@ def sharded_over(tmp_path, monkeypatch):
 
     def execute(launcher, earlier=()):
         paths = [tmp_path / "old.json", tmp_path / "new.json"]
-        runs = dispatch.execute([None, None], TWO_CASES, paths, Progress(), 0.02, earlier, launcher)
+        runs = dispatch.execute([Environment("a", "python")] * 2, TWO_CASES, paths, Progress(), 0.02, earlier, launcher)
         assert runs == [storage.load_run(path) for path in paths]
         return runs
 

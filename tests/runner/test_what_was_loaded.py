@@ -100,3 +100,27 @@ def test_so_does_an_edit_to_a_module_that_no_reading_of_the_kernel_finds(attnben
     done = attnbench("run", "--env", "pytorch", "--kernel", write("k.py", kernel), *SMALL, "--case", LONG.id)
     assert (done.code, done.out) == (3, "")
     assert f"{helper} was edited during the run" in done.err
+
+
+@pytest.mark.integration
+def test_a_module_that_the_kernel_writes_for_each_shape_is_no_edit(attnbench, write):
+    generate = """
+    open("generated.py", "w").write(f"LENGTH = {q.shape[2]}")
+    spec = importlib.util.spec_from_file_location("generated", os.path.abspath("generated.py"))
+    sys.modules["generated"] = importlib.util.module_from_spec(spec)
+    return"""
+    kernel = USES_MYLIB.replace("mylib", "importlib.util, os, sys").replace("\n    return", generate)
+    done = attnbench("run", "--env", "pytorch", "--kernel", write("k.py", kernel), *SMALL, "--case", LONG.id)
+    assert [each["status"] for each in done.json["results"]] == ["ok", "ok"]
+
+
+@pytest.mark.integration
+def test_an_unused_overlay_is_found_in_shards_and_beside_a_known_failure(attnbench, write):
+    write("site/unused.py", "")
+    sides = ("compare", "pytorch", "pytorch+./site", "--backend", "naive", "--case", SHORT.id, "--rounds", 1)
+    sharded = attnbench(*sides, "--devices", "cpu")
+    assert (sharded.code, "no cell loaded anything from ./site" in sharded.err) == (3, True)
+    known = write("known.toml", '[[known]]\nbackend = "uses"\nreason = "mylib is not out yet"\n')
+    beside = attnbench(*sides, "--device", "cpu", "--kernel", write("uses.py", USES_MYLIB), "--known", known)
+    assert beside.code == 3
+    assert beside.out.splitlines()[-1].startswith("No verdict: no cell loaded anything from the overlay ./site")

@@ -38,3 +38,10 @@ def test_the_hash_follows_local_imports_and_nothing_else(write):
 def test_a_bad_kernel_is_refused_before_anything_runs(write, text, suffix, cause):
     with pytest.raises(InputError, match=cause):
         read_kernel(f"{write('k.py', text)}{suffix}")
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.py").open("wb") as file:
+        file.truncate(3 << 30)
+    with pytest.raises(InputError, match="over 16 MiB"):
+        read_kernel(str(tmp_path / "huge.py"))

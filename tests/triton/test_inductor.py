@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytestmark = pytest.mark.integration
@@ -13,3 +15,11 @@ def test_flex_attention_compiles_for_the_target(scenarios, environment):
     assert template["instructions"]["wgmma"]
     assert template["registers"]
     assert "BLOCK_M" in template["config"]
+
+
+@pytest.mark.slow
+def test_its_code_is_found_when_inductors_caches_are_disabled(attnbench):
+    arguments = ("run", "--env", "pytorch", "--backend", "flex", "--case", "1x2x128x64-fp16-fwd", "--device", "cpu")
+    done = attnbench(*arguments, "--format", "json", env=os.environ | {"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"})
+    [compiled] = (each for each in done.json["results"] if each.get("target"))
+    assert (done.code, compiled["evidence"][0]["registers"] > 0) == (0, True)

@@ -20,21 +20,21 @@ _LISTED_APART = ("findings", "failing", "unchecked")
 
 def render(report: Report, *, colour: bool = False) -> str:
     if report.diff:
-        return _ending_in(report.verdict, _diff(report.diff))
+        return ending_in(report.verdict, _diff(report.diff))
     first, *others = report.sources.values()
     if isinstance(first, Run) and not others:  # it stays a run file
-        members = storage.run_text(first).removeprefix("{\n").removesuffix("}\n")
-        return _ending_in(report.verdict, [members, _listed("unchecked", gaps.of_run(first))])
-    return _ending_in(report.verdict, _trends(report) if report.trends else [_members(_files(report))])
+        body = storage.run_text(first).removeprefix("{\n").removesuffix("}\n")
+        return ending_in(report.verdict, [body, _listed("unchecked", gaps.of_run(first))])
+    return ending_in(report.verdict, _trends(report) if report.trends else [members(_files(report))])
 
 
-def _ending_in(verdict: Verdict, members: Iterable[str]) -> str:
+def ending_in(verdict: Verdict, parts: Iterable[str]) -> str:
     """The last line is read alone."""
     last = f' "exit_code": {verdict.exit_code}, "verdict": {json.dumps(verdict.text)}'
-    return "{\n" + ",\n".join([*members, last]) + "}\n"
+    return "{\n" + ",\n".join([*parts, last]) + "}\n"
 
 
-def _members(record: dict[str, Any]) -> str:
+def members(record: dict[str, Any]) -> str:
     return json.dumps(plain(record), indent=1).removeprefix("{\n").removesuffix("\n}")
 
 
@@ -61,7 +61,7 @@ def _trends(report: Report) -> list[str]:
         {"runs": each.labels, "levels": each.levels, "steps": each.steps, "overall": each.overall}
         for each in report.trends
     ]
-    return [_members({"trends": trends}), *_cells(report.comparisons)]
+    return [members({"trends": trends}), *_cells(report.comparisons)]
 
 
 def _files(report: Report) -> dict[str, Any]:
@@ -85,4 +85,4 @@ def _diff(diff: Diff) -> list[str]:
         for each in diff.comparisons
     ]
     head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": matrix(diff)}
-    return [_members(head), *_cells(diff.comparisons)]
+    return [members(head), *_cells(diff.comparisons)]

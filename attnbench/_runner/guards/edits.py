@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class EditWatch:
         self._sees_workers_files = sees_workers_files
         self._hashes: dict[str, str] = {}
         self._stamps: dict[object, object] = {}
+        self._generated: set[str] = set()
+        self._started_ns = time.time_ns()
         self._lock = threading.Lock()
 
     def require_unedited(self, loaded: Mapping[str, str]) -> None:
@@ -36,7 +39,10 @@ class EditWatch:
                     raise EditedError(f"{kernel.path}, or a file that it imports," if files[1:] else str(kernel.path))
                 self._stamps[kernel] = stamp
             for file, content in loaded.items():
-                if self._hashes.setdefault(file, content) != content:
+                # Written since the run began, and before its first import: by the kernel, which may do so again.
+                if file not in self._hashes and _stamp(Path(file))[2:] > (self._started_ns,):
+                    self._generated.add(file)
+                if file not in self._generated and self._hashes.setdefault(file, content) != content:
                     raise EditedError(file)
             for file, content in self._hashes.items() if self._sees_workers_files else ():
                 # One that is gone was a temporary file, or else fails to import and says so.

@@ -13,8 +13,8 @@ from attnbench._errors import ExecutionError
 from attnbench._files import existing_path
 from attnbench._model.protocol import Usage
 from attnbench._model.run import Run
-
-_TOOLCHAIN = {"torch", "triton"}
+from attnbench._model.wording import Note
+from attnbench._privacy import shareable
 
 # These have their own place in the fingerprint, which stands for what they bring along too.
 _TOOLCHAIN = {"torch", "triton"}
@@ -25,7 +25,7 @@ _BLOCK_BYTES = 1 << 20
 class OverlayUse:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
-        self._used: set[str] = set()
+        self.loaded: set[str] = set()  # the modules of each folder that something came from
         # For each folder, the modules that must come from it. An earlier folder hides a later one.
         self.expected: dict[str, list[str]] = {}
         taken = {"attnbench", "__main__"}  # the worker is these
@@ -36,7 +36,7 @@ class OverlayUse:
             taken |= modules
 
     def observe(self, usage: Usage) -> None:
-        self._used.update(usage.overlays)
+        self.loaded = self.loaded.union(*(self.expected.get(site, ()) for site in usage.overlays))
         for module, file in usage.hidden.items():
             site = next(site for site, modules in self.expected.items() if module in modules)
             raise self._error(
@@ -44,24 +44,32 @@ class OverlayUse:
                 "comes before an overlay, and so may a .pth file or an editable install."
             )
 
-    def require_used(self, run: Run, others: list[Environment]) -> None:
+    def require_used(self, run: Run, others: Sequence[Environment]) -> None:
         """At the end of the run. `others` are what this environment is compared with."""
+        seen = run.environment
+        loaded = {
+            *run.overlays_loaded,
+            *(name.partition(".")[0] for each in seen.kernel_modules.values() for name in each),
+        }
         reached = {result.backend for result in run.results if not result.status.failed}
-        if any(result.backend not in reached for result in run.results):
-            return  # that backend may have failed before its imports, and the failure is the news
-        earlier = {name.partition(".")[0] for modules in run.environment.kernel_modules.values() for name in modules}
+        run.notes = [note for note in run.notes if note.template is not Note.OVERLAY_UNUSED]
         for layer, site in self._layers():
             if others and all(layer in catalog.split(other.name, Path())[1:] for other in others):
                 continue  # it is not what the comparison is about
             # The installer leaves it empty where the environment already has what was asked for.
             empty = all(path.name.startswith(".") for path in site.iterdir())
             modules = self.expected.get(str(site))
-            if modules is not None and not (empty or str(site) in self._used or earlier.intersection(modules)):
-                offer = f"It offers {', '.join(modules[:5])}" if modules else "It offers no module at its top"
-                raise self._error(
-                    f"no cell loaded anything from {layer}. {offer}. Give the folder that holds the package, "
-                    "select a backend or kernel that imports it, or leave it out."
-                )
+            if modules is None or empty or loaded.intersection(modules):
+                continue
+            if any(result.backend not in reached for result in run.results):
+                # That backend may have failed before its imports, so its failure may be the news.
+                run.notes.append(Note.OVERLAY_UNUSED(layer=shareable(layer)))
+                continue
+            offer = f"It offers {', '.join(modules[:5])}" if modules else "It offers no module at its top"
+            raise self._error(
+                f"no cell loaded anything from {layer}. {offer}. Give the folder that holds the package, "
+                "select a backend or kernel that imports it, or leave it out."
+            )
 
     def _layers(self) -> Iterator[tuple[str, Path]]:
         """Those that the user typed. The other folders are the spec's, and need not all be used."""
@@ -75,6 +83,11 @@ class OverlayUse:
 
     def _error(self, why: str) -> ExecutionError:
         return ExecutionError(f"An overlay of {self._environment.name} did not take effect: {why}")
+
+
+def require_all_used(environments: Sequence[Environment], runs: Sequence[Run]) -> None:
+    for index, (environment, run) in enumerate(zip(environments, runs, strict=True)):
+        OverlayUse(environment).require_used(run, [*environments[:index], *environments[index + 1 :]])
 
 
 def hashes_of(overlays: Sequence[Path]) -> dict[str, str]:

@@ -17,6 +17,7 @@ from attnbench._errors import ExecutionError
 from attnbench._model import storage
 from attnbench._model.run import Run
 from attnbench._runner import scheduler
+from attnbench._runner.guards.overlay_use import require_all_used
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule
 from attnbench._runner.shards.merger import Merger
@@ -159,7 +160,10 @@ class _Dispatch:
             raise ExecutionError(f"No job could begin its work: {lost[0].loss}.")
         for shard in lost:
             self._merger.give_up(dealt(self._merger.planned, shard.order.index, shard.order.count), shard.loss)
-        return self._merger.runs if lost else self._merger.finish()
+        if lost:
+            return self._merger.runs
+        require_all_used(self._order.environments, self._merger.runs)
+        return self._merger.finish()
 
     def _wait(self, active: list[_Shard]) -> None:
         working = sum(bool(shard.report.runs) for shard in active)

@@ -47,6 +47,7 @@ class Merger:
             report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(device.device_id, shard) != shard
         )
         for writer, part in zip(self._writers, report.runs, strict=True):
+            writer.run.overlays_loaded = sorted({*writer.run.overlays_loaded, *part.overlays_loaded})
             writer.run.environment.backends |= part.environment.backends
             writer.run.environment.kernel_modules |= part.environment.kernel_modules
             for note in [*part.notes, Note.CPU_SHARED()] if crowded else part.notes:
@@ -82,7 +83,7 @@ class Merger:
         for old, head in zip(self._earlier, heads, strict=False):
             resuming.require_same(old, head, any_gpu=True)
             resuming.require_planned(old, report.cells, self._selection.planned_targets)
-            head.created, head.notes = old.created, old.notes
+            head.created, head.notes, head.overlays_loaded = old.created, old.notes, old.overlays_loaded
             head.environment.backends = old.environment.backends | head.environment.backends
         self.planned = report.cells
         self._writers = [RunWriter(head, path) for head, path in zip(heads, self._paths, strict=True)]

@@ -31,7 +31,7 @@ _OURS = ("array", "chdir", "error", "job-name", "nodes", "ntasks", "ntasks-per-n
 _ENDED = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED")
 _TIMED_OUT = "TIMEOUT"
 _USERS_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
-# The queue is asked less often as jobs grow old, since every user of the cluster shards its controller.
+# The queue is asked less often as jobs grow old, since every user of the cluster shares its controller.
 _QUEUE_INTERVALS_S = (2.0, 30.0)
 _QUEUE_INTERVAL_OF_AGE = 0.1
 # A controller that restarts is back well within this.

@@ -130,9 +130,11 @@ def _inductor_kernel(tuner: Any) -> tuple[str, Callable[[], Artifact]]:
     if not hasattr(launcher, "cache_hash"):  # an older torch, whose launcher keeps Triton's kernel
         kernel = launcher.__globals__["bin"]
         return kernel.hash, lambda: replace(artifact.of_compiled(kernel), constants=config)
-    from torch._inductor.runtime.runtime_utils import triton_cache_dir
+    from torch._inductor.runtime.runtime_utils import cache_dir, triton_cache_dir
 
     folder = Path(triton_cache_dir(tuner.device_props.index or 0), launcher.cache_hash)
+    if not folder.is_dir():  # with force_disable_caches, each compilation has a cache of its own inside Inductor's
+        folder = next(Path(cache_dir()).glob(f"*/triton/**/{launcher.cache_hash}"), folder)
     return launcher.cache_hash, functools.partial(artifact.of_cache_folder, folder, config)
 
 
