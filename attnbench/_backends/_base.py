@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+import importlib
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
+from attnbench._model.wording import Reason
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,13 +71,13 @@ class Backend(abc.ABC):
     def refusal(self, case: Case, platform: Platform) -> str:
         """Why it does not claim this case, or an empty string. Called after `load`."""
         if case.dtype not in self.dtypes:
-            return f"no {case.dtype}"
+            return Reason.NO_DTYPE(dtype=case.dtype)
         if case.backward and not self.has_backward:
-            return "no backward pass"
+            return Reason.NO_BACKWARD()
         if self.head_dims is not None and case.head_dim not in self.head_dims:
-            return f"no head size {case.head_dim}"
+            return Reason.NO_HEAD_DIM(head_dim=case.head_dim)
         missing = sorted(case.features.difference(self.features))
-        return f"does not claim {', '.join(missing)}" if missing else ""
+        return Reason.NOT_CLAIMED(features=", ".join(missing)) if missing else ""
 
     @abc.abstractmethod
     def bind(self, case: Case, inputs: Inputs) -> Call:
@@ -98,3 +100,15 @@ class Backend(abc.ABC):
     def kernel_name(self, case: Case) -> str:
         """The kernel that the last call reached, where the backend chooses among several."""
         return ""
+
+
+def configure_dynamo() -> None:
+    """Settings without which one process cannot take a `torch.compile`d function through many cases."""
+    dynamo: Any = importlib.import_module("torch._dynamo.config")
+    # At these limits Dynamo stops compiling, and runs the function eagerly.
+    dynamo.cache_size_limit = dynamo.accumulated_cache_size_limit = 1 << 20
+    # Otherwise the second shape switches to a slower, general kernel.
+    dynamo.automatic_dynamic_shapes = False
+    functorch: Any = importlib.import_module("torch._functorch.config")
+    # A backward pass that donates its buffers cannot be run twice.
+    functorch.donated_buffer = False

@@ -30,9 +30,9 @@ class Sdpa(Backend):
         return ""
 
     def refusal(self, case: Case, platform: Platform) -> str:
-        return (
-            "takes a bias or a causal mask, not both" if case.bias and case.causal else super().refusal(case, platform)
-        )
+        if case.bias and case.causal:
+            return "takes a bias or a causal mask, not both"
+        return super().refusal(case, platform)
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         tensors = (inputs.q, inputs.k, inputs.v)

@@ -1,18 +1,19 @@
-"""The user's own kernel, from a file."""
+"""The user's own kernel, from a file. The controller may import this module."""
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output
-from attnbench._backends._dynamo import prepare_for_sweeps
-from attnbench._backends._imports import ImportWatch
+from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, configure_dynamo
 from attnbench._errors import suggestion
 from attnbench._model.case import FEATURES, Case
 from attnbench._model.toolchain import Platform
@@ -21,6 +22,9 @@ _DECLARABLE = (*FEATURES, "fp8")
 # What autograd says of a Function that defines only its forward pass.
 _NO_BACKWARD = "You must implement either the backward or vjp method"
 
+# The fingerprint has these already.
+_TOOLCHAIN = ("torch", "torchgen", "functorch", "triton", "numpy")
+
 
 class UserKernel(Backend):
     platforms = (*GPUS, "cpu")
@@ -28,7 +32,7 @@ class UserKernel(Backend):
 
     def __init__(self, file: Path, function: str) -> None:
         self._file, self._function_name = file, function
-        self._imports = ImportWatch()
+        self._imports = _ImportWatch()
 
     def module_hashes(self) -> dict[str, str]:
         return self._imports.hashes(self._file)
@@ -58,7 +62,7 @@ class UserKernel(Backend):
             # Not before: importing Dynamo takes seconds, and a kernel may first do so inside its first call.
             if not self.uses_dynamo and "torch._dynamo" in sys.modules:
                 self.uses_dynamo = True
-                prepare_for_sweeps()
+                configure_dynamo()
             returned = self._function(inputs.q, inputs.k, inputs.v, **options)
             return Output(*returned[:2]) if isinstance(returned, (tuple, list)) and returned else Output(returned)
 
@@ -96,3 +100,54 @@ def _holds_triton_kernels(module_name: str) -> bool:
         return False
     values = list(getattr(sys.modules[module_name], "__dict__", {}).values())
     return any(str(type(value).__module__).startswith("triton.runtime") for value in values)
+
+
+class _ImportWatch:
+    """The modules that a kernel brings in, however it reaches them.
+
+    A finder that finds nothing. It sees who asks, and so tells the kernel's imports from the toolchain's.
+    """
+
+    def __init__(self) -> None:
+        self._foreign = {*map(_package, sys.modules), *sys.stdlib_module_names, *_TOOLCHAIN}
+        self._hashes: dict[str, str] = {}
+        self._files: dict[str, object] = {}  # as asked for: a module that fails to load leaves no other trace
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame and "importlib" in _package_of(frame):
+            frame = frame.f_back
+        if frame and _package_of(frame) in self._foreign and _package(name) not in sys.modules:
+            self._foreign.add(_package(name))
+        if _package(name) not in self._foreign and (spec := PathFinder.find_spec(name, path)):
+            self._files[name] = spec.origin
+
+    def hashes(self, kernel: Path) -> dict[str, str]:
+        """Of each Python file loaded so far, by module, other than the kernel's own."""
+        loaded = {
+            name: getattr(module, "__dict__", {}).get("__file__")
+            for name, module in list(sys.modules.items())
+            if _package(name) not in self._foreign
+        }
+        for name, origin in (self._files | loaded).items():
+            file = Path(str(origin))
+            if name not in self._hashes and file.suffix == ".py" and file != kernel and file.is_file():
+                self._hashes[name] = file_hash(file)
+        return self._hashes
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _package_of(frame: FrameType) -> str:
+    return _package(str(frame.f_globals.get("__name__")))
+
+
+def file_hash(file: Path) -> str:
+    """As the fingerprint has it. Empty if the file cannot be read."""
+    try:
+        return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+    except OSError:
+        return ""

@@ -94,11 +94,9 @@ class Xformers(Backend):
             return masks.LocalAttentionFromBottomRightMask(case.window - 1, case.window - 1) if case.window else None
         if case.window:
             return masks.LowerTriangularFromBottomRightLocalAttentionMask(case.window)
-        return (
-            masks.LowerTriangularFromBottomRightMask()
-            if "bottom_right" in case.features
-            else masks.LowerTriangularMask()
-        )
+        if "bottom_right" in case.features:
+            return masks.LowerTriangularFromBottomRightMask()
+        return masks.LowerTriangularMask()
 
     def natural_lse(self, case: Case, lse: Any) -> Tensor:
         import torch

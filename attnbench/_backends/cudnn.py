@@ -14,7 +14,7 @@ from attnbench._model.toolchain import Platform
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from attnbench._backends._cudnn_attention import Attention
+    from attnbench._backends._cudnn import Attention
 
 # The frontend opens each of these. From this release on it can be told which, and before, it fails if two load.
 _RUNTIMES = ("libcudart.so.12", "libcudart.so.13")
@@ -50,7 +50,7 @@ class Cudnn(Backend):
         return f"{cudnn.__version__} on cuDNN {cudnn.backend_version_string()}"
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
-        from attnbench._backends._cudnn_attention import Attention
+        from attnbench._backends._cudnn import Attention
 
         if case not in self._built:
             self._built[case] = Attention(case, inputs, self._handle)

@@ -9,8 +9,8 @@ from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
 
 # Beyond this, the backward pass with dropout needs the shared memory of an A100 or an H100.
-_SMALL_CARD_HEAD_DIM = 192
-_LARGE_CARDS = (80, 90, 100, 103)
+_SMALL_GPU_HEAD_DIM = 192
+_LARGE_GPUS = (80, 90, 100, 103)
 
 
 class FlashAttention2(Flash):
@@ -25,9 +25,9 @@ class FlashAttention2(Flash):
         return str(flash_attn.__version__)
 
     def refusal(self, case: Case, platform: Platform) -> str:
-        small_card = platform.kind == "cuda" and platform.sm not in _LARGE_CARDS
-        if small_card and case.backward and case.dropout and case.head_dim > _SMALL_CARD_HEAD_DIM:
-            return f"no backward pass with dropout above head size {_SMALL_CARD_HEAD_DIM} on {platform.arch}"
+        small_gpu = platform.kind == "cuda" and platform.sm not in _LARGE_GPUS
+        if small_gpu and case.backward and case.dropout and case.head_dim > _SMALL_GPU_HEAD_DIM:
+            return f"no backward pass with dropout above head size {_SMALL_GPU_HEAD_DIM} on {platform.arch}"
         return super().refusal(case, platform)
 
     def own_options(self, case: Case, *, lse: bool) -> dict[str, Any]:
@@ -37,7 +37,8 @@ class FlashAttention2(Flash):
         # On ROCm a variable swaps the native library for Triton kernels.
         module = self.interface.flash_attn_interface
         library = getattr(module, "flash_attn_gpu", None) or module.flash_attn_cuda
-        return " + ".join(f"{library.__name__}.{'varlen_' * case.varlen}{name}" for name in passes(case))
+        prefix = "varlen_" if case.varlen else ""
+        return " + ".join(f"{library.__name__}.{prefix}{name}" for name in passes(case))
 
 
 BACKEND = FlashAttention2

@@ -5,9 +5,7 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
-from attnbench._backends._fa3_build import load_fa3
-from attnbench._backends._flash import Flash, passes
-from attnbench._backends._versions import installed_version
+from attnbench._backends._flash import Flash, installed_version, load_fa3, passes
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
 

@@ -7,10 +7,10 @@ import inspect
 from typing import Any
 
 from attnbench._backends._base import Unavailable
-from attnbench._backends._flash import Flash, passes
-from attnbench._backends._versions import installed_version
+from attnbench._backends._flash import Flash, installed_version, passes
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
+from attnbench._model.wording import Reason
 
 _HOPPER = 90
 
@@ -23,7 +23,7 @@ class FlashAttention4(Flash):
     def load(self, platform: Platform) -> str:
         version = installed_version("flash-attn-4")
         if not version:  # FlashAttention-2 ships an early draft at the same path
-            raise Unavailable("flash-attn-4 is not installed")
+            raise Unavailable(Reason.NOT_INSTALLED(package="flash-attn-4"))
         self.interface = importlib.import_module("flash_attn.cute")
         if "return_lse" not in inspect.signature(self.interface.flash_attn_func).parameters:
             raise ImportError(

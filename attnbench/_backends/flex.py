@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
-from attnbench._backends._dynamo import prepare_for_sweeps
+from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable, configure_dynamo
 from attnbench._backends._masks import packed_positions, visible
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
@@ -29,7 +28,7 @@ class Flex(Backend):
         if importlib.util.find_spec(_MODULE) is None:
             raise Unavailable("FlexAttention needs torch 2.5 or later")
         self._flex = importlib.import_module(_MODULE)
-        prepare_for_sweeps()
+        configure_dynamo()
         self._compiled = torch.compile(self._flex.flex_attention, dynamic=False, fullgraph=True)
         self._block_masks: dict[Case, Any] = {}
         return ""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib.util
 
 from attnbench._backends._base import Unavailable
-from attnbench._backends._fa3_build import load_fa3
+from attnbench._backends._flash import load_fa3
 from attnbench._backends._xformers import Xformers
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
+from attnbench._model.wording import Reason
 
 
 class XformersFlash3(Xformers):
@@ -19,7 +20,7 @@ class XformersFlash3(Xformers):
 
     def load(self, platform: Platform) -> str:
         if not importlib.util.find_spec("flash_attn_3"):
-            raise Unavailable("flash_attn_3 is not installed, and xformers has no copy of its own")
+            raise Unavailable(Reason.NOT_IN_XFORMERS(reason=Reason.NOT_INSTALLED(package="flash_attn_3")))
         self._build = load_fa3()
         return super().load(platform)
 

@@ -49,6 +49,20 @@ class Reason(Template):
     NOT_SELECTED = "the baseline did not select it"
     NEEDS_GPU = "it needs a real GPU: {reason}"
     JOB_LOST = "not run: {reason}"
+    NOT_IN_XFORMERS = "{reason}, and xformers has no copy of its own"
+
+    # What keeps Triton's interpreter from working.
+    NO_NUMPY = "Triton's interpreter needs NumPy, which is not installed"
+    NUMPY_FAILS = "the interpreter of Triton {triton} with NumPy {numpy} fails on a known kernel: {reason}"
+    NUMPY_WRONG = "the interpreter of Triton {triton} with NumPy {numpy} computes a known kernel wrongly in {dtypes}"
+
+    # Cases that a backend does not claim.
+    NO_DTYPE = "no {dtype}"
+    NO_HEAD_DIM = "no head size {head_dim}"
+    NO_BACKWARD = "no backward pass"
+    NO_GRAD_FN = "no backward pass: the output has no grad_fn"
+    NOT_CLAIMED = "does not claim {features}"
+    NOT_IMPLEMENTED = "the kernel raised NotImplementedError"
 
     LOCATED = "{reason} ({location})"
     OUTCOME = "{status}: {reason}"

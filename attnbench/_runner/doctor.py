@@ -21,10 +21,12 @@ from attnbench._suites.selection import DEFAULT_TARGET, Selection
 
 # Every backend claims it, ThunderKittens with its multiples of 384 included.
 _CASE = Case(1, 2, 384, 64, "bf16")
+_NUMPY_REASONS = (Reason.NO_NUMPY, Reason.NUMPY_FAILS, Reason.NUMPY_WRONG)
+_NUMPY_FIX = "Install a NumPy that this Triton's interpreter accepts: ENV+numpy==1.26.4 suits them all."
 _FIXES = {
     r"C compiler|Python\.h|InvalidCxxCompiler": "Install gcc, g++ and this Python's headers, or set CC and CXX.",
     r"libcuda\.so": "Install the NVIDIA driver; in a container, start it with --gpus all.",
-    r"NumPy": "Install a NumPy that this Triton's interpreter accepts: ENV+numpy==1.26.4 suits them all.",
+    r"NumPy": _NUMPY_FIX,
     r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
 }
 Proofs = dict[str, dict[str, str]]  # by target or device, and by hook: why it cannot be proved here, or an empty string
@@ -41,6 +43,8 @@ class Health:
         text = " ".join(each.quoted for each in (result.reason, *result.notes))
         if fix := next((fix for sign, fix in _FIXES.items() if re.search(sign, text)), ""):
             return fix
+        if any(each.made_from(*_NUMPY_REASONS) for each in (result.reason, *result.notes)):
+            return _NUMPY_FIX
         if result.reason.made_from(Reason.BUILD_FAILED):
             return "Read the log, fix the cause, and run `attnbench env build ENV`."
         if result.reason.value("package") == "triton":

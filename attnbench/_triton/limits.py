@@ -1,4 +1,4 @@
-"""Telling a limit of the interpreter, or of the stand-in for the GPU, from a fault of the kernel."""
+"""Telling a limit of the interpreter, or of fake CUDA, from a fault of the kernel."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import re
 import traceback
 from dataclasses import dataclass, field
 
-from attnbench._triton.sources import TRITON_FILE, first_own
+from attnbench._triton.sources import TRITON_FILE, chain, first_own
 
-# What torch says when host code gets past the disguise and reaches for a real GPU.
+# What torch says when host code gets past fake CUDA and reaches for a real GPU.
 NEEDS_A_GPU = re.compile(
     r"no NVIDIA driver|No (CUDA|HIP) GPUs|not compiled with CUDA|CUDA driver version is insufficient|libcuda\.so"
-    r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|StandIn\w+' object has no attribute"
-    r"|'_Queue' object has no attribute|with arguments from the 'CPU' backend"
+    r"|PyTorch is not linked with support for cuda|Cannot get CUDA generator|with arguments from the 'CPU' backend"
     r"|not implemented for '(Half|BFloat16|Float8)|0 active drivers|hasPrimaryContext|is not resizable"
     r"|must be (a|on) CUDA"
 )
@@ -23,8 +22,17 @@ STATIC_ASSERTION = "_new_static_assert"
 RUNTIME_ASSERTIONS = ("create_assert", "create_assume")
 
 
-class StandInLimit(Exception):
+class NeedsGpu(Exception):
     """The kernel asked for something that only a real GPU has."""
+
+
+class NotFaked(AttributeError):
+    """Host code asked a fake for an attribute that the real object may well have."""
+
+
+class PartialFake:
+    def __getattr__(self, name: str) -> object:
+        raise NotFaked(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 class OutOfBounds(Exception):
@@ -87,30 +95,31 @@ def made_up_figures() -> str:
 
 
 def limit_of(error: BaseException) -> str:
-    chain = _chain(error)
-    root = chain[-1]
-    for link in chain:
-        if isinstance(link, StandInLimit):
+    """In any mode: why this failure says nothing about the kernel, or an empty string if it is the kernel's."""
+    links = chain(error)
+    root = links[-1]
+    for link in links:
+        if isinstance(link, NeedsGpu):
             return str(link)
-        if NEEDS_A_GPU.search(str(link)):
-            return f"its host code reaches past the stand-in for the GPU ({_first_line(link)})"
-    files = [frame.filename for link in chain for frame in traceback.extract_tb(link.__traceback__)]
-    in_triton = any(TRITON_FILE.search(file) for file in files)
-    if state.made_up and isinstance(root, ERRORS_FROM_VALUES) and not in_triton:
+        if NEEDS_A_GPU.search(str(link)) or _lacking_in_a_fake(link):
+            return f"its host code reaches past the fake GPU ({_first_line(link)})"
+    files = [frame.filename for link in links for frame in traceback.extract_tb(link.__traceback__)]
+    from_values = isinstance(root, ERRORS_FROM_VALUES) and not passes_through_triton(error)
+    if state.made_up and from_values:
         return f"its host code fails after reading {made_up_figures()}"
     if state.interpreting:
         return _interpreter_limit(root, files)
-    if state.read_a_missing_value and isinstance(root, ERRORS_FROM_VALUES) and not in_triton:
+    if state.read_a_missing_value and from_values:
         return "the host code reads tensors' values, which compiling does not produce"
     return ""
 
 
 def is_static_assertion(error: BaseException) -> bool:
-    return _raised_in(_chain(error)[-1]) == STATIC_ASSERTION
+    return _raised_in(chain(error)[-1]) == STATIC_ASSERTION
 
 
 def passes_through_triton(error: BaseException) -> bool:
-    frames = (frame for link in _chain(error) for frame in traceback.extract_tb(link.__traceback__))
+    frames = (frame for link in chain(error) for frame in traceback.extract_tb(link.__traceback__))
     return any(TRITON_FILE.search(frame.filename) for frame in frames)
 
 
@@ -135,11 +144,9 @@ def _interpreter_limit(root: BaseException, files: list[str]) -> str:
     return f"Triton's interpreter cannot run this kernel: {_first_line(root)}"
 
 
-def _chain(error: BaseException) -> list[BaseException]:
-    chain = [error]
-    while (cause := chain[-1].__cause__) is not None and cause not in chain:
-        chain.append(cause)
-    return chain
+def _lacking_in_a_fake(error: BaseException) -> bool:
+    """Triton and Dynamo may raise an error of their own that only quotes it."""
+    return any(isinstance(link, NotFaked) and str(link) in str(error) for link in chain(error, handled=True))
 
 
 def _raised_in(error: BaseException) -> str:

@@ -13,7 +13,8 @@ import sys
 from types import ModuleType
 
 from attnbench._model.toolchain import Platform
-from attnbench._triton import limits, unknown
+from attnbench._model.wording import Reason
+from attnbench._triton import hooks, limits
 from attnbench._triton.fake_cuda.targets import target_named
 from attnbench._triton.inspection import identity
 
@@ -33,10 +34,8 @@ def platform_of(target: str) -> Platform:
 def target_refusal(target: str) -> str:
     """Why this Triton cannot compile for the target, or an empty string. It compiles nothing, so cannot abort."""
     if not identity.is_installed():
-        return "Triton is not installed"
-    from attnbench._triton.inspection import support
-
-    return support.refusal(target_named(target))
+        return Reason.NOT_INSTALLED(package="triton")
+    return identity.refusal(target_named(target))
 
 
 def start_compiler(target: str) -> None:
@@ -79,32 +78,27 @@ def start_interpreter(target: str) -> None:
         fixes.install(target_named(target))
 
 
-def interpreter_limit(error: BaseException) -> str:
-    """In any mode: why this failure says nothing about the kernel, or an empty string if it is the kernel's."""
-    return limits.limit_of(error)
-
-
 @functools.cache
-def interpreter_distrust() -> str:
+def numpy_refusal() -> str:
     """Why NumPy keeps the interpreter from working here, or an empty string. Call it after `start_interpreter`."""
     if not identity.is_installed():
         return ""
     if not importlib.util.find_spec("numpy"):
-        return "Triton's interpreter needs NumPy, which is not installed"
+        return Reason.NO_NUMPY()
     import numpy
     import triton
 
     if not any(_release(triton) < fixed and _release(numpy) >= first for fixed, first in _NUMPY_MISMATCHES):
         return ""
-    from attnbench._triton.interpreter import probes
+    from attnbench._triton.proofs import kernels
 
-    pair = f"the interpreter of Triton {triton.__version__} with NumPy {numpy.__version__}"
+    versions = {"triton": triton.__version__, "numpy": numpy.__version__}
     try:
-        with unknown.surfacing():
-            wrong = probes.wrong_dtypes()
-    except Exception as error:  # noqa: BLE001 - the probe is known to be right, so any failure is the interpreter's
-        return f"{pair} fails on a known kernel: {str(error).partition(chr(10))[0]}"
-    return f"{pair} computes a known kernel wrongly in {', '.join(wrong)}" if wrong else ""
+        with hooks.surfacing():
+            wrong = kernels.wrong_dtypes()
+    except Exception as error:  # noqa: BLE001 - the kernel is known to be right, so any failure is the interpreter's
+        return Reason.NUMPY_FAILS(**versions, reason=str(error).partition("\n")[0])
+    return Reason.NUMPY_WRONG(**versions, dtypes=", ".join(wrong)) if wrong else ""
 
 
 def _release(module: ModuleType) -> tuple[int, ...]:

@@ -22,6 +22,16 @@ OTHER_FOREIGN_FILE = re.compile(
 )
 
 
+def chain(error: BaseException, *, handled: bool = False) -> list[BaseException]:
+    """The error and its causes, outermost first. With `handled`, also the errors during whose handling it came."""
+    links = [error]
+    while True:
+        earlier = links[-1].__cause__ or (links[-1].__context__ if handled else None)
+        if earlier is None or earlier in links:
+            return links
+        links.append(earlier)
+
+
 def first_own(places: Iterable[Place]) -> str:
     """`file.py:LINE` of the first place that belongs to the kernel, or an empty string."""
     for file, line in places:

@@ -14,7 +14,7 @@ from attnbench._model.result import Accuracy
 from attnbench._model.wording import Reason
 from attnbench._worker import reference
 from attnbench._worker.device import Cpu
-from attnbench._worker.pieces import Piece
+from attnbench._worker.reference import Piece
 from attnbench._worker.trial import Tensors, Trial
 
 # torch's CPU kernel reaches 2.7 times the plain error on bf16 dV.

@@ -55,6 +55,11 @@ class Cause:
     location: str = ""  # "file.py:LINE" in the kernel's own source, where that is known
 
 
+def reason_of(error: BaseException) -> Message:
+    """Of an error that was raised with a reason. `str` would lose what a message was made from."""
+    return next((each for each in error.args if isinstance(each, Message)), Message(str(error)))
+
+
 def cause_of_exception(error: BaseException, log: str) -> Cause:
     """The exception's class is left out, because releases raise one fault under different classes."""
     chain = _innermost_first(error)

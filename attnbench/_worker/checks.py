@@ -15,11 +15,10 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed
 from attnbench._model.result import Accuracy, Result
 from attnbench._model.wording import Call, Note, Reason
-from attnbench._worker import accuracy, dropout, stages
+from attnbench._worker import accuracy, dropout, process
 from attnbench._worker.device import Cpu
-from attnbench._worker.digest import digest, same_bits
-from attnbench._worker.pieces import Piece, all_pieces, corner_pieces, end_pieces
-from attnbench._worker.trial import Tensors, Trial, wrong
+from attnbench._worker.reference import Piece, all_pieces, corner_pieces, end_pieces
+from attnbench._worker.trial import Tensors, Trial, digest, same_bits, wrong
 
 SEED = 1
 _LARGE_LOGITS_SEED = 2
@@ -55,13 +54,13 @@ class Examination:
     def tuning_call(self) -> None:
         """Optional, before the others. Large logits make dQ and dK vanish, and so hide what trials added to them."""
         self.trial.fill(SEED)
-        stages.enter("the first call")
+        process.enter_stage("the first call")
         self.tuned = self.trial.evaluate()
 
     def first_call(self) -> None:
         """Compiles. Its inputs have large logits, and its results are the ones that a stale second call would give."""
         self.trial.fill(_LARGE_LOGITS_SEED, self.large_gain)
-        stages.enter("the first call")
+        process.enter_stage("the first call")
         started = time.perf_counter()
         self.large = self.trial.evaluate()
         self.device.synchronize()
@@ -72,7 +71,7 @@ class Examination:
         trial = self.trial
         trial.fill(SEED)
         self.result.inputs_hash = digest(trial.tensors[name] for name in "qkv")
-        stages.enter("the second call")
+        process.enter_stage("the second call")
         with self.device.poisoned(2 * sum(tensor.nbytes for tensor in self.large.values())):
             self.usual = trial.evaluate()
         self.device.synchronize()
@@ -126,7 +125,7 @@ def _recover_masks(exam: Examination, pieces: list[Piece]) -> list[Piece]:
         pieces = corner_pieces(case)
         exam.result.notes.append(Note.DROPOUT_SAMPLED())
     exam.masks = dropout.recover(exam.trial, pieces)
-    exam.result.notes += dropout.require_fair(exam.masks, case.dropout)
+    exam.result.notes += dropout.require_random(exam.masks, case.dropout)
     dropout.require_fresh(exam.trial, exam.masks)
     exam.trial.fill(SEED)
     return pieces
@@ -137,7 +136,7 @@ def _right_as_in_a_model(exam: Examination) -> None:
     trial, calls = exam.trial, {}
     if not exam.case.backward:
         return
-    stages.enter("the backward passes that a model makes")
+    process.enter_stage("the backward passes that a model makes")
     if exam.case.strided:
         calls[Call.STRIDED_DOUT] = trial.evaluate_with_strided_dout
     # A Backend is bound to one layer, and may keep a workspace for it. A user's function serves every layer.
@@ -164,7 +163,7 @@ def _not_stale(exam: Examination) -> None:
             if same_bits(tensor, before[name]) and accuracy.violation(exam.errors({name: tensor})):
                 raise wrong(Reason.STALE(tensor=name, changed=changed))
 
-    stages.enter("the calls with one input changed")
+    process.enter_stage("the calls with one input changed")
     if exam.thorough and exam.case.backward:
         call = trial.timed_call()  # which for `bwd` goes over one graph again and again
         before = trial.results(call())
@@ -194,7 +193,7 @@ def _right_on_low_logits(exam: Examination) -> None:
     trial.fill(_LOW_LOGITS_SEED)
     for name, value in (("q", -size), ("k", size)):
         trial.tensors[name].data[..., 0].copy_(torch.tensor(value, device=trial.device))
-    stages.enter("the call with low logits")
+    process.enter_stage("the call with low logits")
     results = trial.evaluate()
     _require_finite(results, Reason.UNDERFLOWS)
     # Twice, since a kernel may round both the scale and the scaled Q.

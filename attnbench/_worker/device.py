@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
@@ -15,7 +16,6 @@ from typing import Any
 import torch
 
 from attnbench._model.toolchain import Platform
-from attnbench._worker.nvml import Card
 
 _MIB = 1 << 20
 # Every float format reads these bytes as NaN.
@@ -26,6 +26,11 @@ _SMALL_BLOCKS = 32
 _KEPT_BYTES = 512 * _MIB
 # For devices that do not report a cache size; above any that exists.
 _ASSUMED_L2_BYTES = 256 * _MIB
+
+_NVML_SM_CLOCK = 1
+_NVML_INSUFFICIENT_SIZE = 7
+# The reasons that slow a busy GPU; the others say that it is idle, or that its owner set the clocks.
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat (hardware)", 0x80: "power brake"}
 
 
 class Cpu:
@@ -97,8 +102,8 @@ class Gpu(Cpu):
             self.platform = Platform("cuda", f"sm{self._properties.major}{self._properties.minor}")
 
     @functools.cached_property
-    def card(self) -> Card:
-        return Card(self.identity())
+    def nvml(self) -> Nvml:
+        return Nvml(self.identity())
 
     def name(self) -> str:
         return str(self._properties.name)
@@ -108,7 +113,7 @@ class Gpu(Cpu):
 
     def driver(self) -> str:
         if self.platform.kind == "cuda":
-            return self.card.driver()
+            return self.nvml.driver()
         return str(getattr(self._properties, "driver_version", "")) or _read("/sys/module/amdgpu/version")
 
     def memory_bytes(self) -> int:
@@ -116,7 +121,7 @@ class Gpu(Cpu):
 
     def start(self) -> None:
         self.synchronize()  # makes the context, so that each worker counts as one process on the GPU
-        self.card.driver()
+        self.nvml.driver()
 
     def synchronize(self) -> None:
         self.api.synchronize(self.torch)
@@ -158,6 +163,46 @@ class Gpu(Cpu):
 
     def _bytes(self, count: int) -> Any:
         return torch.empty(count, dtype=torch.uint8, device=self.torch)
+
+
+class Nvml:
+    """Read-only questions to NVIDIA's management library. Nothing may be installed beside a worker, hence ctypes.
+
+    It answers None, or nothing, where the library or the driver will not say.
+    """
+
+    def __init__(self, uuid: str) -> None:
+        self._handle = ctypes.c_void_p()
+        try:
+            self._library: ctypes.CDLL | None = ctypes.CDLL("libnvidia-ml.so.1")
+        except OSError:
+            self._library = None
+        if self._call("nvmlInit_v2") == 0:
+            self._call("nvmlDeviceGetHandleByUUID", f"GPU-{uuid}".encode(), ctypes.byref(self._handle))
+
+    def _call(self, function: str, *arguments: object) -> int:
+        found = getattr(self._library, function, None)
+        return int(found(*arguments)) if found else -1
+
+    def driver(self) -> str:
+        text = ctypes.create_string_buffer(96)
+        self._call("nvmlSystemGetDriverVersion", text, len(text))
+        return text.value.decode()
+
+    def sm_mhz(self) -> int | None:
+        clock = ctypes.c_uint()
+        self._call("nvmlDeviceGetClockInfo", self._handle, _NVML_SM_CLOCK, ctypes.byref(clock))
+        return clock.value or None
+
+    def throttles(self) -> set[str]:
+        reasons = ctypes.c_ulonglong()
+        self._call("nvmlDeviceGetCurrentClocksThrottleReasons", self._handle, ctypes.byref(reasons))
+        return {name for bit, name in _THROTTLES.items() if reasons.value & bit}
+
+    def processes(self) -> int | None:
+        count = ctypes.c_uint(0)
+        code = self._call("nvmlDeviceGetComputeRunningProcesses_v3", self._handle, ctypes.byref(count), None)
+        return count.value if code in (0, _NVML_INSUFFICIENT_SIZE) else None
 
 
 def open_device(name: str) -> Cpu:

@@ -14,8 +14,8 @@ import torch
 from attnbench._backends._masks import visible
 from attnbench._model.message import Message
 from attnbench._model.wording import Reason
-from attnbench._worker import stages
-from attnbench._worker.pieces import Piece
+from attnbench._worker import process
+from attnbench._worker.reference import Piece
 from attnbench._worker.trial import Trial, wrong
 
 Masks = dict[Piece, torch.Tensor]  # true where a weight is kept
@@ -49,7 +49,7 @@ def recover(trial: Trial, pieces: list[Piece]) -> Masks:
 
 def _columns_from(first: int, trial: Trial, pieces: list[Piece]) -> Masks:
     """With Q at zero and rows of V one-hot, an output element is one weight: zero if dropped."""
-    stages.enter("recovering the dropout mask")
+    process.enter_stage("recovering the dropout mask")
     size, v = trial.case.head_dim, trial.tensors["v"].data
     trial.tensors["q"].data.zero_()
     v.zero_()
@@ -118,9 +118,9 @@ class _Count:
         return divergence * self.chances / chances_per_draw > _SURPRISE_ALLOWED
 
 
-def require_fair(masks: Masks, rate: float) -> list[Message]:
+def require_random(masks: Masks, rate: float) -> list[Message]:
     """The share dropped must be the rate, and no part of the mask may be correlated with another. Returns notes."""
-    stages.enter("testing the dropout mask")
+    process.enter_stage("testing the dropout mask")
     sequences, singles = _by_sequence(masks), _Count()
     for weights in sequences:
         singles.add(*weights)

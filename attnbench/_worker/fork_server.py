@@ -94,7 +94,7 @@ class _ForkServer:
                 return False
             *lines, self._unread = (self._unread + data).split(b"\n")
             for line in lines:
-                self._obey(decode(line + b"\n") or {})
+                self._handle(decode(line + b"\n") or {})
         return True
 
     def _keep_time(self) -> None:
@@ -110,7 +110,7 @@ class _ForkServer:
                 child.timed_out, child.left_s = True, _STACK_DUMP_S
                 self._send(encode({"worker": worker, "hung": True}))
 
-    def _obey(self, message: dict[str, Any]) -> None:
+    def _handle(self, message: dict[str, Any]) -> None:
         child = self._children.get(message.get("worker", -1))
         if message["op"] == "preload":
             _preload(message["device"], backward=message["backward"])

@@ -9,18 +9,19 @@ import socket
 import sys
 import tempfile
 import traceback
+from collections.abc import Mapping
+from pathlib import Path
 from typing import IO, Any
 
 import torch
 
 from attnbench._backends._base import Unavailable, Unsupported
 from attnbench._errors import ExecutionError
-from attnbench._model.message import Message
-from attnbench._model.protocol import Assignment, Failed, Failure, decode, encode
+from attnbench._model.protocol import Assignment, Failed, Failure, Usage, decode, encode
 from attnbench._model.result import Status
-from attnbench._worker import causes, process, stages
+from attnbench._triton import sources
+from attnbench._worker import causes, process
 from attnbench._worker.operations import Operations
-from attnbench._worker.usage import UsageWatch
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|std::bad_alloc", re.IGNORECASE)
 
@@ -38,8 +39,8 @@ def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[byte
     if "OMP_NUM_THREADS" not in os.environ:
         # Threads that wait for each other on a busy machine take up to 30 times as long, and at random.
         torch.set_num_threads(1)
-    stages.listener = lambda stage: send(stage=stage)
-    operations, usage = Operations(assignment), UsageWatch(assignment)
+    process.stage_listener = lambda stage: send(stage=stage)
+    operations, usage = Operations(assignment), _UsageWatch(assignment)
     for line in link.makefile("rb"):
         request = decode(line) or {}
         log.truncate(0)
@@ -58,22 +59,15 @@ def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[byte
         modules = {}
         with contextlib.suppress(AttributeError):  # no backend was found
             modules = operations.modules()
-        send(**answer, usage=usage.news(modules))
+        send(**answer, usage=usage.changes(modules))
 
 
 def _trace(error: BaseException, log: str) -> str:
     """With every error that led to it, also those that `from None` hides. Empty for a plain verdict of ours."""
-    chain = _chain(error)
+    chain = sources.chain(error, handled=True)
     if isinstance(error, (Failed, Unsupported, Unavailable)) and len(chain) == 1:
         return ""
     return "".join([log, "\n", *(line for link in chain for line in traceback.format_exception(link, chain=False))])
-
-
-def _chain(error: BaseException) -> list[BaseException]:
-    chain = [error]
-    while (earlier := chain[-1].__cause__ or chain[-1].__context__) is not None and earlier not in chain:
-        chain.append(earlier)
-    return chain
 
 
 def _failure(error: BaseException, log: str) -> Failure:
@@ -81,7 +75,7 @@ def _failure(error: BaseException, log: str) -> Failure:
         return error.failure
     if isinstance(error, (Unsupported, Unavailable)):
         status = Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.UNAVAILABLE
-        return Failure(status, next((each for each in error.args if isinstance(each, Message)), Message(str(error))))
+        return Failure(status, causes.reason_of(error))
     cause = causes.cause_of_exception(error, log)
     out_of_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
     detail = "".join(traceback.format_exception(error))
@@ -91,9 +85,56 @@ def _failure(error: BaseException, log: str) -> Failure:
 
 def _missing_module(error: BaseException) -> str:
     """Only a top-level one: a package that lacks a part is there, in another version."""
-    for link in _chain(error):
+    for link in sources.chain(error, handled=True):
         if isinstance(link, ModuleNotFoundError) and link.name:
             return "" if "." in link.name or link.name in sys.stdlib_module_names else link.name
         if not isinstance(link, ImportError) and link.__cause__ is None:
             break  # what came before was handled, and is not why it failed
     return ""
+
+
+class _UsageWatch:
+    """What the process has really loaded, which it tells the controller with each answer."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._told: set[str] = set()
+        self._unused = set(assignment.overlays)
+
+    def changes(self, kernel_modules: Mapping[str, str]) -> Usage:
+        """`kernel_modules` has a hash of each module that the user's kernel loaded."""
+        files = {file: kernel_modules[name] for name in kernel_modules.keys() - self._told if (file := _file_of(name))}
+        self._told.update(kernel_modules)
+        on_cpu = (self._assignment.device, self._assignment.role) == ("cpu", "native")
+        return Usage(files, self._newly_used(), self._hidden(), on_cpu and "torch._inductor.compile_fx" in sys.modules)
+
+    def _newly_used(self) -> list[str]:
+        if not self._unused:
+            return []
+        loaded = "\n".join(map(_file_of, list(sys.modules)))
+        with contextlib.suppress(OSError):  # a package may be nothing but shared libraries
+            loaded += Path("/proc/self/maps").read_text(errors="replace")
+        used = [site for site in self._unused if f"{site}/" in loaded or f"{Path(site).resolve()}/" in loaded]
+        self._unused.difference_update(used)
+        return used
+
+    def _hidden(self) -> dict[str, str]:
+        hidden = {}
+        for site, modules in self._assignment.overlays.items():
+            for name in modules:
+                file = _file_of(name)
+                own = getattr(sys.modules.get(name), "__dict__", {}).get("__name__") == name  # and not an alias
+                if file and own and not _comes_from(site, name, file):
+                    hidden[name] = file
+        return hidden
+
+
+def _comes_from(site: str, module: str, file: str) -> bool:
+    """The package may be a link."""
+    places = [Path(site, module), *Path(site).glob(f"{module}.*")]
+    return any(Path(file).resolve().is_relative_to(place.resolve()) for place in places)
+
+
+def _file_of(module: str) -> str:
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")  # a lazy module would load at getattr
+    return file if isinstance(file, str) else ""

@@ -14,10 +14,9 @@ from attnbench._model.protocol import Assignment, Compiled, Interpreted, Loaded,
 from attnbench._model.result import Check, Result, Round, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Note
-from attnbench._triton import modes as triton_offline
-from attnbench._triton import unknown
+from attnbench._triton import hooks, modes
 from attnbench._triton.inspection import recorder
-from attnbench._worker import catalog, checks, probe, proving, stages, timers, without_gpu
+from attnbench._worker import catalog, checks, probe, process, proving, timers, without_gpu
 from attnbench._worker.device import Cpu, Gpu, open_device
 from attnbench._worker.trial import Raw, Trial
 
@@ -30,23 +29,23 @@ class Operations:
         self._backend: Backend
 
     def probe(self, modules: list[str]) -> Probe:
-        stages.enter("looking at the environment")
+        process.enter_stage("looking at the environment")
         return probe.probe(self._assignment.device, self._assignment.target, modules)
 
-    @unknown.surfacing()
+    @hooks.surfacing()
     def prove(self) -> dict[str, dict[str, str]]:
         """In a process that has loaded nothing."""
         return proving.prove_all(self._assignment.device, self._assignment.target)
 
-    @unknown.surfacing()
+    @hooks.surfacing()
     def load(self) -> Loaded:
         """Comes before every other request about a backend."""
         proving.require(self._assignment)
-        stages.enter("loading the backend")
+        process.enter_stage("loading the backend")
         role, target = self._assignment.role, self._assignment.target
         self._device = open_device(self._assignment.device)
         self._device.start()
-        self._platform = self._device.platform if role == "native" else triton_offline.platform_of(target)
+        self._platform = self._device.platform if role == "native" else modes.platform_of(target)
         self._backend = catalog.find(self._assignment, self._platform)
         if role == "native":
             version = self._backend.load(self._platform)
@@ -55,7 +54,7 @@ class Operations:
             version = without_gpu.load(self._backend, self._platform)
         return Loaded(version, self._backend.uses_triton)
 
-    @unknown.surfacing()
+    @hooks.surfacing()
     def check(self, case: str, memory_fraction: float) -> Result:
         self._device.limit_memory(memory_fraction)
         trial = Trial(self._backend, self._claimed(case), self._device.torch)
@@ -73,11 +72,11 @@ class Operations:
             examination.judge(thorough=True)
         return result
 
-    @unknown.surfacing()
+    @hooks.surfacing()
     def compile(self, case: str) -> Compiled:
         return without_gpu.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
 
-    @unknown.surfacing()
+    @hooks.surfacing()
     def interpret(self, case: str, idle: bool) -> Interpreted:
         return without_gpu.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
 
@@ -120,7 +119,7 @@ class Operations:
             last.append(call())
 
         taken = timers.take_round(remembered, device, self._method)
-        stages.enter("checking the timed call")
+        process.enter_stage("checking the timed call")
         if trial.case.dropout:  # only the mask that follows a new seed can be recovered, and never a graph's
             trial.reseed()
             last[:] = [(trial.timed_call() if self._method.timer == "graph" else call)()]
@@ -145,7 +144,7 @@ class Operations:
         return case
 
     def _filled(self, case: str) -> Trial:
-        stages.enter("the first call")
+        process.enter_stage("the first call")
         trial = Trial(self._backend, parse_case(case), self._device.torch)
         trial.fill(checks.SEED)
         return trial

@@ -1,4 +1,4 @@
-"""A worker as an operating-system process: its group, its log and its end."""
+"""A worker as an operating-system process: its group, its stage, its log and its end."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +20,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 _OPEN_FILES = 1024
 # A failed compiler pass prints its cause first and then its IR; an abort prints its cause last.
 _LOG_END_BYTES = 1 << 17
+
+stage_listener: Callable[[str], None] | None = None
+
+
+def enter_stage(stage: str) -> None:
+    """Tells the controller what the worker is doing. Each stage restarts the timeout, and names the place of a hang."""
+    if stage_listener:
+        stage_listener(stage)
 
 
 def detach(log: IO[bytes]) -> None:
@@ -69,11 +77,12 @@ def kill_children(but: Collection[int]) -> None:
 def _children() -> Iterator[int]:
     for name in os.listdir("/proc") if sys.platform == "linux" else ():  # noqa: PTH208 (glob fails if one ends)
         with contextlib.suppress(OSError, IndexError):
-            if (
-                name.isdigit()
-                and int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid()
-            ):
+            if name.isdigit() and _parent_of(name) == os.getpid():
                 yield int(name)
+
+
+def _parent_of(pid: str) -> int:
+    return int(Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[1])
 
 
 def read_log(log: IO[bytes]) -> str:

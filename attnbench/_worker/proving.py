@@ -18,12 +18,13 @@ from pathlib import Path
 from attnbench import _triton
 from attnbench._backends._base import Unavailable
 from attnbench._errors import ExecutionError
+from attnbench._model.message import Message
 from attnbench._model.protocol import Assignment
 from attnbench._model.toolchain import Platform
-from attnbench._triton import modes, proofs, unknown
+from attnbench._triton import hooks, modes, proofs
 from attnbench._triton.inspection import identity
 from attnbench._triton.proofs import Group
-from attnbench._worker import catalog, causes, process, stages
+from attnbench._worker import catalog, causes, process
 
 _BY_ROLE = {"compile": Group.COMPILER, "interpret": Group.INTERPRETER, "inductor": Group.INDUCTOR}
 # --timeout is for a kernel's work, so the controller hears from us more often than any.
@@ -64,7 +65,7 @@ def prove_all(device: str, target: str) -> dict[str, dict[str, str]]:
     outcomes: dict[str, dict[str, str]] = {}
     for group, where in groups if identity.is_installed() else ():
         steps = [step for step in _prove(group, where) if step.cause or not step.precondition]
-        outcomes.setdefault(where, {}).update({step.hook: step.cause for step in steps})
+        outcomes.setdefault(where, {}).update({step.hook: str(step.cause) for step in steps})
     return outcomes
 
 
@@ -107,7 +108,7 @@ def _prove(group: Group, where: str) -> list[_Step]:
         raise ExecutionError(f"Cannot run the proofs of the hooks into Triton: {error}.") from error
     if last.cause and not last.precondition:
         # A GPU's memory may be short only while other workers hold it, and the cell is then tried again alone.
-        failure = MemoryError(last.cause) if last.no_memory else unknown.UnknownTriton(last.hook, last.cause)
+        failure = MemoryError(last.cause) if last.no_memory else hooks.UnknownTriton(last.hook, last.cause)
         raise failure from _ChildError(last.detail)
     return [*passed, last]
 
@@ -123,7 +124,7 @@ def _watch(group: Group, where: str, cache: str) -> list[_Step]:
         theirs.close()
         with ours, contextlib.suppress(EOFError):
             while (polls := polls + 1) < _MOST_POLLS:
-                stages.enter("proving the hooks into Triton")
+                process.enter_stage("proving the hooks into Triton")
                 if ours.poll(_POLL_S):
                     steps.append(ours.recv())
                     polls = 0
@@ -133,7 +134,7 @@ def _watch(group: Group, where: str, cache: str) -> list[_Step]:
     last, code = steps[-1], child.exitcode or 0
     last.detail += printed
     if last.cause:
-        if causes.SEE_THE_LOG.search(last.cause):
+        if causes.SEE_THE_LOG.search(Message(last.cause).quoted):
             last.cause = causes.cause_of_exception(RuntimeError(last.cause), printed).message
     elif polls >= _MOST_POLLS:
         last.cause = "its proof did not end"
@@ -163,14 +164,15 @@ def _run(group: Group, where: str, cache: str, parent: Connection, log: int) -> 
             raise proofs.Unprovable(reason)
         for proof in proofs.of(group, where):
             parent.send(step := _Step(proof.hook, proof.precondition))
-            with unknown.surfacing():
+            with hooks.surfacing():
                 proof.run()
     except Exception as error:  # noqa: BLE001 (the parent raises it)
         step.cause, step.detail = causes.cause_of_exception(error, "").message, traceback.format_exc()
         step.no_memory = on_gpu and "out of memory" in step.detail
-        if isinstance(error, unknown.UnknownTriton):
+        if isinstance(error, hooks.UnknownTriton):
             step.hook, step.cause = error.hook, error.cause
         elif isinstance(error, proofs.Unprovable):
-            step.precondition, step.cause, step.out_of_reach = True, str(error), isinstance(error, proofs.OutOfReach)
+            step.precondition, step.cause = True, causes.reason_of(error)
+            step.out_of_reach = isinstance(error, proofs.OutOfReach)
         parent.send(step)
     os._exit(0)

@@ -15,7 +15,7 @@ import torch
 
 from attnbench._model.result import Round
 from attnbench._model.run import Method
-from attnbench._worker import stages
+from attnbench._worker import process
 from attnbench._worker.device import Cpu, Gpu
 
 Call = Callable[[], Any]
@@ -61,7 +61,7 @@ def take_round(call: Call, device: Cpu, method: Method) -> Round:
 
 
 def _time_on_cpu(call: Call) -> Round:
-    stages.enter("timing")
+    process.enter_stage("timing")
     call()
     samples: list[float] = []
     while len(samples) < _CPU_CALLS.start or (len(samples) < _CPU_CALLS.stop and sum(samples) < _CPU_ROUND_S):
@@ -114,7 +114,7 @@ class _GpuTimer:
     def __init__(self, call: Call, device: Gpu, method: Method) -> None:
         self._call, self._device, self._method = call, device, method
         self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
-        stages.enter("timing")
+        process.enter_stage("timing")
         self._evict()
         self._patience_s = _RECOVERY_S
         self._launches: list[float] = []
@@ -145,8 +145,8 @@ class _GpuTimer:
         return self._launches[-1]
 
     def take_round(self) -> Round:
-        card, sustained = self._device.card, self._method.sustained
-        taken = Round([], gpu_processes=card.processes())
+        nvml, sustained = self._device.nvml, self._method.sustained
+        taken = Round([], gpu_processes=nvml.processes())
         calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
@@ -154,7 +154,7 @@ class _GpuTimer:
         while kept < _BURSTS:
             self._lead_in(idle_s * 2**taken.retaken, first=not kept)
             samples = burst(calls)
-            clock, reasons = card.sm_mhz(), card.throttles()
+            clock, reasons = nvml.sm_mhz(), nvml.throttles()
             if (self._starved or (reasons and not sustained)) and taken.retaken < _RETAKES:
                 taken.retaken += 1
                 continue
@@ -167,10 +167,10 @@ class _GpuTimer:
         return taken
 
     def _lead_in(self, idle_s: float, *, first: bool) -> None:
-        stages.enter("timing")
+        process.enter_stage("timing")
         if not self._method.sustained:
             time.sleep(idle_s)
-            while self._patience_s > 0 and self._device.card.throttles():
+            while self._patience_s > 0 and self._device.nvml.throttles():
                 time.sleep(_RECOVERY_POLL_S)
                 self._patience_s -= _RECOVERY_POLL_S
             return

@@ -1,10 +1,11 @@
-"""One backend bound to one case's tensors."""
+"""One backend bound to one case's tensors, and the hashes of those, taken on their device."""
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,6 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed, Failure
 from attnbench._model.result import Status
 from attnbench._model.wording import Reason
-from attnbench._worker.digest import same_bits
 
 _T = TypeVar("_T")
 Tensors = dict[str, torch.Tensor]
@@ -26,6 +26,10 @@ _GRADIENTS = {"dq": "q", "dk": "k", "dv": "v"}
 _DROPOUT_SEED = 7
 _VARIANT_SEED = 11
 _OTHER_LAYER_SEED = 5
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_HASH_CHUNK = 1 << 22
+_HASH_PRIME = 2**31 - 1
 
 
 def wrong(reason: Message) -> Failed:
@@ -110,7 +114,7 @@ class Trial:
         except NotImplementedError as error:
             if not self.backend.declines(error):
                 raise
-            raise Unsupported(str(error) or "the kernel raised NotImplementedError") from error
+            raise Unsupported(str(error) or Reason.NOT_IMPLEMENTED()) from error
 
     def _backward(self, output: Output, dout: torch.Tensor | None = None) -> Raw:
         if not self.case.backward:
@@ -118,7 +122,7 @@ class Trial:
         if not isinstance(output.out, torch.Tensor) or output.out.shape != self.inputs.q.shape:
             self._checked("out", output.out, self.inputs.q)
         if output.out.grad_fn is None:
-            raise Unsupported("no backward pass: the output has no grad_fn")
+            raise Unsupported(Reason.NO_GRAD_FN())
         leaves = (self.inputs.q, self.inputs.k, self.inputs.v)
         options = {"retain_graph": self.case.mode == "bwd", "allow_unused": True}
         dout = self.tensors["dout"] if dout is None else dout
@@ -169,3 +173,23 @@ class Trial:
         if name == "out" and self.case.dtype != "fp8" and value.dtype != like.dtype:
             raise wrong(Reason.OTHER_DTYPE(found=value.dtype, expected=like.dtype))
         return value
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """Integers compare as the floats do not: NaN equals itself."""
+    return tensor.detach().view(_INTEGERS[tensor.element_size()])
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return bool(first.dtype == second.dtype and torch.equal(_bits(first), _bits(second)))
+
+
+def digest(tensors: Iterable[torch.Tensor]) -> str:
+    """Sums with a weight for each position: copying gigabytes to the host would cost more than the benchmark."""
+    sums = []
+    for tensor in tensors:
+        flat = _bits(tensor).reshape(-1)
+        position = torch.arange(1, min(flat.numel(), _HASH_CHUNK) + 1, device=flat.device)
+        weights = (position * position % _HASH_PRIME * position % _HASH_PRIME) * 2 + 1
+        sums += torch.stack([(part * weights[: len(part)]).sum() for part in flat.split(_HASH_CHUNK)]).tolist()
+    return hashlib.sha256(repr(sums).encode()).hexdigest()[:16]

@@ -16,9 +16,9 @@ from attnbench._model.result import Check, Result, Status, located
 from attnbench._model.toolchain import Platform
 from attnbench._model.wording import Note, Reason
 from attnbench._triton import limits, modes
+from attnbench._triton.fake_cuda import autotuner
 from attnbench._triton.inspection import recorder
-from attnbench._triton.interpreter import tuning
-from attnbench._worker import causes, checks, stages
+from attnbench._worker import causes, checks, process
 from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial
 
@@ -39,13 +39,13 @@ def load(backend: Backend, platform: Platform) -> str:
     try:
         return backend.load(platform)
     except Exception as error:
-        if limit := modes.interpreter_limit(error):
+        if limit := limits.limit_of(error):
             raise Unavailable(Reason.NEEDS_GPU(reason=limit)) from error
         raise
 
 
 def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Path | None) -> Compiled:
-    stages.enter(f"compiling for {assignment.target}")
+    process.enter_stage(f"compiling for {assignment.target}")
     device = modes.INDUCTOR_DEVICE if assignment.role == "inductor" else modes.COMPILE_DEVICE
     trial = Trial(backend, case, device, fill_variants=False)
     result = Result(assignment.backend, case, Status.OK)
@@ -54,7 +54,7 @@ def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Pa
         with recorder.recording(ir_folder) as recording:
             trial.timed_call()()
     except Exception as error:
-        if limit := modes.interpreter_limit(error):
+        if limit := limits.limit_of(error):
             result.notes.append(Note.NOT_COMPILED(reason=limit))
             return Compiled(result, recording.names)
         raise
@@ -72,25 +72,25 @@ def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Pa
 
 def interpreted(name: str, backend: Backend, case: Case, *, idle: bool) -> Interpreted:
     """Raises `Unavailable` at a limit of the interpreter. With `idle`, no launch succeeds, as none did in compiling."""
-    if reason := modes.interpreter_distrust():
+    if reason := modes.numpy_refusal():
         raise Unavailable(reason)
     examine = functools.partial(_attempt, name, backend, case, idle)
-    plan = tuning.begin(trials=True)
+    plan = autotuner.begin(trials=True)
     first = examine()
     if first.result.status is not Status.OK:
-        tuning.begin()
+        autotuner.begin()
         if plan.tried and examine().result.status is Status.OK:
             first.result.reason = Reason.AFTER_TRIAL_LAUNCH(reason=first.result.reason)
         return first
-    tuning.settled.update(plan.tried)
+    autotuner.settled.update(plan.tried)
     # One that a whole backward case leaves out is probably never used, and must not cost every case a call.
-    tuning.untried -= set(tuning.untried) if case.backward else plan.tried
+    autotuner.untried -= set(autotuner.untried) if case.backward else plan.tried
     return (_with_other_configs(examine) if plan.others else None) or first
 
 
 def _with_other_configs(examine: Callable[[], Interpreted]) -> Interpreted | None:
     """A GPU may pick any config. An exception proves nothing here, since this one may not even fit the target."""
-    plan = tuning.begin(last=True)
+    plan = autotuner.begin(last=True)
     with contextlib.suppress(Unavailable, Unsupported):
         attempt = examine()
         if attempt.result.status is Status.WRONG or attempt.out_of_bounds:
@@ -108,7 +108,7 @@ def _attempt(name: str, backend: Backend, case: Case, idle: bool) -> Interpreted
     except (Unsupported, MemoryError):
         raise
     except Exception as error:
-        if not (state.stray_access or state.race) and (limit := modes.interpreter_limit(error)):
+        if not (state.stray_access or state.race) and (limit := limits.limit_of(error)):
             raise Unavailable(limit) from error
         attempt.result = _failed(attempt.result, Status.ERROR, error)
         attempt.in_triton = limits.passes_through_triton(error)
@@ -132,7 +132,7 @@ def _examine(backend: Backend, result: Result) -> None:
     device = Cpu()
     examination = checks.Examination(Trial(backend, result.case, device.torch), device, result)
     with checks.recorded_in(result):
-        if result.case.backward and tuning.plan.trials and tuning.untried:
+        if result.case.backward and autotuner.plan.trials and autotuner.untried:
             examination.tuning_call()
         examination.first_call()
         examination.second_call()

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._backends._base import Backend
-from attnbench._backends._fa3_build import Fa3Build
+from attnbench._backends._flash import Fa3Build
 from attnbench._build.catalog import RECIPES
 from attnbench._envs.environment import Environment
 from attnbench._envs.resolve import resolve

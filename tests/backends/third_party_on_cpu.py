@@ -71,8 +71,7 @@ def cudnn_graphs() -> int:
     """The frontend validates a graph for a named architecture without a GPU."""
     import cudnn
 
-    from attnbench._backends._cudnn_attention import Attention
-    from attnbench._backends._cudnn_graph import Graph
+    from attnbench._backends._cudnn import Attention, Graph
 
     def offline_graph(handle: int, **options: Any) -> Any:
         graph = mock.Mock(wraps=real(handle=0, sm_version=HOPPER.sm, **options))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._backends._fa3_build import Fa3Build
+from attnbench._backends._flash import Fa3Build
 from attnbench._build.catalog import RECIPES, Request
 from attnbench._build.recipe import BuildError
 from attnbench._errors import InputError

@@ -65,8 +65,8 @@ INTERPRETER, COMPILER = "runtime/interpreter.py", "compiler/compiler.py"
 LOADING = r"( +)(self.module, self.function, self.n_regs)"
 CHANGES = {
     "renamed": (INTERPRETER, "cast_impl", "convert", "InterpreterBuilder.cast_impl", "no attribute 'cast_impl'"),
-    "aborts": (COMPILER, LOADING, r"\1os.abort()\n\1\2", "the stand-in driver", "SIGABRT"),
-    "wants more": (COMPILER, LOADING, r"\1_, \2", "the stand-in driver", "not enough values to unpack"),
+    "aborts": (COMPILER, LOADING, r"\1os.abort()\n\1\2", "the fake driver", "SIGABRT"),
+    "wants more": (COMPILER, LOADING, r"\1_, \2", "the fake driver", "not enough values to unpack"),
     "bypassed": (
         INTERPRETER,
         r"return self.create_masked_store\(ptr, val, mask.*",
@@ -158,7 +158,7 @@ def test_a_numpy_that_an_old_interpreter_cannot_use_leaves_the_numerics_unchecke
 
 
 @pytest.mark.parametrize("environment", ["triton-3.1", "triton-3.9"])
-def test_the_proofs_for_a_gpu_pass_on_the_stand_in_and_yield_where_no_launch_works(scenarios, environment):
+def test_the_proofs_for_a_gpu_pass_on_the_fake_driver_and_yield_where_no_launch_works(scenarios, environment):
     answers = scenarios("compiling", environment)
 
     assert answers["gpu_proofs"] == ["the recorder's autotuner hook", ""]
@@ -173,7 +173,11 @@ def test_a_hook_that_does_nothing_fails_a_proof(scenarios):
     assert len(answers["compiler"]) > 5
     assert len(answers["interpreter"]) > 25
     # This release does as these two would.
-    assert unnoticed == {"nothing", "fixes: ReduceOps.min_max", "floats: InterpreterBuilder.create_clampf"}
+    assert unnoticed == {
+        "nothing",
+        "fixes._ignore_nans_in_extremes: ReduceOps.min_max",
+        "floats.install: InterpreterBuilder.create_clampf",
+    }
 
 
 @pytest.mark.gpu

@@ -6,8 +6,9 @@ import pytest
 
 from attnbench._errors import InputError
 from attnbench._model.toolchain import Platform
-from attnbench._triton import modes
-from attnbench._triton.inspection import assembler, identity, ir, recorder
+from attnbench._model.wording import Reason
+from attnbench._triton import limits, modes
+from attnbench._triton.inspection import artifact, assembler, identity, recorder
 
 
 def test_targets():
@@ -21,7 +22,8 @@ def test_targets():
 def test_without_triton():
     identity.preload()
     assert identity.describe("sm90") == dict.fromkeys(identity.KEYS, "")
-    assert modes.target_refusal("sm90") == "Triton is not installed"
+    refusal = modes.target_refusal("sm90")
+    assert (refusal.template, refusal.values) == (Reason.NOT_INSTALLED, {"package": "triton"})
     with recorder.recording() as recording:
         pass
     assert (recording.launches, recording.evidence()) == (0, [])
@@ -64,4 +66,22 @@ def test_only_loads_that_a_loop_waits_for_count_as_blocking():
       ttng.barrier_expect %pipelined, 8192, %true : !ttg.memdesc<1xi64>
     }
     %z = tt.load %a : tensor<128x64x!tt.ptr<f16>, #blocked>"""
-    assert ir.count_instructions({"ttgir": ttgir, "ptx": " "})["blocking_load"] == 2
+    assert artifact.count_instructions({"ttgir": ttgir, "ptx": " "})["blocking_load"] == 2
+
+
+def test_an_attribute_that_a_fake_lacks_is_a_limit_even_if_another_error_quotes_it():
+    def error_of(owner, rewrap=None):
+        try:
+            try:
+                return owner.uuid
+            except AttributeError as error:
+                if rewrap:
+                    raise RuntimeError(rewrap(error)) from None
+                raise
+        except (AttributeError, RuntimeError) as error:
+            return error
+
+    assert "'uuid'" in limits.limit_of(error_of(limits.PartialFake()))
+    assert "'uuid'" in limits.limit_of(error_of(limits.PartialFake(), repr))
+    assert limits.limit_of(error_of(limits.PartialFake(), lambda error: "the kernel's own fault")) == ""
+    assert limits.limit_of(error_of(object())) == ""

@@ -20,7 +20,7 @@ class Simulated(Gpu):
     def __init__(self, throttled_until=0.0):
         self.now = self.free_at = self.busy_s = 0.0
         self.throttled_until, self.idled, self.spins_s = throttled_until, False, []
-        self.card, self.api = self, SimpleNamespace(Event=self.event)
+        self.nvml, self.api = self, SimpleNamespace(Event=self.event)
 
     def launch(self, host_s, device_s):
         self.now += host_s
@@ -63,19 +63,19 @@ class Simulated(Gpu):
 
 def timed(host_s, device_s, throttled_until=0.0, slower_after_idling=1, waits=(), stalls=None):
     """`waits` holds the places in a burst of the calls that wait for the device; `stalls`, seconds by burst."""
-    timers.time = card = Simulated(throttled_until)
+    timers.time = gpu = Simulated(throttled_until)
     set_up, made, stalls = iter([SET_UP_S]), Counter(), dict(stalls or {})
 
     def call():
-        burst = len(card.spins_s) - 1  # the first spin is for sizing the bursts
+        burst = len(gpu.spins_s) - 1  # the first spin is for sizing the bursts
         if made[burst] in waits:
-            card.synchronize()
+            gpu.synchronize()
         made[burst] += 1
         late_s = next(set_up, 0) + stalls.pop(burst, 0)
-        card.launch(host_s * (slower_after_idling if card.idled else 1) + late_s, device_s)
+        gpu.launch(host_s * (slower_after_idling if gpu.idled else 1) + late_s, device_s)
 
-    taken = timers.take_round(call, card, Method())
-    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": card.now, "spins_s": card.spins_s[1:]}
+    taken = timers.take_round(call, gpu, Method())
+    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": gpu.now, "spins_s": gpu.spins_s[1:]}
 
 
 rounds = {

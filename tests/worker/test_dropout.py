@@ -71,13 +71,13 @@ CORNERS = """
 import torch
 from attnbench._model.case import Case
 from attnbench._model.protocol import Failed
-from attnbench._worker import dropout, pieces
+from attnbench._worker import dropout, reference
 
-corners = pieces.corner_pieces(Case(3, 4, 100, 64))
+corners = reference.corner_pieces(Case(3, 4, 100, 64))
 for seed in (lambda piece: piece.sequence, lambda piece: piece.kv_heads[0]):
     masks = {each: torch.rand(1, 1, 100, 100, generator=torch.manual_seed(seed(each))) > 0.1 for each in corners}
     try:
-        dropout.require_fair(masks, 0.1)
+        dropout.require_random(masks, 0.1)
     except Failed as error:
         print(error.failure.reason)
 """

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from attnbench._backends._user import file_hash
 from attnbench._errors import ExecutionError
 from attnbench._suites.kernel_files import KernelFile, is_unchanged, sources_of
-from attnbench._worker.usage import file_hash
 
 
 class EditedError(ExecutionError):

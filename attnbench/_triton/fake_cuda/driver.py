@@ -1,4 +1,4 @@
-"""A stand-in for Triton's GPU driver: it names a target, accepts any binary and launches nothing. Imports Triton."""
+"""A fake of Triton's GPU driver: it names a target, accepts any binary and launches nothing. Imports Triton."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from attnbench._triton import limits, unknown
-from attnbench._triton.fake_cuda import host
+from attnbench._triton import hooks, limits
+from attnbench._triton.fake_cuda import autotuner, torch_api
 from attnbench._triton.fake_cuda.targets import Target
-from attnbench._triton.patches import wrap
+from attnbench._triton.hooks import wrap
 
-HOOK = "the stand-in driver"
+HOOK = "the fake driver"
 MAX_THREADS = 1024  # per block, on every target
 REGISTERS_PER_PROCESSOR = 65536
 MAX_CUDA_GRID = (2**31 - 1, 65535, 65535)
@@ -27,7 +27,7 @@ NOMINAL_REGISTERS = 128
 
 
 def install(target: Target) -> None:
-    triton.runtime.driver.set_active(StandInDriver(target))
+    triton.runtime.driver.set_active(FakeDriver(target))
 
 
 def count_arguments(target: Target) -> None:
@@ -37,7 +37,7 @@ def count_arguments(target: Target) -> None:
 
 def _counting_launch(target: Target, original: Any, kernel: Any, grid: Any) -> Any:
     run = original(kernel, grid)
-    with unknown.ours(HOOK):
+    with hooks.ours(HOOK):
         types = list(kernel.src.signature.values())
         # A generated launcher counts. The shared one that replaced it in 3.7 only needs to find all that it reads.
         counts = hasattr(_real_driver_module(target), "make_launcher")
@@ -56,13 +56,7 @@ def gpu_target(target: Target) -> Any:
     return GPUTarget("cuda", target.platform.sm, target.warp_size)
 
 
-def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
-    """Stands in for `do_bench`. Every config ties, so the autotuner keeps the first that compiles and fits."""
-    call()
-    return [1.0] * len(quantiles) if quantiles else 1.0
-
-
-class StandInLauncher:
+class FakeLauncher(limits.PartialFake):
     def __init__(self, source: Any, metadata: Any) -> None:
         self._on_cuda = metadata.target.backend == "cuda"
         self._scratch_bytes = getattr(metadata, "global_scratch_size", 0)
@@ -70,12 +64,12 @@ class StandInLauncher:
 
     def __call__(self, x: int, y: int, z: int, stream: int, *args: Any) -> None:
         self._check_grid([operator.index(size) for size in (x, y, z)])
-        if any(map(host.is_out_of_reach, args)):
+        if any(map(torch_api.is_out_of_reach, args)):
             raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
         limits.state.launched = True
         # The real launcher asks for scratch memory, and so fails if `triton.set_allocator` was never called.
         if self._scratch_bytes:
-            with unknown.ours(HOOK):
+            with hooks.ours(HOOK):
                 allocator = importlib.import_module("triton.runtime._allocation")._allocator
                 allocate = allocator.get() if hasattr(allocator, "get") else allocator
             allocate(x * y * z * self._scratch_bytes, self._scratch_alignment, stream)
@@ -93,14 +87,14 @@ class _Properties(dict[str, Any]):
         self._target = target
 
     def __missing__(self, name: str) -> Any:
-        with unknown.ours(HOOK):
+        with hooks.ours(HOOK):
             real_source = Path(_real_driver_module(self._target).__file__).with_suffix(".c").read_text()
         if f'"{name}"' in real_source:
-            raise limits.StandInLimit(f"the device property {name} needs a GPU")
+            raise limits.NeedsGpu(f"the device property {name} needs a GPU")
         raise KeyError(name)
 
 
-class StandInUtils:
+class FakeUtils:
     def __init__(self, target: Target) -> None:
         self._target = target
 
@@ -133,12 +127,12 @@ class StandInUtils:
         return _refusal(f"driver.utils.{name}")
 
 
-class StandInDriver:
-    launcher_cls = StandInLauncher
+class FakeDriver:
+    launcher_cls = FakeLauncher
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self.utils = StandInUtils(target)
+        self.utils = FakeUtils(target)
 
     def is_active(self) -> bool:
         return True
@@ -161,13 +155,13 @@ class StandInDriver:
     def __getattr__(self, name: str) -> Any:
         """What only some releases offer is offered only there: its absence breaks a kernel on a GPU too."""
         real = "HIPDriver" if self._target.is_amd else "CudaDriver"
-        with unknown.ours(HOOK):
+        with hooks.ours(HOOK):
             offered = not name.startswith("_") and hasattr(getattr(_real_driver_module(self._target), real), name)
         if not offered:
             raise AttributeError(f"{real!r} object has no attribute {name!r}")
         answers = {
             "get_active_torch_device": lambda: torch.device("cuda", 0),
-            "get_benchmarker": lambda: call_once,
+            "get_benchmarker": lambda: autotuner.call_once,
             "get_device_interface": lambda: torch.cuda,
         }
         return answers.get(name) or _refusal(f"driver.{name}")
@@ -180,13 +174,13 @@ def _real_driver_module(target: Target) -> Any:
 
 def _real_utils_offer(target: Target, name: str) -> bool:
     """The real class takes its helpers from a C module as it starts, which needs a GPU; so read which it would take."""
-    with unknown.ours(HOOK):
+    with hooks.ours(HOOK):
         utils = getattr(_real_driver_module(target), "HIPUtils" if target.is_amd else "CudaUtils")
         return not name.startswith("_") and (hasattr(utils, name) or name in utils.__init__.__code__.co_names)
 
 
 def _refusal(name: str) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> None:
-        raise limits.StandInLimit(f"{name} needs a GPU")
+        raise limits.NeedsGpu(f"{name} needs a GPU")
 
     return refuse

@@ -1,8 +1,8 @@
 """Has Inductor compile its Triton kernels, FlexAttention's among them, for a GPU that is not there. Imports torch.
 
-Inductor chooses its templates by the tensors' device, so a disguise on CPU tensors will not do. Here torch itself is
-told of the GPU, and every tensor is one of its fake CUDA tensors, which have a shape and no memory. That reaches the
-forward pass only: autograd's engine, which tracing a backward pass needs, asks the real driver for a context.
+Inductor chooses its templates by the tensors' device, so CPU tensors that pass for CUDA ones will not do. Here
+torch itself is told of the GPU, and every tensor is one of its fake tensors, which have a shape and no memory. That
+reaches the forward pass only: tracing a backward pass needs autograd's engine, which asks the driver for a context.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from torch._subclasses import fake_tensor
 from attnbench._triton import limits
 from attnbench._triton.fake_cuda import torch_api
 from attnbench._triton.fake_cuda.targets import Target
-from attnbench._triton.patches import wrap
+from attnbench._triton.hooks import wrap
 
 
 def install(target: Target) -> None:
@@ -34,7 +34,7 @@ def _keep_inductor_offline() -> None:
     from torch._inductor import config
     from torch._inductor.runtime import triton_helpers, triton_heuristics
 
-    config.compile_threads = 1  # a worker process would know nothing of the stand-ins
+    config.compile_threads = 1  # a worker process would know nothing of the fake GPU
     if hasattr(config, "use_static_cuda_launcher"):  # an older torch has none
         config.use_static_cuda_launcher = False
     # What was chosen here, with nothing to time, must never be found by a run on a GPU.
@@ -44,9 +44,9 @@ def _keep_inductor_offline() -> None:
 
 
 def _report_a_gpu(target: Target) -> None:
-    for name, stand_in in torch_api.cuda_functions(target).items():
+    for name, fake in torch_api.cuda_functions(target).items():
         if not isinstance(getattr(torch.cuda, name, None), type):
-            setattr(torch.cuda, name, stand_in)
+            setattr(torch.cuda, name, fake)
     torch.cuda._lazy_init = lambda: None
     torch.cuda._exchange_device = lambda index: 0
     torch.cuda._maybe_exchange_device = lambda index: 0

@@ -12,10 +12,10 @@ GIB = 2**30
 
 @dataclass(frozen=True)
 class Target:
-    """One architecture, with the figures of a typical card for host code that sizes its launch by them."""
+    """One architecture, with the figures of a typical GPU for host code that sizes its launch by them."""
 
     arch: str
-    card: str
+    gpu: str
     capability: tuple[int, int]
     shared_bytes: int  # the most that one block may ask for
     processors: int

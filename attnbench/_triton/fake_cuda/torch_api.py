@@ -1,7 +1,7 @@
 """Makes CPU tensors pass for CUDA ones in a kernel's host code. Imports torch.
 
 Functions are replaced, where a torch function mode might seem neater, because a mode is off inside a backward pass and
-inside a custom op. torch itself and the worker are told the truth, so the reference is plain CPU arithmetic.
+inside a custom op. torch itself and the worker see the real device, so the reference is plain CPU arithmetic.
 """
 
 from __future__ import annotations
@@ -17,11 +17,12 @@ from typing import Any
 import torch
 import torch.utils._device
 
-from attnbench._triton.fake_cuda import host
+from attnbench._triton import limits
 from attnbench._triton.fake_cuda.targets import Target
-from attnbench._triton.patches import wrap
+from attnbench._triton.hooks import wrap
 
-TOLD_THE_TRUTH = ("torch.", "attnbench._worker.", "attnbench._triton.")
+# The modules that are shown the real device.
+NOT_HOST_CODE = ("torch.", "attnbench._worker.", "attnbench._triton.")
 FACTORIES = (
     "arange as_tensor asarray empty empty_like empty_permuted empty_strided eye full full_like linspace logspace "
     "normal ones ones_like rand rand_like randint randint_like randn randn_like randperm scalar_tensor tensor "
@@ -33,11 +34,13 @@ NOMINAL_CUDA, NOMINAL_HIP = "12.8", "7.0.0"
 
 _cuda_ops: set[tuple[str, str]] = set()
 
+_HOST_MARK = "_attnbench_host"
+
 
 def install(target: Target) -> None:
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Dynamo would see through the disguise, so its functions run eagerly
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"  # Dynamo would see the real device, so its functions run eagerly
     _redirect_allocations()
-    _disguise_tensors()
+    _fake_tensor_devices()
     cuda = cuda_functions(target)
     _answer_for(torch.cuda, cuda)
     _answer_for(getattr(torch, "accelerator", None), _accelerator_functions(cuda))
@@ -57,17 +60,17 @@ def report_build(target: Target) -> None:
 
 
 def _answer_for(module: Any, functions: dict[str, Callable[..., Any]]) -> None:
-    for name, stand_in in functions.items():
+    for name, fake in functions.items():
         if hasattr(module, name):
-            setattr(module, name, _by_caller(getattr(module, name), stand_in))
+            setattr(module, name, _by_caller(getattr(module, name), fake))
 
 
-def _by_caller(real: Any, stand_in: Callable[..., Any]) -> Any:
+def _by_caller(real: Any, fake: Callable[..., Any]) -> Any:
     is_class = isinstance(real, type)
 
     def choose(*args: Any, **kwargs: Any) -> Any:
         caller = f"{sys._getframe(1).f_globals.get('__name__')}."
-        return (real if caller.startswith(TOLD_THE_TRUTH) else stand_in)(*args[is_class:], **kwargs)
+        return (real if caller.startswith(NOT_HOST_CODE) else fake)(*args[is_class:], **kwargs)
 
     # A class stays a class, since it is used in annotations.
     return type(real)(real.__name__, (real,), {"__new__": choose}) if is_class else functools.wraps(real)(choose)
@@ -92,10 +95,10 @@ def _allocate(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _called_by_host_code() -> bool:
     """For a wrapper, whose caller is `wrap`'s. Triton's interpreter makes CPU tensors of its own."""
-    return not f"{sys._getframe(3).f_globals.get('__name__')}.".startswith((*TOLD_THE_TRUTH, "triton."))
+    return not f"{sys._getframe(3).f_globals.get('__name__')}.".startswith((*NOT_HOST_CODE, "triton."))
 
 
-def _is_host(device: Any) -> bool:
+def _is_cpu(device: Any) -> bool:
     return isinstance(device, str | torch.device) and str(device).startswith("cpu")
 
 
@@ -105,10 +108,10 @@ def _make(original: Any, *args: Any, **kwargs: Any) -> Any:
     given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
     is_new = not any(each is tensor for each in given)
     if not is_new:  # as from `as_tensor`
-        return tensor.clone() if host.holds(tensor) and device is not None and not _is_host(device) else tensor
+        return tensor.clone() if _on_host(tensor) and device is not None and not _is_cpu(device) else tensor
     by_default = device is None and not given and not torch._C._len_torch_function_stack()
-    if (by_default or _is_host(device)) and _called_by_host_code():
-        host.mark(tensor, pinned=bool(kwargs.get("pin_memory")))
+    if (by_default or _is_cpu(device)) and _called_by_host_code():
+        mark_on_host(tensor, pinned=bool(kwargs.get("pin_memory")))
     return tensor
 
 
@@ -118,15 +121,15 @@ def _transfer(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     place = kwargs.get("device", kwargs.get("other", args[0] if args else None))
     if place is None or isinstance(place, torch.dtype):
         return moved
-    to_host = (_is_host(place) or host.holds(place)) and _called_by_host_code()
-    if moved is tensor and to_host != host.holds(tensor):
+    to_host = (_is_cpu(place) or _on_host(place)) and _called_by_host_code()
+    if moved is tensor and to_host != _on_host(tensor):
         moved = tensor.clone()
     # A copy that does not block lands in pinned memory.
-    return host.mark(moved, pinned=bool(kwargs.get("non_blocking"))) if to_host and moved is not tensor else moved
+    return mark_on_host(moved, pinned=bool(kwargs.get("non_blocking"))) if to_host and moved is not tensor else moved
 
 
 def _to_cpu(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    return host.mark(tensor.clone()) if _called_by_host_code() and not host.holds(tensor) else tensor
+    return mark_on_host(tensor.clone()) if _called_by_host_code() and not _on_host(tensor) else tensor
 
 
 def _move(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -144,17 +147,17 @@ def _redirect_allocations() -> None:
     wrap(torch.Tensor, "cpu", _to_cpu)
     wrap(torch.nn.Module, "to", _move)
     wrap(torch.utils._device.DeviceContext, "__init__", _move)  # `with torch.device(...)` and `set_default_device`
-    torch.Tensor.cuda = lambda self, *args, **kwargs: self.clone() if host.holds(self) else self
-    torch.Tensor.pin_memory = lambda self, *args, **kwargs: host.mark(self.clone(), pinned=True)
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self.clone() if _on_host(self) else self
+    torch.Tensor.pin_memory = lambda self, *args, **kwargs: mark_on_host(self.clone(), pinned=True)
 
 
-def _disguise_tensors() -> None:
+def _fake_tensor_devices() -> None:
     real = torch._C.TensorBase
     cpu, cuda = torch.device("cpu"), torch.device("cuda", 0)
-    torch.Tensor.device = property(_by_caller(real.device.__get__, lambda tensor: cpu if host.holds(tensor) else cuda))
-    torch.Tensor.is_cuda = property(_by_caller(real.is_cuda.__get__, lambda tensor: not host.holds(tensor)))
-    torch.Tensor.is_cpu = property(_by_caller(real.is_cpu.__get__, host.holds))
-    torch.Tensor.get_device = _by_caller(real.get_device, lambda tensor: -1 if host.holds(tensor) else 0)
+    torch.Tensor.device = property(_by_caller(real.device.__get__, lambda tensor: cpu if _on_host(tensor) else cuda))
+    torch.Tensor.is_cuda = property(_by_caller(real.is_cuda.__get__, lambda tensor: not _on_host(tensor)))
+    torch.Tensor.is_cpu = property(_by_caller(real.is_cpu.__get__, _on_host))
+    torch.Tensor.get_device = _by_caller(real.get_device, lambda tensor: -1 if _on_host(tensor) else 0)
     torch.Tensor.record_stream = _nothing
 
 
@@ -169,7 +172,7 @@ def _register_for_cpu(original: Any, library: Any, op: Any, function: Any, dispa
         original(library, op, function, dispatch_key, **more)
 
 
-class _Queue(contextlib.nullcontext[None]):
+class _Queue(contextlib.nullcontext[None], limits.PartialFake):
     """A stream or an event. Everything has always finished."""
 
     cuda_stream = 0
@@ -191,7 +194,7 @@ def cuda_functions(target: Target) -> dict[str, Callable[..., Any]]:
         "device_count": 1,
         "current_device": 0,
         "get_device_capability": target.capability,
-        "get_device_name": target.card,
+        "get_device_name": target.gpu,
         "get_device_properties": _properties(target),
         "mem_get_info": (target.memory_bytes, target.memory_bytes),
         **dict.fromkeys(("init", "set_device", "set_stream", "synchronize", "empty_cache")),
@@ -217,9 +220,9 @@ def _always(answer: Any) -> Callable[..., Any]:
 
 
 def _properties(target: Target) -> Any:
-    return StandInProperties(
-        name=target.card,
-        gcnArchName=target.arch if target.is_amd else target.card,
+    return _DeviceProperties(
+        name=target.gpu,
+        gcnArchName=target.arch if target.is_amd else target.gpu,
         major=target.capability[0],
         minor=target.capability[1],
         multi_processor_count=target.processors,
@@ -235,5 +238,30 @@ def _properties(target: Target) -> Any:
     )
 
 
-class StandInProperties(SimpleNamespace):
-    """Its name in an AttributeError tells `limits` that the gap is ours."""
+class _DeviceProperties(SimpleNamespace, limits.PartialFake):
+    """What `torch.cuda.get_device_properties` returns."""
+
+
+def _on_host(tensor: Any) -> bool:
+    return _place(tensor) is not None
+
+
+def is_out_of_reach(argument: Any) -> bool:
+    """A GPU can read pinned memory, and Triton takes an empty tensor for a null pointer."""
+    return _place(argument) == "pageable" and argument.numel() > 0
+
+
+def mark_on_host(tensor: Any, *, pinned: bool = False) -> Any:
+    """A tensor that host code has put on the CPU must not pass for a CUDA one.
+
+    Only that very tensor is known. A view of it, or a result computed from it, passes for a CUDA one: to follow those
+    would take a mode, and a wrong guess here would blame a right kernel.
+    """
+    # With the address, since `tensor.data = ...` moves a tensor in place.
+    setattr(tensor, _HOST_MARK, (tensor.data_ptr(), "pinned" if pinned else "pageable"))
+    return tensor
+
+
+def _place(tensor: Any) -> str | None:
+    address, place = getattr(tensor, _HOST_MARK, (0, None)) if isinstance(tensor, torch.Tensor) else (0, None)
+    return place if place and address == tensor.data_ptr() else None

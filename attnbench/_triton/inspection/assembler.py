@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from attnbench._triton import unknown
+from attnbench._triton import hooks
 from attnbench._triton.inspection.artifact import Artifact
 
 HOOK = "the assembler's log"
@@ -27,12 +27,12 @@ def keeping_logs() -> Iterator[list[str]]:
     from triton.backends import backends
 
     # Older releases load a backend from its file, so importing it by name would give a second, unused copy.
-    with unknown.ours(HOOK):
+    with hooks.ours(HOOK):
         names = backends["nvidia"].compiler.add_stages.__globals__ if "nvidia" in backends else {}
-    original, spy = names.get("subprocess"), _Spy()
-    names["subprocess"] = spy
+    original, replacement = names.get("subprocess"), _LoggingSubprocess()
+    names["subprocess"] = replacement
     try:
-        yield spy.logs
+        yield replacement.logs
     finally:
         names["subprocess"] = original
 
@@ -67,7 +67,7 @@ def notes(log: str) -> list[str]:
     return list(dict.fromkeys(re.sub(place, "", note).strip(" .") for note in found))
 
 
-class _Spy:
+class _LoggingSubprocess:
     """Takes the place of the `subprocess` module, for Triton's NVIDIA backend alone."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class _Spy:
         result = subprocess.run(command, *args, **kwargs)
         if result.returncode or "--gpu-name" not in str(command):
             return result
-        with unknown.ours(HOOK):
+        with hooks.ours(HOOK):
             words = shlex.split(command) if isinstance(command, str) else list(command)
             log = Path(words[words.index("2>") + 1] if "2>" in words else kwargs["stderr"].name).read_text()
             self.logs.append(log)

@@ -1,4 +1,4 @@
-"""Which Triton is loaded, and which assembler it uses."""
+"""Which Triton is loaded, which assembler it uses, and which targets it can compile for."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from attnbench._triton import unknown
+from attnbench._triton import hooks
+from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.inspection import elf
 
 KEYS = ("triton", "triton_commit", "triton_path", "triton_hash", "ptxas", "ptxas_path")
@@ -67,7 +68,7 @@ def preload() -> None:
 
 def ptxas_path(capability: int) -> str:
     """Asks Triton, since which of its assemblers serves an architecture changes between releases."""
-    with unknown.ours("the choice of ptxas"):
+    with hooks.ours("the choice of ptxas"):
         if "nvidia" not in importlib.import_module("triton.backends").backends:
             return ""
         compiler: Any = importlib.import_module("triton.backends.nvidia.compiler")
@@ -84,7 +85,7 @@ def ptxas_path(capability: int) -> str:
 
 
 def _ptxas_version(path: str) -> str:
-    banner = subprocess.run([path, "--version"], capture_output=True, text=True, check=False).stdout
+    banner = _run(path, "--version").stdout
     match = re.search(r"\bV(\d+(?:\.\d+)+)", banner) or re.search(r"release (\d+\.\d+)", banner)
     return match[1] if match else ""
 
@@ -131,8 +132,60 @@ def _checkout_commit(root: Path) -> str:
     repository = root.resolve().parent.parent
     if root.resolve().parent.name != "python" or not (repository / ".git").exists():
         return ""
-    command = ["git", "-C", str(repository), "rev-parse", "HEAD"]
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
+        git = _run("git", "-C", str(repository), "rev-parse", "HEAD")
+    except OSError:
         return ""
+    return "" if git.returncode else git.stdout.strip()
+
+
+def refusal(target: Target) -> str:
+    """Compiling for a processor that LLVM lacks aborts the process, so this looks and does not try."""
+    import triton
+
+    name = f"Triton {triton.__version__}"
+    vendor = "amd" if target.is_amd else "nvidia"
+    if vendor not in triton.backends.backends:
+        return f"{name} was built without its {vendor.upper()} backend"
+    if not _llvm_knows(target):
+        return f"{name} cannot compile for {target.arch}"
+    return _linker_refusal(name) if target.is_amd else _assembler_refusal(name, target)
+
+
+def _processor(target: Target) -> str:
+    """As LLVM and ptxas spell it. From Hopper on, Triton asks for the variant with the architecture's own features."""
+    sm = target.platform.sm
+    return target.arch if target.is_amd else f"sm_{sm}{'a' if sm >= 90 else ''}"
+
+
+def _llvm_knows(target: Target) -> bool:
+    """LLVM is linked in, and holds the name of each processor that it supports."""
+    library = Path(str(importlib.import_module("triton._C.libtriton").__file__))
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+        constants = elf.sections(image).get(".rodata", slice(0, len(image)))
+        if image.find(b"sm_80\0", constants.start, constants.stop) < 0:
+            return True  # a build that loads LLVM as a library of its own: nothing can be told from here
+        return image.find(_processor(target).encode() + b"\0", constants.start, constants.stop) >= 0
+
+
+def _linker_refusal(name: str) -> str:
+    find_linker = getattr(importlib.import_module("triton.backends").backends["amd"].compiler, "path_to_rocm_lld", None)
+    try:
+        if find_linker:
+            find_linker()
+    except Exception:  # noqa: BLE001 - Triton raises this very class
+        return f"{name} needs ROCm's ld.lld to compile for AMD: set TRITON_HIP_LLD_PATH"
+    return ""
+
+
+def _assembler_refusal(name: str, target: Target) -> str:
+    ptxas = ptxas_path(target.platform.sm)
+    if not ptxas:
+        return ""  # a broken install, which the first compilation reports as an error
+    if "is not defined for option" in _run(ptxas, f"--gpu-name={_processor(target)}", "--version").stderr:
+        return f"the ptxas of {name} cannot assemble for {target.arch}"
+    return ""
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, check=False)

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from attnbench._model.result import KernelEvidence
-from attnbench._triton import limits, unknown
-from attnbench._triton.inspection import artifact, assembler, identity, measures
+from attnbench._triton import hooks, limits
+from attnbench._triton.hooks import wrap
+from attnbench._triton.inspection import artifact, assembler, identity
 from attnbench._triton.inspection.artifact import Artifact
-from attnbench._triton.patches import wrap
 
 HOOK, INDUCTOR_HOOK = "the launch recorder", "the recorder's Inductor hook"
 
@@ -41,14 +41,14 @@ class Recording:
         """One entry for each distinct kernel, in the order of launch. It may be asked for after the block."""
         found: list[KernelEvidence] = []
         for key, (load, autotuned) in self._kernels.items():
-            with unknown.ours("the compile evidence"):
+            with hooks.ours("the compile evidence"):
                 if key not in _measured:
                     _measured[key] = _measure(load())
                 found.append(replace(_measured[key], autotuned=autotuned))
                 if self._keep_ir:
                     name = found[-1].name
                     count = sum(each.name == name for each in found)
-                    measures.write_ir(load(), self._keep_ir, name if count == 1 else f"{name}.{count}")
+                    artifact.write_ir(load(), self._keep_ir, name if count == 1 else f"{name}.{count}")
         return found
 
     def _within(self, scope: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,33 +59,34 @@ class Recording:
         try:
             return original(*args, **kwargs)
         except Exception as error:
-            self.failures += [error] * outermost
+            if outermost:
+                self.failures.append(error)
             raise
         finally:
             self._inside[scope] -= 1
 
     def _on_run(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         returned = self._within("launch", original, function, *args, **kwargs)
-        with unknown.ours(HOOK):
+        with hooks.ours(HOOK):
             if not kwargs.get("warmup") and function.fn.__name__ not in self.names:
                 self.names.append(function.fn.__name__)
         return returned
 
     def _on_autotuner(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with unknown.ours(HOOK):
+        with hooks.ours(HOOK):
             scope = "autotuner" if len(tuner.configs) > 1 else "launch"
         return self._within(scope, original, tuner, *args, **kwargs)
 
     def _on_launch(self, original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Every launch of a compiled kernel asks it for its metadata, also one that bypasses the JIT."""
         if not self._inside["trial"] and not self._inside["inductor"]:
-            with unknown.ours(HOOK):
+            with hooks.ours(HOOK):
                 self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
         return self._within("launch", original, kernel, *args, **kwargs)
 
     def _on_inductor(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = self._within("inductor", original, tuner, *args, **kwargs)
-        with unknown.ours(INDUCTOR_HOOK):
+        with hooks.ours(INDUCTOR_HOOK):
             key, load = _inductor_kernel(tuner)
             self._kernels[key] = (load, len(getattr(tuner, "compile_results", ())) > 1)
         return result
@@ -109,18 +110,23 @@ def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
     """Watches every thread, since a backward pass launches from autograd's own. No hook outlives the block."""
     record = Recording(keep_ir)
     limits.begin_call()
-    with contextlib.ExitStack() as hooks:
-        with unknown.ours(HOOK):
+    with contextlib.ExitStack() as undo:
+        with hooks.ours(HOOK):
             if identity.is_installed():
-                hooks.enter_context(assembler.keeping_logs())
+                undo.enter_context(assembler.keeping_logs())
                 for owner, name, wrapper in record._hooks():
-                    hooks.callback(wrap(owner, name, wrapper))
+                    undo.callback(wrap(owner, name, wrapper))
         yield record
 
 
 def _measure(compiled: Artifact) -> KernelEvidence:
-    evidence = measures.evidence_of(compiled)
-    measures.add_assembler_log(evidence, compiled)
+    evidence = artifact.evidence_of(compiled)
+    if "ptx" in compiled.stages:
+        with hooks.ours(assembler.HOOK):
+            log = assembler.log_of(compiled)
+        evidence.registers = assembler.registers(log)
+        evidence.spill_bytes = assembler.spill_bytes(log)
+        evidence.notes = assembler.notes(log)
     return evidence
 
 

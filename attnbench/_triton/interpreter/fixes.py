@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,10 +14,11 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
-from attnbench._triton import limits, unknown
+from attnbench._triton import hooks, limits
+from attnbench._triton.fake_cuda.driver import NOMINAL_REGISTERS
 from attnbench._triton.fake_cuda.targets import Target
-from attnbench._triton.interpreter import bounds, floats, handles, libdevice, logic, loops, races
-from attnbench._triton.patches import wrap, wrap_internal
+from attnbench._triton.hooks import wrap, wrap_internal
+from attnbench._triton.interpreter import control_flow, floats, memory
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
 _redirected: set[str] = set()
@@ -23,16 +26,15 @@ _redirected: set[str] = set()
 _LASTING = SimpleNamespace(restore=lambda: None)
 _IGNORING_NAN = {np.max: np.fmax.reduce, np.nanmax: np.fmax.reduce, np.min: np.fmin.reduce, np.nanmin: np.fmin.reduce}
 
+NOMINAL_SHARED_BYTES = 32 << 10  # it fits every target
+
 
 def install(target: Target) -> None:
     np.seterr(all="ignore")  # a masked score is -inf by design, and a GPU does not warn either
-    floats.install()
-    logic.install()
-    loops.install()
-    races.install()
-    bounds.install()
-    handles.install()
-    libdevice.install(target)
+    floats.install(target)
+    control_flow.install()
+    memory.install()
+    _route_warm_ups()
     _ignore_nans_in_extremes()
     JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
@@ -44,9 +46,9 @@ def install(target: Target) -> None:
 
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if limits.state.idle:
-        raise limits.StandInLimit(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
-    with unknown.ours("the interpreter's launches"):
-        handle = handles.Handle(executor, args, kwargs)
+        raise limits.NeedsGpu(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
+    with hooks.ours("the interpreter's launches"):
+        handle = _Kernel(executor, args, kwargs)
         _skip_overflow_checks()
     if kwargs.get("warmup"):
         return handle
@@ -56,8 +58,7 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
         executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
     executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
     _redirected.clear()
-    bounds.begin_launch()
-    races.begin_launch()
+    memory.begin_launch()
     try:
         original(executor, *args, **kwargs)
     except Exception as error:  # which host code may catch, and go on without the kernel
@@ -77,14 +78,14 @@ def _skip_overflow_checks() -> None:
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
     """Gluon ignores the interpreter. Its kernel would be compiled and not run, and its output then taken for wrong."""
     limits.state.cut_short = "Triton's interpreter cannot run Gluon kernels"
-    raise limits.StandInLimit(limits.state.cut_short)
+    raise limits.NeedsGpu(limits.state.cut_short)
 
 
 def _convert_argument(original: Any, value: Any, *rest: Any, **more: Any) -> Any:
     """A float argument is a float32 scalar on a GPU: it has `.to`, and it promotes fp16."""
     if isinstance(value, bool):
         return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
-    bounds.admit(value)
+    memory.admit(value)
     converted = original(value, *rest, **more)
     if isinstance(converted, float):
         return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
@@ -122,7 +123,7 @@ def _call_builtin(module: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _fix_tensor(original: Any, tensor: Any, *rest: Any, **more: Any) -> None:
     original(tensor, *rest, **more)
     tensor.__index__ = lambda self: int(self.handle.data.item())  # NumPy 2.4 refuses int() of a one-element array
-    tensor.__bool__ = logic.truth
+    tensor.__bool__ = control_flow.truth
     tensor.T = property(lambda self: tl.trans(self))  # up to 3.2, its own gives the result a scalar's type
 
 
@@ -152,3 +153,67 @@ def _cached_by_name(numpy_type: Any) -> Any:
         return known[name]
 
     return lookup
+
+
+def _route_warm_ups() -> None:
+    """Sends every warm-up to the executor. Some releases drop it earlier, and some have no `warmup` here."""
+    interpreter.InterpretedFunction.warmup = _warm_up
+    if hasattr(interpreter.InterpretedFunction, "run"):  # on 3.1 each function has its own, which goes to the executor
+        wrap(interpreter.InterpretedFunction, "run", _run)
+
+
+def _run(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return (_warm_up if kwargs.get("warmup") else original)(function, *args, **kwargs)
+
+
+def _warm_up(function: Any, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
+    body = function.rewrite() if hasattr(function, "rewrite") else function.fn
+    return interpreter.GridExecutor(body, function.arg_names, grid)(*args, **kwargs | {"warmup": True})
+
+
+class _Attributes:
+    def __init__(self, path: str, known: dict[str, Any], nominal: dict[str, int]) -> None:
+        vars(self).update(known)
+        self._path, self._nominal = path, nominal
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name not in self._nominal:
+            what = f"`{self._path}{name}` of a compiled kernel"
+            raise limits.NeedsGpu(f"its host code uses {what}, and the interpreter compiles none")
+        limits.state.made_up.add(self._path + name)
+        return self._nominal[name]
+
+
+class _Kernel(_Attributes):
+    """What an interpreted launch or `warmup` returns, in place of a compiled kernel.
+
+    Host code keeps the kernel to launch it again, or sizes a persistent grid by its registers and shared memory. A
+    right kernel is right on any such grid, so nominal figures will do. Nothing else is made up.
+    """
+
+    def __init__(self, executor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        name = executor.fn.__name__
+        options = {each: kwargs[each] for each in ("num_warps", "num_stages", "num_ctas") if each in kwargs}
+        known = {"name": name, "num_warps": 4, "num_ctas": 1} | options
+        metadata = _Attributes("metadata.", known, {"shared": NOMINAL_SHARED_BYTES})
+        super().__init__("", {"name": name, "metadata": metadata}, {"n_regs": NOMINAL_REGISTERS, "n_spills": 0})
+        parameters = inspect.signature(executor.fn).parameters.values()
+        given = {each.name: each.default for each in parameters} | dict(zip(executor.arg_names, args, strict=False))
+        self._executor = executor
+        self._constants = {each: kwargs.get(each, given[each]) for each in executor.constexprs}
+
+    def _init_handles(self) -> None:
+        pass
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        def launch(*args: Any, stream: Any = None) -> None:
+            """From 3.3 the constants are passed again, and ignored, since they are compiled in."""
+            executor = copy.copy(self._executor)
+            executor.grid, names = grid, executor.arg_names
+            if len(args) != len(names):
+                names = [each for each in names if each not in self._constants]
+            executor(**dict(zip(names, args, strict=True)) | self._constants)
+
+        return launch

@@ -6,13 +6,17 @@ Proofs install hooks for good, so they need a process of their own, in which Tri
 from __future__ import annotations
 
 import enum
+import functools
 import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from attnbench._triton import modes
+from attnbench._triton.fake_cuda.targets import target_named
+
 
 class Group(enum.Enum):
-    """The hooks of one kind of worker process. The value is the module that has their proofs."""
+    """The hooks of one kind of worker process."""
 
     COMPILER = "compiler"
     INTERPRETER = "interpreter"
@@ -56,4 +60,26 @@ def expect_error(what: str, kind: type[Exception], call: Callable[[], object]) -
 
 def of(group: Group, where: str) -> Iterator[Proof]:
     """In order, each to be run before the next is asked for. `where` is a target, or on a GPU the device."""
-    yield from importlib.import_module(f"{__name__}.{group.value}").proofs(where)
+    # Triton settles on a mode as it is imported, so a module with kernels is imported after its mode has started.
+    if group is Group.COMPILER:
+        yield Proof("the fake driver", functools.partial(modes.start_compiler, where))
+        from attnbench._triton.proofs import compiler
+
+        yield from compiler.proofs(target_named(where))
+    elif group is Group.INTERPRETER:
+        yield Proof("NumPy", functools.partial(importlib.import_module, "numpy"), precondition=True)
+        yield Proof("the interpreter", functools.partial(modes.start_interpreter, where))
+        yield Proof("the interpreter's NumPy", _require_numpy, precondition=True)
+        from attnbench._triton.proofs import interpreter
+
+        yield from (Proof(f"the interpreter's {hook}", run) for hook, run in interpreter.PROOFS.items())
+    else:
+        from attnbench._triton.proofs import gpu, inductor
+
+        others = {Group.INDUCTOR: inductor.proofs, Group.GPU: gpu.proofs, Group.GPU_INDUCTOR: gpu.inductor_proofs}
+        yield from others[group](where)
+
+
+def _require_numpy() -> None:
+    if reason := modes.numpy_refusal():
+        raise Unprovable(reason)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from attnbench._triton import modes
+from attnbench._triton import modes, sources
 from attnbench._triton.inspection import recorder
 from attnbench._triton.proofs import OutOfReach, Proof, Unprovable, expect
 
@@ -59,9 +59,6 @@ def _compile(function: Doubling, target: str) -> None:
         raise Unprovable("torch.compile runs its functions eagerly here")
 
 
-def _triton_lacks_a_name(error: BaseException | None) -> bool:
-    while error is not None:
-        if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "triton":
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+def _triton_lacks_a_name(error: BaseException) -> bool:
+    missing = (link.name or "" for link in sources.chain(error, handled=True) if isinstance(link, ImportError))
+    return any(name.partition(".")[0] == "triton" for name in missing)

@@ -1,25 +1,256 @@
-"""The hooks into Triton's interpreter. Imports neither Triton nor NumPy, whose mode and presence are still open."""
+"""A kernel for each fix to the interpreter, with what a GPU would make of it. Import it after `start_interpreter`."""
 
-from __future__ import annotations
+# Triton reads the annotations of a kernel's parameters, so its pointers go without.
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
-import functools
-import importlib
-from collections.abc import Iterator
+import math
+from typing import Any
 
-from attnbench._triton import modes
-from attnbench._triton.proofs import Proof, Unprovable
+import torch
+import triton
+import triton.language as tl
+from triton.language import exp2
+from triton.language.extra import libdevice
+from triton.runtime.errors import InterpreterError
 
-
-def proofs(target: str) -> Iterator[Proof]:
-    yield Proof("NumPy", functools.partial(importlib.import_module, "numpy"), precondition=True)
-    yield Proof("the interpreter", functools.partial(modes.start_interpreter, target))
-    yield Proof("the interpreter's NumPy", _require_trust, precondition=True)
-    from attnbench._triton.proofs import interpreted
-
-    for hook, function in interpreted.PROOFS.items():
-        yield Proof(f"the interpreter's {hook}", function)
+from attnbench._triton import limits
+from attnbench._triton.fake_cuda import autotuner
+from attnbench._triton.proofs import expect, expect_error, kernels
 
 
-def _require_trust() -> None:
-    if reason := modes.interpreter_distrust():
-        raise Unprovable(reason)
+@triton.jit
+def _store(out, value):
+    tl.store(out + tl.arange(0, 4), value)
+
+
+def _result(kernel: Any, *inputs: Any, count: int = 4, dtype: Any = torch.float32) -> list[float]:
+    out = torch.zeros(count, dtype=dtype)
+    kernel[(1,)](out, *inputs)
+    return list(out.tolist())
+
+
+def _launches() -> None:
+    out = torch.zeros(4)
+    _store.warmup(out, 5, grid=(1,))
+    _store.run(out, 5, grid=(1,), warmup=True)[(1, 1, 1)](torch.zeros(4), 5)
+    expect("after a warm-up", out.tolist(), [0] * 4)
+    limits.begin_case(idle=False)
+    handle = _store[(1,)](out, 2, num_warps=8)
+    expect("after a launch", (out.tolist(), limits.state.interpreted), ([2] * 4, {"_store"}))
+    handle[(1, 1, 1)](out, 3)
+    expect("after a launch of what it returned", out.tolist(), [3] * 4)
+    compiled = triton.runtime.JITFunction(_store.fn)
+    expect_error("a kernel that ignores the interpreter", limits.NeedsGpu, lambda: compiled[(1,)](out, 2))
+
+
+@triton.jit
+def _scalars(out, number, flag):
+    tl.store(out, number.to(tl.float16))
+    tl.store(out + 1, flag.to(tl.float32))
+    tl.store(out + 2, exp2(number * 0 + 3))
+
+
+def _arguments() -> None:
+    expect("a float, a bool and an imported builtin", _result(_scalars, 2049.0, True, count=3), [2048, 1, 8])
+
+
+@triton.jit
+def _round(out, x, TYPE: tl.constexpr):
+    _store(out, tl.load(x + tl.arange(0, 4)).to(TYPE).to(tl.float32))
+
+
+def _casts() -> None:
+    x = torch.tensor([1.9999, -1.9999, 1 + 3 / 256, 0.3])
+    for ours, torchs in ((tl.float16, torch.float16), (tl.bfloat16, torch.bfloat16), (tl.float8e5, torch.float8_e5m2)):
+        expect(f"rounding to {ours}", _result(_round, x, ours), x.to(torchs).float().tolist())
+
+
+@triton.jit
+def _compute(out, a_pointer, b_pointer):
+    a, b = tl.load(a_pointer + tl.arange(0, 4)), tl.load(b_pointer + tl.arange(0, 4))
+    _store(out, a * b)
+    _store(out + 4, tl.where(a < b, -a, tl.full([4], 0.3, tl.bfloat16)))
+    _store(out + 8, tl.fma(a, b, a))
+    _store(out + 12, tl.cumsum(a, 0))
+    _store(out + 16, tl.sum(a, 0))
+
+
+@triton.jit
+def _accumulate(out, x):
+    tl.atomic_add(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)))
+
+
+def _bf16() -> None:
+    a, b = torch.tensor([[1.5, -2, 3, -0.5], [2, -1, 0.5, -4]], dtype=torch.bfloat16)
+    wanted = [a * b, torch.where(a < b, -a, 0.3), a * b + a, a.cumsum(0), a.sum().expand(4)]
+    expect("arithmetic", _result(_compute, a, b, count=20, dtype=torch.bfloat16), torch.cat(wanted).tolist())
+    total = b.clone()
+    try:
+        _accumulate[(1,)](total, a)
+    except InterpreterError as error:
+        if "does not support bf16" not in str(error):  # as older releases say on a GPU too
+            raise
+    else:
+        expect("an atomic add", total.tolist(), (a + b).tolist())
+
+
+def _attention() -> None:
+    expect("the types in which a dot and a softmax are wrong", kernels.wrong_dtypes(), [])
+
+
+@triton.jit
+def _largest(out, x_pointer):
+    x = tl.load(x_pointer + tl.arange(0, 2))
+    tl.store(out + tl.arange(0, 2), tl.maximum(x, 1.0))
+    tl.store(out + 2 + tl.arange(0, 2), tl.minimum(x, 1.0))
+    tl.store(out + 4, tl.max(x, 0))
+    tl.store(out + 5, tl.min(x, 0))
+
+
+def _extremes() -> None:
+    expect("extremes of NaN and 3", _result(_largest, torch.tensor([math.nan, 3]), count=6), [1, 3, 1, 1, 3, 3])
+
+
+@triton.jit
+def _transpose(out):
+    _store(out, tl.reshape(tl.reshape(tl.arange(0, 4), [2, 2]).T, [4]))
+
+
+def _transposition() -> None:
+    expect("a block's T", _result(_transpose), [0, 2, 1, 3])
+
+
+@triton.jit
+def _join(out):
+    offsets = tl.arange(0, 4)
+    _store(out, offsets > 0 and offsets < 3)
+    _store(out + 4, offsets < 1 or not offsets < 3)
+
+
+@triton.jit
+def _branch(out):
+    if tl.arange(0, 4) > 0:
+        _store(out, 1)
+
+
+def _logic() -> None:
+    expect_error("a block as one truth value", InterpreterError, lambda: _result(_branch))
+    if triton.__version__.startswith("3.1."):  # it cannot rewrite a kernel
+        expect_error("`and` on blocks", InterpreterError, lambda: _result(_join, count=8))
+    else:
+        expect("`and`, `or` and `not` on blocks", _result(_join, count=8), [0, 1, 1, 0, 1, 0, 0, 1])
+
+
+@triton.jit
+def _count(out):
+    for step in range(1):
+        tl.store(out + step, (step - 3) // 2)
+    for step in tl.range(1, 2):
+        tl.store(out + step.to(tl.int64), (step - 4) // 2)
+
+
+def _loops() -> None:
+    expect("-3 // 2 on a counter", _result(_count, count=2), [-1, -1])
+
+
+@triton.jit
+def _tanh(out, x):
+    _store(out, libdevice.tanh(tl.load(x + tl.arange(0, 4))))
+
+
+def _libdevice() -> None:
+    x = torch.tensor([0, 0.5, -1, 20])
+    expect("tanh", _result(_tanh, x), x.double().tanh().float().tolist())
+
+
+@triton.jit
+def _reach(x, offset, HOW: tl.constexpr):
+    places = x + offset + tl.arange(0, 4)
+    if HOW == "load":
+        _store(x, tl.load(places))
+    if HOW == "store":
+        tl.store(places, 1.0)
+    if HOW == "atomic":
+        tl.atomic_add(places, 1.0)
+
+
+@triton.jit
+def _follow(out, table):
+    _store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.float32))))
+
+
+def _outcome(kernel: Any, programs: int, *arguments: Any) -> str:
+    """As the worker tells it, which is by what the hooks noted."""
+    state = limits.state
+    limits.begin_case(idle=False)
+    try:
+        kernel[(programs,)](*arguments)
+    except Exception:
+        if not (state.stray_access or state.race):
+            raise
+    return "out of bounds" if state.stray_access else "race" if state.race else "overshot" if state.overshot else "ok"
+
+
+def _bounds() -> None:
+    # Over the start of a larger buffer, so that an access that gets through harms nothing.
+    x = torch.frombuffer(bytearray(16 << 20), dtype=torch.float32, count=4)
+    for how, offset, wanted in (
+        ("store", 0, "ok"),
+        ("store", 1, "out of bounds"),
+        ("atomic", 1, "out of bounds"),
+        ("load", 1, "overshot"),
+        ("load", 1 << 20, "out of bounds"),
+    ):
+        expect(f"a {how} at offset {offset} of a tensor", _outcome(_reach, 1, x, offset, how), wanted)
+    elsewhere = torch.full([1], 7.0)
+    expect("a load through an address", _result(_follow, torch.tensor([elsewhere.data_ptr()])), [7] * 4)
+
+
+@triton.jit
+def _increment(x, flag, HOW: tl.constexpr):
+    if HOW == "a lock":
+        tl.atomic_cas(flag, 0, 1)
+    if HOW == "a counter":
+        tl.atomic_add(flag, 1)
+    if HOW == "a volatile load":
+        tl.load(flag, volatile=True)
+    _store(x, tl.load(x + tl.arange(0, 4)) + 1)
+
+
+def _races() -> None:
+    for how in ("nothing", "a lock", "a counter", "a volatile load"):
+        found = _outcome(_increment, 2, torch.zeros(4), torch.zeros(1, dtype=torch.int32), how)
+        expect(f"two programs' updates after {how}", found, "race" if how == "nothing" else "ok")
+
+
+def _autotuner() -> None:
+    @triton.autotune([triton.Config({"STEP": step}) for step in (0, 1, 10, 100)], key=[])
+    @triton.jit
+    def add(out, STEP: tl.constexpr):
+        tl.static_assert(STEP > 0)
+        tl.store(out, tl.load(out) + STEP)
+
+    expect("the autotuner is known", add in autotuner.untried)
+    autotuner.begin()
+    expect("the first config that is not refused", _result(add, count=1), [1])
+    autotuner.begin(trials=True)
+    expect("the same after a trial", _result(add, count=1), [2])
+    autotuner.begin(last=True)
+    expect("the last config", _result(add, count=1), [100])
+
+
+PROOFS = {
+    "launches": _launches,
+    "arguments": _arguments,
+    "casts": _casts,
+    "bf16 arithmetic": _bf16,
+    "dot and reductions": _attention,
+    "maxima": _extremes,
+    "transposition": _transposition,
+    "logic on blocks": _logic,
+    "loop counters": _loops,
+    "libdevice": _libdevice,
+    "bounds check": _bounds,
+    "race check": _races,
+    "autotuner": _autotuner,
+}

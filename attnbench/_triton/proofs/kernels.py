@@ -1,12 +1,18 @@
-"""The kernels that are compiled. Imports Triton."""
+"""Small kernels with known answers, which show what this Triton can do. Imports Triton and torch."""
 
 # Triton reads the annotations of a kernel's parameters, so its pointers go without.
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
+import torch
 import triton
 import triton.language as tl
 
 REFUSED = 2
+
+TILE = 16
+ROWS = 40  # not a whole number of tiles, so that masks matter
+# Rounding the result costs half a unit in the last place. A wrong interpreter is off by far more.
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 
 
 @triton.jit
@@ -29,3 +35,35 @@ def column_sums(x, out, tiles):
 def copy_by_descriptor(x):
     descriptor = tl.make_tensor_descriptor(x, [16, 8], [8, 1], [8, 8])
     descriptor.store([8, 0], descriptor.load([0, 0]))
+
+
+@triton.jit
+def mix(a_ptr, b_ptr, out_ptr, rows, scale, TILE: tl.constexpr):
+    """What attention is made of: masked loads in a loop, a dot, an exponential, reductions and a cast."""
+    offsets = tl.arange(0, TILE)
+    b = tl.load(b_ptr + offsets[:, None] * TILE + offsets[None, :])
+    for first in range(0, rows, TILE):
+        places = (first + offsets[:, None]) * TILE + offsets[None, :]
+        inside = first + offsets[:, None] < rows
+        a = tl.load(a_ptr + places, mask=inside, other=0.0)
+        scores = tl.dot(a + a, tl.trans(b)) * scale
+        weights = tl.exp(scores - tl.max(scores, 1)[:, None])
+        tl.store(out_ptr + places, (weights / tl.sum(weights, 1)[:, None]).to(a.dtype), mask=inside)
+
+
+def _launch_mix(dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the kernel wrote, and what it should have."""
+    generator = torch.Generator().manual_seed(0)
+    a, b = (torch.randn(rows, TILE, generator=generator).to(dtype) for rows in (ROWS, TILE))
+    out = torch.zeros_like(a)
+    mix[(1,)](a, b, out, ROWS, 0.125, TILE=TILE)
+    return out, torch.softmax(2 * a.double() @ b.double().T * 0.125, 1)
+
+
+def wrong_dtypes() -> list[str]:
+    wrong = []
+    for dtype, tolerance in TOLERANCES.items():
+        out, expected = _launch_mix(dtype)
+        if not torch.allclose(out.double(), expected, rtol=tolerance, atol=1e-6):
+            wrong.append(str(dtype).removeprefix("torch."))
+    return wrong

@@ -6,18 +6,18 @@ ROWS = "add", "multiply", "compare", "maximum", "constant", "negate", "round", "
 
 @triton.jit
 def operations(a_ptr, b_ptr, wide_ptr, out_ptr, N: tl.constexpr):
-    lanes = tl.arange(0, N)
-    a, b, out = tl.load(a_ptr + lanes), tl.load(b_ptr + lanes), out_ptr + lanes
+    offsets = tl.arange(0, N)
+    a, b, out = tl.load(a_ptr + offsets), tl.load(b_ptr + offsets), out_ptr + offsets
     tl.store(out, a + b)
     tl.store(out + N, a * b)
     tl.store(out + 2 * N, tl.where(a < b, a, b))
     tl.store(out + 3 * N, tl.maximum(a, b))
     tl.store(out + 4 * N, tl.full([N], 0.3, tl.bfloat16))
     tl.store(out + 5 * N, -a)
-    tl.store(out + 6 * N, tl.load(wide_ptr + lanes).to(tl.bfloat16))
+    tl.store(out + 6 * N, tl.load(wide_ptr + offsets).to(tl.bfloat16))
     tl.store(out + 7 * N, tl.max(a, 0) + tl.zeros([N], tl.float32))
-    tl.store(out + 8 * N, tl.load(a_ptr + lanes).to(tl.int32).to(tl.bfloat16))
-    tl.store(out + 9 * N, tl.load(wide_ptr + lanes).to(tl.float8e5).to(tl.float32))
+    tl.store(out + 8 * N, tl.load(a_ptr + offsets).to(tl.int32).to(tl.bfloat16))
+    tl.store(out + 9 * N, tl.load(wide_ptr + offsets).to(tl.float8e5).to(tl.float32))
 
 
 @triton.jit
@@ -27,9 +27,9 @@ def accumulate(a_ptr, out_ptr, N: tl.constexpr):
 
 @triton.jit
 def masks(out_ptr, low, high, WANTED: tl.constexpr):
-    lanes = tl.arange(0, 8)
-    tl.store(out_ptr + lanes, WANTED and lanes >= low and lanes < high)
-    tl.store(out_ptr + 8 + lanes, lanes < low or not lanes < high)
+    offsets = tl.arange(0, 8)
+    tl.store(out_ptr + offsets, WANTED and offsets >= low and offsets < high)
+    tl.store(out_ptr + 8 + offsets, offsets < low or not offsets < high)
 
 
 @triton.jit

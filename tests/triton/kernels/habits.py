@@ -40,10 +40,10 @@ double.register_fake(torch.empty_like)
 
 def attention(q, k, v, *, causal, scale):
     target = triton.runtime.driver.active.get_current_target()
-    card = torch.cuda.get_device_properties(q.device)
+    gpu = torch.cuda.get_device_properties(q.device)
     assert (target.backend == "hip") == bool(torch.version.hip)
-    assert card.multi_processor_count > 0
-    assert card.L2_cache_size > 0
+    assert gpu.multi_processor_count > 0
+    assert gpu.L2_cache_size > 0
     assert torch.accelerator.current_accelerator().type == "cuda"
     offsets = torch.arange(q.shape[0] + 1).cuda().to("cuda", torch.int32) * q.shape[2]
     assert offsets.diff().max().item() == q.shape[2]

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from harness import KERNELS, KNOWN_KERNELS, failures, inputs, load, main, record
 
-from attnbench._triton import modes, unknown
+from attnbench._triton import hooks, limits, modes
 from attnbench._triton.fake_cuda.targets import TARGETS
-from attnbench._triton.inspection import assembler, identity
+from attnbench._triton.inspection import artifact, assembler, identity
 from attnbench._triton.proofs import Group
 from attnbench._worker import proving
 
@@ -66,16 +66,14 @@ def hooks_left():
     failures(load(KERNELS / "faults.py"), "missing_in_helper")
     left = [owner.__name__ for owner, was in zip(owners, before, strict=True) if dict(vars(owner)) != was]
     backend_names = triton.backends.backends["nvidia"].compiler.add_stages.__globals__
-    return left + ["subprocess"] * (backend_names["subprocess"] is not subprocess)
+    return left if backend_names["subprocess"] is subprocess else [*left, "subprocess"]
 
 
 def unreadable_evidence():
-    from attnbench._triton.inspection import ir
-
-    ir.count_instructions = None
+    artifact.count_instructions = None
     try:
         return control()
-    except unknown.UnknownTriton as error:
+    except hooks.UnknownTriton as error:
         return error.hook
 
 
@@ -89,13 +87,13 @@ def device_properties():
     import triton
 
     modes.start_compiler("sm90")
-    properties, limits = triton.runtime.driver.active.utils.get_device_properties(0), {}
+    properties, found = triton.runtime.driver.active.utils.get_device_properties(0), {}
     for name in ("mem_bus_width", "no_such_property"):
         try:
             properties[name]
         except Exception as error:  # noqa: BLE001
-            limits[name] = modes.interpreter_limit(error)
-    return limits
+            found[name] = limits.limit_of(error)
+    return found
 
 
 def faults():
@@ -115,10 +113,12 @@ def gpu_proofs_with_no_driver():
 
 
 def gpu_proofs():
-    from attnbench._triton.fake_cuda import autotuner, driver
+    from triton.runtime import autotuner
+
+    from attnbench._triton.fake_cuda import driver
 
     driver.install(TARGETS["sm90"])
-    autotuner._module.do_bench = driver.call_once
+    autotuner.do_bench = driver.autotuner.call_once
     return gpu_proofs_with_no_driver()
 
 

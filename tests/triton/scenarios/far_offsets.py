@@ -9,7 +9,7 @@ from attnbench._triton import modes
 SPAN = 2**31 + 2**20
 
 
-def spread(x, axis):
+def far_apart(x, axis):
     """The same values. The memory between them is never touched, so it costs nothing."""
     strides = list(x.stride())
     strides[axis] = -(-SPAN // (x.shape[axis] - 1) // 16) * 16
@@ -17,7 +17,7 @@ def spread(x, axis):
     return torch.empty_strided(x.shape, strides, dtype=x.dtype).copy_(x)
 
 
-def equal_when_spread(case_id, axis):
+def equal_when_far_apart(case_id, axis):
     modes.start_interpreter("sm90")
     from attnbench._kernels.autograd import attention
     from attnbench._kernels.portable import PASSES
@@ -28,26 +28,26 @@ def equal_when_spread(case_id, axis):
     lengths = case.seq_len, case.kv_len, case.kv_len, case.seq_len
     dense = [torch.randn(case.batch, case.heads, length, case.head_dim).half() for length in lengths]
     results = []
-    for *inputs, dout in (dense, [spread(x, axis) for x in dense]):
+    for *inputs, dout in (dense, [far_apart(x, axis) for x in dense]):
         out, _ = attention(PASSES, problem, *(x.requires_grad_() for x in inputs))
         results.append([out, *torch.autograd.grad(out, inputs, dout)])
     return all(map(torch.equal, *results))
 
 
 def batches():
-    return equal_when_spread("3x1x20x16-fp16-fwd_bwd", 0)
+    return equal_when_far_apart("3x1x20x16-fp16-fwd_bwd", 0)
 
 
 def heads():
-    return equal_when_spread("1x3x20x16-fp16-fwd_bwd", 1)
+    return equal_when_far_apart("1x3x20x16-fp16-fwd_bwd", 1)
 
 
 def rows():
-    return equal_when_spread("1x1x20x16-fp16-fwd_bwd", 2)
+    return equal_when_far_apart("1x1x20x16-fp16-fwd_bwd", 2)
 
 
 def decode():
-    return equal_when_spread("3x1x2x16-fp16-fwd_bwd-kv=300", 0)
+    return equal_when_far_apart("3x1x2x16-fp16-fwd_bwd-kv=300", 0)
 
 
 main(batches, heads, rows, decode)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from attnbench._triton import modes
+from attnbench._triton import limits
 from attnbench._triton.inspection import identity, recorder
 from attnbench._worker.causes import cause_of_exception
 
@@ -58,5 +58,5 @@ def failures(faults, *names):
                 faults[name](torch.ones(128, device="cuda"))
         except Exception as error:  # noqa: BLE001
             cause = dataclasses.asdict(cause_of_exception(error, ""))
-            judged[name] = {"limit": modes.interpreter_limit(error), "launches": recording.launches, **cause}
+            judged[name] = {"limit": limits.limit_of(error), "launches": recording.launches, **cause}
     return judged

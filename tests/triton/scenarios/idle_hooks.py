@@ -8,11 +8,11 @@ from pathlib import Path
 
 from harness import main
 
-from attnbench._triton import patches, unknown
+from attnbench._triton import hooks
 from attnbench._triton.proofs import Group
 from attnbench._worker import proving
 
-real_wrap = patches.wrap
+real_wrap = hooks.wrap
 
 
 def leave_out(number):
@@ -23,7 +23,7 @@ def leave_out(number):
         caller = sys._getframe(1)
         caller = caller.f_back if caller.f_code.co_name == "wrap_internal" else caller
         module = caller.f_globals["__name__"].rpartition(".")[2]
-        title = f"{module}: {owner.__name__.rpartition('.')[2]}.{name}"
+        title = f"{module}.{caller.f_code.co_name}: {owner.__name__.rpartition('.')[2]}.{name}"
         if module != "torch_api":
             seen.extend({title} - set(seen))
             if seen.index(title) == number:
@@ -31,7 +31,7 @@ def leave_out(number):
                 return lambda: None
         return real_wrap(owner, name, wrapper)
 
-    patches.wrap = importlib.import_module("attnbench._triton.inspection.recorder").wrap = wrap
+    hooks.wrap = importlib.import_module("attnbench._triton.inspection.recorder").wrap = wrap
 
 
 def sweep(group):
@@ -43,7 +43,7 @@ def sweep(group):
         try:
             proving._prove(group, "sm90")
             hook = None
-        except unknown.UnknownTriton as error:
+        except hooks.UnknownTriton as error:
             hook = error.hook
         if not Path("left out").exists():
             return noticed | {"nothing": hook}

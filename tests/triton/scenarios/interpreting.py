@@ -25,7 +25,7 @@ def wrong_in_bf16():
         if "does not support bf16" not in str(error):  # as older releases say on a GPU too
             raise
         return wrong
-    return wrong + ["atomic"] * (not total.equal(a + b))
+    return wrong if total.equal(a + b) else [*wrong, "atomic"]
 
 
 def masks():
@@ -34,7 +34,7 @@ def masks():
     try:
         load(KERNELS / "arithmetic.py")["masks"][(1,)](out, 2, 5, True)
     except Exception as error:  # noqa: BLE001
-        return modes.interpreter_limit(error)
+        return limits.limit_of(error)
     return out.tolist()
 
 
@@ -66,7 +66,7 @@ def races():
         limits.begin_case(idle=False)
         with contextlib.suppress(Exception):
             share[(1, 2)](torch.zeros(8), torch.zeros(1, dtype=torch.int32), how)
-        found[how] = "race" if limits.state.race else "ran" * bool(limits.state.interpreted)
+        found[how] = "race" if limits.state.race else "ran" if limits.state.interpreted else ""
     return found
 
 
@@ -111,7 +111,7 @@ def gluon():
     try:
         load(KERNELS / "gluon_copy.py")["copy"][(1,)](torch.ones(1), torch.zeros(1))
     except Exception as error:  # noqa: BLE001
-        return modes.interpreter_limit(error)
+        return limits.limit_of(error)
     return "it ran"
 
 

@@ -1,17 +1,24 @@
-"""A failure of one of our hooks, which must end the run and never count against a kernel. Standard library only."""
+"""Hooks into torch and Triton. Standard library only.
+
+The failure of a hook must end the run, and never count against a kernel.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from importlib import metadata, util
+from typing import Any
 
 from attnbench import _privacy as privacy
 from attnbench._errors import ExecutionError
+from attnbench._triton import limits, sources
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMPILER_VARIABLE = re.compile(
@@ -22,6 +29,9 @@ _USERS_VARIABLES = {name: value for name, value in sorted(os.environ.items()) if
 
 # Triton and a kernel's host code catch what they please, so a failure is also kept until the request ends.
 _kept: list[ExecutionError] = []
+
+# What a hook raises on purpose, and what is no failure of its own.
+_MEANT = (limits.NeedsGpu, limits.OutOfBounds, limits.Race, NotImplementedError, MemoryError, ExecutionError)
 
 
 class UnknownTriton(ExecutionError):
@@ -38,7 +48,7 @@ class UnknownTriton(ExecutionError):
         super().__init__("\n  ".join(lines))
 
 
-def failure(hook: str, error: Exception) -> ExecutionError:
+def _failure(hook: str, error: Exception) -> ExecutionError:
     """The error to raise, from `error`, which our own code met."""
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
         _kept.append(ExecutionError(f"Cannot keep the files of {hook}: {error}. Free that folder, or use another."))
@@ -61,7 +71,7 @@ def ours(hook: str) -> Iterator[None]:
     except (ExecutionError, MemoryError):
         raise
     except Exception as error:
-        raise failure(hook, error) from error
+        raise _failure(hook, error) from error
 
 
 @contextlib.contextmanager
@@ -84,3 +94,41 @@ def _loaded() -> str:
             parts.append(f"{name} {getattr(sys.modules.get(name), '__version__', None) or metadata.version(name)}")
     spec = util.find_spec("triton")
     return ", ".join(parts) + (f"; Triton is {privacy.shareable(spec.origin)}" if spec and spec.origin else "")
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
+    """Sends calls of `owner.name` to `wrapper(original, ...)` and returns the undo."""
+    with ours(_title(owner, name)):
+        original = getattr(owner, name)
+    inherited = name not in vars(owner)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+    return lambda: delattr(owner, name) if inherited else setattr(owner, name, original)
+
+
+def wrap_internal(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """For what only Triton calls, with arguments that it has checked: a failure of the wrapper is then ours."""
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return wrapper(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, _MEANT) or _came_from_below(error):
+                raise
+            raise _failure(_title(owner, name), error) from error
+
+    wrap(owner, name, guarded)
+
+
+def _came_from_below(error: Exception) -> bool:
+    """Whether Triton's code or the kernel's raised it."""
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return any(sources.TRITON_FILE.search(file) for file, _ in places) or bool(sources.first_own(places))
+
+
+def _title(owner: Any, name: str) -> str:
+    return f"{owner.__name__}.{name}"
