@@ -233,7 +233,7 @@ def _require_wheels_fit(path: Path, site: Path, python: tuple[int, int]) -> None
         lines = re.findall(r"^Tag: (\S+-\S+-\S+)", record.read_text(errors="replace"), re.MULTILINE)
         tags = sorted((tag for line in lines for tag in parse_tag(line)), key=str)
         if tags and not any(_fits_python(tag, python) and _fits_host(tag) for tag in tags):
-            raise _misfit(f"{path} holds {record.parent.stem} for {tags[0]}", python)
+            raise InputError(_misfit(f"{path} holds {record.parent.stem} for {tags[0]}", python))
 
 
 def _require_extensions_fit(path: Path, site: Path, python: tuple[int, int]) -> None:
@@ -246,11 +246,11 @@ def _require_extensions_fit(path: Path, site: Path, python: tuple[int, int]) -> 
     for module, files in sorted(builds.items()):
         fits = files.keys() & {"", f"{python[0]}{python[1]}"}
         if not fits and not module.with_suffix(".py").exists():
-            raise _misfit(f"{path} holds {min(files.values()).relative_to(site)}", python)
+            raise ExecutionError(_misfit(f"{path} holds {min(files.values()).relative_to(site)}", python))
 
 
-def _misfit(what: str, python: tuple[int, int]) -> ExecutionError:
-    return ExecutionError(
+def _misfit(what: str, python: tuple[int, int]) -> str:
+    return (
         f"{what}, and the environment has Python {python[0]}.{python[1]} on {sys.platform} {platform.machine()}. "
         f"Get the build for cp{python[0]}{python[1]} on this platform."
     )

@@ -144,3 +144,9 @@ def test_a_step_that_falls_back_as_the_bad_end_does_is_bad():
     fell_back = working(fallback="block pointers have been removed")
     assert mark(compiled(), fell_back, fell_back) is Mark.BAD
     assert mark(compiled(), fell_back, compiled()) is Mark.GOOD
+
+
+def test_from_an_error_to_a_wrong_result_a_step_with_that_error_is_good():
+    error, wrong = failing("no such call"), failing("out is off", Status.WRONG)
+    steps = (error, wrong, failing("another fault"))
+    assert [mark(error, wrong, step) for step in steps] == [Mark.GOOD, Mark.BAD, Mark.SKIP]

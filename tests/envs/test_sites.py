@@ -68,7 +68,7 @@ def test_a_wheel_keeps_its_programs_executable_and_is_known_by_content():
 @pytest.mark.parametrize("tag", ["cp37-cp37m-linux_x86_64", "py3-none-win_amd64", "py3-none-manylinux_2_28_s390x"])
 def test_a_build_for_another_python_or_machine_is_refused(tag, given):
     site("old", tag=tag)
-    with pytest.raises(ExecutionError, match=f"for {tag}"):
+    with pytest.raises(InputError, match=f"for {tag}"):
         built(f"current+{given}")
 
 
