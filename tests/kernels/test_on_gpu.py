@@ -8,7 +8,7 @@ OURS = ("triton", "triton_tma", "gluon")
 
 
 def run(attnbench, *selection):
-    """The results of the cells that this card and this Triton support."""
+    """The results of the cells that this GPU and this Triton support."""
     results = attnbench("run", "--backend", ",".join(OURS), "--format", "json", *selection).json["results"]
     results = [result for result in results if result["status"] not in ("unsupported", "unavailable")]
     assert results
