@@ -20,7 +20,7 @@ Report = Callable[[str], None]
 
 _READY = ".attnbench-ready"
 # 64 bits: no collision in any real cache, and short enough for the 127 bytes of a #! line.
-_DIGEST_LENGTH = 16
+DIGEST_LENGTH = 16
 
 
 def cache_dir() -> Path:
@@ -38,22 +38,28 @@ def sources_dir() -> Path:
 
 
 def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return text_digest(json.dumps(parts, sort_keys=True, default=str))
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def is_ready(folder: Path) -> bool:
     return (folder / _READY).is_file()
 
 
-def ensure(folder: Path, fill: Callable[[Path], None], report: Report) -> Path:
+def ensure(
+    folder: Path, fill: Callable[[Path], None], report: Report, ready: Callable[[Path], object] = is_ready
+) -> Path:
     """Fill `folder` unless it is ready. A ready one is only read, so the cache may be read-only.
 
     Environments hold their own path, so they cannot be built aside and renamed. A mark written last does that job.
     """
-    if is_ready(folder):
+    if ready(folder):
         return folder
-    with cache_errors(), _exclusive(folder, report):
-        if not is_ready(folder):
+    with cache_errors(), exclusive(folder.with_name(f"{folder.name}.busy"), folder, report):
+        if not ready(folder):
             _fill(folder, fill)
     return folder
 
@@ -61,7 +67,7 @@ def ensure(folder: Path, fill: Callable[[Path], None], report: Report) -> Path:
 def remove(folder: Path, report: Report) -> bool:
     if not folder.exists():
         return False
-    with cache_errors(), _exclusive(folder, report):
+    with cache_errors(), exclusive(folder.with_name(f"{folder.name}.busy"), folder, report):
         (folder / _READY).unlink(missing_ok=True)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
@@ -91,15 +97,13 @@ def _fill(folder: Path, fill: Callable[[Path], None]) -> None:
 
 
 @contextlib.contextmanager
-def _exclusive(folder: Path, report: Report) -> Iterator[None]:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder.with_name(f"{folder.name}.busy"))
+def exclusive(lock_file: Path, folder: Path, report: Report) -> Iterator[None]:
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(lock_file)
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(blocking=False)
     except filelock.Timeout:
-        report(f"Waiting for another attnbench that is building {folder}")
-        lock.acquire()
-    try:
+        report(f"Waiting for another attnbench that is building in {folder}")
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()

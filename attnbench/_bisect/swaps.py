@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import subprocess
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from attnbench._envs import inventory, overlays, requirements, sites, source_bui
 from attnbench._envs.environment import Environment
 from attnbench._envs.pins import releases
 from attnbench._errors import ExecutionError
+from attnbench._programs import output_of
 from attnbench._triton.inspection.identity import ptxas_variables
 
 # What must come along from the folder that holds a package. torch finds CUDA's libraries beside itself.
@@ -110,6 +110,5 @@ def ptxas_between(good: End, bad: End, host: End, report: Report) -> list[Ptxas]
 
 
 def _ptxas_version(path: Path) -> str:
-    banner = subprocess.run([path, "--version"], capture_output=True, errors="replace", check=False).stdout
-    match = re.search(r"\bV(\d+(?:\.\d+)+)", banner)
+    match = re.search(r"\bV(\d+(?:\.\d+)+)", output_of([path, "--version"]))
     return match[1] if match else ""

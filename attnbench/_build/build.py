@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-import filelock
 from packaging.requirements import InvalidRequirement, Requirement
 
 from attnbench import _cache as cache
@@ -22,10 +20,8 @@ from attnbench._build.catalog import RECIPES, Built, Request
 from attnbench._build.compilers import (
     DRIVER,
     Compilers,
-    Interpreter,
     extend_path,
     has_driver,
-    inspect,
     job_count,
     plain_variables,
 )
@@ -35,11 +31,10 @@ from attnbench._build.source import Source
 from attnbench._build.trees import content_hash, list_files
 from attnbench._cache import Report
 from attnbench._errors import AttnbenchError, InputError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from attnbench._files import write_whole
+from attnbench._parsing import parse_toml
+from attnbench._programs import Interpreter, probe
+from attnbench._text import counted
 
 # Pinned: FlashAttention's scripts import wheel.bdist_wheel and xformers' imports distutils, both on their way out.
 BUILD_TOOLS = ("build==1.3.0", "setuptools==80.9.0", "wheel==0.45.1", "ninja==1.13.0")
@@ -60,49 +55,113 @@ class Uv(Protocol):
 
 
 @dataclass(frozen=True)
+class Toolchain:
+    """The locked compilers."""
+
+    digest: str
+    install: Callable[[], Path]  # gives their prefix, and is called only to compile
+
+
+@dataclass
 class WheelBuilder:
-    folder: Path
+    """The steps of one build, in a scratch folder. The environment that it is for is only read."""
+
+    recipe: Recipe
+    source: Source
+    target: str
+    flags: Mapping[str, str]
     interpreter: Interpreter
-    compilers: Compilers
+    kind: str  # of device code: "cuda", "rocm", or empty for none
+    toolchain: Toolchain | None
     uv: Uv
-    log: Log
+    report: Report
+    scratch: Path = field(default_factory=lambda: cache.builds_dir() / "scratch")
 
     @property
-    def _tools(self) -> Path:
-        return self.folder / "tools"
-
-    def install_requirements(self, project: Path, extra: Iterable[str]) -> None:
-        provided = ("torch", *(_LOCKED_PROGRAMS if self.compilers.prefix else ()))
-        wanted = [*map(Requirement, (*BUILD_TOOLS, *extra)), *_declared_requirements(project)]
-        needed = [str(requirement) for requirement in wanted if requirement.name.lower() not in provided]
-        self._install(f"get the build requirements of {self.log.subject}", self._tools, *needed)
-
-    def compile(self, project: Path, kind: str, flags: Mapping[str, str]) -> Path:
-        result, temporary = self.folder / "result", self.folder / "tmp"
-        temporary.mkdir()
-        variables = self.compilers.variables(kind, self.interpreter) | {
-            "PYTHONPATH": str(self._tools),
-            "TMPDIR": str(temporary),  # a killed nvcc leaves gigabytes there
-            "GIT_CEILING_DIRECTORIES": str(self.folder),  # build scripts run git, and the cache may lie in a checkout
-            **flags,
+    def identity(self) -> dict[str, object]:
+        """All that decides what is in the wheel."""
+        python, own = self.interpreter, self.recipe.own_files
+        identity: dict[str, object] = {
+            "revision": self.source.revision,
+            "flags": self.flags,
+            "python": python.abi,
+            "compilers": self.toolchain.digest if self.toolchain else Compilers(None).versions(self.kind),
+            "packaging": content_hash(own, list_files(own)) if own else "",
         }
-        extend_path(variables, "PATH", last=[self._tools / "bin"])
+        if self.kind:
+            torch = [python.torch, python.git_version, python.cuda, python.hip]
+            identity |= {"target": self.target, "torch": torch}
+        return identity
+
+    def fill(self, entry: Path) -> None:
+        """One build at a time, since each counts on all the free memory."""
+        with cache.exclusive(entry.with_name("lock"), entry.parent, self.report):
+            shutil.rmtree(self.scratch, ignore_errors=True)  # a killed build may have left it
+            try:
+                self._build(entry)
+            except OSError as error:
+                raise BuildError(f"{self.recipe.name} could not be built in {entry.parent}: {error}") from error
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _build(self, entry: Path) -> None:
+        name, started = self.recipe.name, time.monotonic()
+        log = Log(entry.with_suffix(".log"), name, self.report)
+        identity = self.identity | {"flags": {key: privacy.variable(key, value) for key, value in self.flags.items()}}
+        log.path.write_text(json.dumps(identity, indent=1) + "\n")
+        jobs = job_count(self.recipe.gib_per_job)
+        project = self._prepare()
+        compilers = Compilers(self.toolchain.install() if self.toolchain else None)
+        compilers.check(self.kind, self.interpreter)
+        self.report(f"{name}: building with {counted(jobs, 'job')}; the log is {log.path}")
+        wheel = self._compile(project, entry, compilers, jobs, log)
+        self._unpack_and_prove(wheel, entry / catalog.SITE, compilers, log)
+        seconds = round(time.monotonic() - started)
+        record = {**identity, "wheel": wheel.name, "date": self.source.date, "seconds": seconds}
+        write_whole(entry / catalog.RECORD, json.dumps(record, indent=1))
+        self.report(f"{name}: built and proven in {seconds} s")
+
+    def _prepare(self) -> Path:
+        self.scratch.mkdir()
+        self.source.export(self.scratch / "source", self.recipe.submodules(self.target))
+        project = self.recipe.prepare(self.scratch / "source", self.flags)
+        aten = Path(self.interpreter.torch_folder, "include/ATen/ATen.h")
+        if self.recipe.includes_aten(self.target) and aten.exists() and b"#error C++20" in aten.read_bytes():
+            script = project / "setup.py"  # it has no variable for the standard
+            script.write_bytes(script.read_bytes().replace(b"-std=c++17", b"-std=c++20"))
+        return project
+
+    def _compile(self, project: Path, result: Path, compilers: Compilers, jobs: int, log: Log) -> Path:
+        tools, temporary = self.scratch / "tools", self.scratch / "tmp"
+        provided = ("torch", *(_LOCKED_PROGRAMS if compilers.prefix else ()))
+        wanted = [*map(Requirement, (*BUILD_TOOLS, *self.recipe.requirements)), *_declared_requirements(project)]
+        needed = [str(requirement) for requirement in wanted if requirement.name.lower() not in provided]
+        self._install(f"get the build requirements of {self.recipe.name}", tools, *needed)
+        temporary.mkdir()
+        variables = compilers.variables(self.kind, self.interpreter) | {
+            "PYTHONPATH": str(tools),
+            "TMPDIR": str(temporary),  # a killed nvcc leaves gigabytes there
+            "GIT_CEILING_DIRECTORIES": str(self.scratch),  # build scripts run git, and the cache may lie in a checkout
+            "MAX_JOBS": str(jobs),
+            **self.recipe.places(),
+            **self.flags,
+        }
+        extend_path(variables, "PATH", last=[tools / "bin"])
         options = ["--wheel", "--no-isolation", "--skip-dependency-check", "--outdir", str(result), str(project)]
-        self.log.run("did not compile", [self.interpreter.path, "-m", "build", *options], variables, self.folder)
+        log.run("did not compile", [self.interpreter.path, "-m", "build", *options], variables, self.scratch)
         return next(result.glob("*.whl"))
 
-    def unpack_and_prove(self, wheel: Path, site: Path, recipe: Recipe) -> None:
+    def _unpack_and_prove(self, wheel: Path, site: Path, compilers: Compilers, log: Log) -> None:
         self._install(f"unpack {wheel.name}", site, "--no-deps", "--no-cache", "--link-mode=copy", wheel)
         variables = plain_variables() | {"PYTHONPATH": str(site)}
-        stub = self.compilers.driver_stub
-        if recipe.links_torch and stub and not has_driver():
+        if self.recipe.links_torch and (stub := compilers.driver_stub) and not has_driver():
             # Under the driver's name only here, in a folder that goes with the build.
-            (self.folder / "driver").mkdir()
-            (self.folder / "driver" / DRIVER).symlink_to(stub)
-            extend_path(variables, "LD_LIBRARY_PATH", last=[self.folder / "driver"])
-        script = self.folder / "proof.py"
-        script.write_text(recipe.proof + _ORIGIN_CHECK.format(module=recipe.module, site=str(site)))
-        self.log.run("compiled, but does not load", [self.interpreter.path, script], variables, self.folder)
+            (self.scratch / "driver").mkdir()
+            (self.scratch / "driver" / DRIVER).symlink_to(stub)
+            extend_path(variables, "LD_LIBRARY_PATH", last=[self.scratch / "driver"])
+        script = self.scratch / "proof.py"
+        script.write_text(self.recipe.proof + _ORIGIN_CHECK.format(module=self.recipe.module, site=str(site)))
+        log.run("compiled, but does not load", [self.interpreter.path, script], variables, self.scratch)
 
     def _install(self, doing: str, target: Path, *arguments: str | Path) -> None:
         command = ["pip", "install", "--python", str(self.interpreter.path), "--target", str(target)]
@@ -115,127 +174,38 @@ class WheelBuilder:
 def _declared_requirements(project: Path) -> list[Requirement]:
     file = project / "pyproject.toml"
     try:
-        content = tomllib.loads(file.read_text()) if file.exists() else {}
+        content = parse_toml(file.read_text(), "it") if file.exists() else {}
         return [Requirement(text) for text in content.get("build-system", {}).get("requires", ())]
-    except (tomllib.TOMLDecodeError, InvalidRequirement) as error:
+    except (InputError, InvalidRequirement) as error:
         raise BuildError(f"The source's pyproject.toml is not valid: {error}") from None
-
-
-@dataclass(frozen=True)
-class Toolchain:
-    """The locked compilers."""
-
-    digest: str
-    install: Callable[[], Path]  # gives their prefix, and is called only to compile
-
-
-@dataclass(frozen=True)
-class _Plan:
-    recipe: Recipe
-    source: Source
-    target: str
-    flags: Mapping[str, str]
-    interpreter: Interpreter
-    kind: str  # of device code: "cuda", "rocm", or empty for none
-    toolchain: Toolchain | None
 
 
 def build(
     request: Request, source: Source, *, python: Path, target: str, toolchain: Toolchain | None, uv: Uv, report: Report
 ) -> Built:
     """Without a toolchain, the host's compilers are used."""
-    plan = _plan(request.with_variables(), source, python, target, toolchain)
-    identity = _identity(plan)
-    entry = catalog.build_folder(request.recipe, identity)
-    if built := catalog.built_in(entry):
-        return built
-    try:
-        with _turn(report):
-            return catalog.built_in(entry) or _build(plan, entry, identity, uv, report)
-    except OSError as error:
-        raise BuildError(f"{request.recipe} could not be built in {entry.parent}: {error}") from error
-
-
-def _plan(request: Request, source: Source, python: Path, target: str, toolchain: Toolchain | None) -> _Plan:
     recipe = RECIPES[request.recipe]
     if not recipe.runs_on(target):
         raise InputError(f"{recipe.name} does not run on the target {target!r}. Choose another, such as sm90.")
-    flags = recipe.all_flags(request.options, target)
+    flags = recipe.all_flags(request.with_variables().options, target)
+    kind = "" if not recipe.links_torch else "rocm" if is_amd(target) else "cuda"
+    interpreter = _interpreter(python, recipe, target, kind)
+    locked = None if kind == "rocm" else toolchain  # it has no hipcc
+    builder = WheelBuilder(recipe, source, target, flags, interpreter, kind, locked, uv, report)
+    entry = cache.builds_dir() / f"{recipe.name}-{cache.text_digest(json.dumps(builder.identity, sort_keys=True))}"
+    built = catalog.built_in(cache.ensure(entry, builder.fill, report, ready=catalog.built_in))
+    assert built
+    return built
+
+
+def _interpreter(python: Path, recipe: Recipe, target: str, kind: str) -> Interpreter:
     if sys.platform != "linux":
         raise BuildError(f"{recipe.name} can be built on Linux only. Use a released wheel, or the Docker image.")
-    interpreter = inspect(python)
-    kind = "" if not recipe.links_torch else "rocm" if is_amd(target) else "cuda"
+    try:
+        interpreter = probe(python.absolute(), isolated=True)  # not resolved: that would lead out of a venv
+    except InputError as error:
+        raise BuildError(f"Cannot build for {python}, which does not run. {error}") from None
     if kind and not (interpreter.hip if kind == "rocm" else interpreter.cuda):
         found = f"torch {interpreter.torch}" if interpreter.torch else "no torch"
         raise BuildError(f"{recipe.name} for {target} needs a {kind} build of torch, but {python} has {found}.")
-    # The locked toolchain has no hipcc.
-    return _Plan(recipe, source, target, flags, interpreter, kind, None if kind == "rocm" else toolchain)
-
-
-def _identity(plan: _Plan) -> dict[str, object]:
-    """All that decides what is in the wheel."""
-    python, own = plan.interpreter, plan.recipe.own_files
-    identity: dict[str, object] = {
-        "revision": plan.source.revision,
-        "flags": plan.flags,
-        "python": python.abi,
-        "compilers": plan.toolchain.digest if plan.toolchain else Compilers(None).versions(plan.kind),
-        "packaging": content_hash(own, list_files(own)) if own else "",
-    }
-    if plan.kind:
-        identity |= {"target": plan.target, "torch": [python.torch, python.git_version, python.cuda, python.hip]}
-    return identity
-
-
-@contextlib.contextmanager
-def _turn(report: Report) -> Iterator[None]:
-    """One build at a time, since each counts on all the free memory."""
-    cache.builds_dir().mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(cache.builds_dir() / "lock")
-    try:
-        turn = lock.acquire(blocking=False)
-    except filelock.Timeout:
-        report(f"Waiting for another build in {cache.builds_dir()}")
-        turn = lock.acquire()
-    with turn:
-        yield
-
-
-def _build(plan: _Plan, entry: Path, identity: Mapping[str, object], uv: Uv, report: Report) -> Built:
-    recipe, started = plan.recipe, time.monotonic()
-    # A killed build may have left this behind. Only the holder of the lock uses it.
-    scratch = entry.with_name("scratch")
-    shutil.rmtree(scratch, ignore_errors=True)
-    log = Log(entry.with_suffix(".log"), recipe.name, report)
-    identity = {**identity, "flags": {name: privacy.variable(name, value) for name, value in plan.flags.items()}}
-    log.path.write_text(json.dumps(identity, indent=1) + "\n")
-    try:
-        wheel = _make(plan, scratch, uv, log)
-        seconds = round(time.monotonic() - started)
-        record = {**identity, "wheel": wheel.name, "date": plan.source.date, "seconds": seconds}
-        (wheel.parent / catalog.RECORD).write_text(json.dumps(record, indent=1))
-        shutil.rmtree(entry, ignore_errors=True)  # a damaged one
-        wheel.parent.rename(entry)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    report(f"{recipe.name}: built and proven in {seconds} s")
-    return Built(entry / wheel.name, entry / catalog.SITE, plan.source.revision)
-
-
-def _make(plan: _Plan, scratch: Path, uv: Uv, log: Log) -> Path:
-    recipe, tree = plan.recipe, scratch / "source"
-    jobs = job_count(recipe.gib_per_job)
-    scratch.mkdir()
-    plan.source.export(tree, recipe.submodules(plan.target))
-    project = recipe.prepare(tree, plan.flags)
-    if recipe.includes_aten(plan.target) and plan.interpreter.aten_needs_cxx20:
-        script = project / "setup.py"  # it has no variable for the standard
-        script.write_bytes(script.read_bytes().replace(b"-std=c++17", b"-std=c++20"))
-    compilers = Compilers(plan.toolchain.install() if plan.toolchain else None)
-    compilers.check(plan.kind, plan.interpreter)
-    log.report(f"{recipe.name}: building with {jobs} job{'s' * (jobs > 1)}; the log is {log.path}")
-    builder = WheelBuilder(scratch, plan.interpreter, compilers, uv, log)
-    builder.install_requirements(project, recipe.requirements)
-    wheel = builder.compile(project, plan.kind, {"MAX_JOBS": str(jobs), **recipe.places(), **plan.flags})
-    builder.unpack_and_prove(wheel, wheel.with_name(catalog.SITE), recipe)
-    return wheel
+    return interpreter

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import json
 import os
@@ -25,7 +24,6 @@ FOLDER = _PACKAGED if _PACKAGED.is_dir() else CHECKOUT / "install"
 
 RECORD = "built.json"
 SITE = "site"
-KEY_CHARS = 16
 
 
 def _load(file: Path) -> Recipe:
@@ -95,7 +93,7 @@ def save_pin(request: Request, commit: str, date: str) -> Path:
 
 
 def _pin_file(request: Request) -> Path:
-    """One for each source, since upstream lacks a fork's commits."""
+    """In the cache, as attnbench may be read-only. One for each source, since upstream lacks a fork's commits."""
     source = without_credentials(request.source or RECIPES[request.recipe].pin.url)
     return cache_dir() / "pins" / f"{request.recipe}-{cache.digest(source)}.json"
 
@@ -107,12 +105,8 @@ class Built:
     revision: str
 
 
-def build_folder(recipe: str, identity: Mapping[str, object]) -> Path:
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return builds_dir() / f"{recipe}-{key[:KEY_CHARS]}"
-
-
 def built_in(entry: Path) -> Built | None:
+    """The record is written last, so only a build that is whole and proven has one."""
     record = _build_record(entry)
     if not record or not (entry / SITE).is_dir():
         return None
@@ -121,7 +115,7 @@ def built_in(entry: Path) -> Built | None:
 
 def date_of_built(recipe: str, revision: str) -> str | None:
     """The date of a revision, if some wheel has been built from it."""
-    records = map(_build_record, builds_dir().glob(f"{recipe}-{'?' * KEY_CHARS}"))
+    records = map(_build_record, builds_dir().glob(f"{recipe}-*"))
     return next((record["date"] for record in records if record and record["revision"] == revision), None)
 
 

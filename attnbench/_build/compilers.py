@@ -1,36 +1,23 @@
-"""What a wheel is built with: the environment's Python and torch, the compilers, and how many run at once."""
+"""What a wheel is built with: the locked compilers or the host's, their variables, and how many run at once."""
 
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._build.log import first_error
 from attnbench._build.recipe import BuildError
 from attnbench._errors import InputError
-
-# It reads torch's version file, since importing torch would add seconds to every use of a cached wheel.
-_QUESTIONS = """
-import importlib.util, json, os, runpy, sysconfig
-spec = importlib.util.find_spec("torch")
-folder = os.path.dirname(spec.origin) if spec and spec.origin else ""
-version = runpy.run_path(os.path.join(folder, "version.py")) if folder else {}
-facts = {name: version.get(name) or "" for name in ("cuda", "hip", "git_version")}
-facts.update(abi=sysconfig.get_config_var("SOABI"), torch=version.get("__version__", ""), torch_folder=folder)
-print(json.dumps(facts))
-"""
+from attnbench._programs import Interpreter, output_of
 
 DRIVER = "libcuda.so.1"
 _USUAL_HOME = Path("/usr/local/cuda")
 # These would change a wheel without changing its key in the cache. A recipe's options can set them.
-_STEERING = re.compile(
+_BUILD_FLAGS = re.compile(
     r"PYTHON(PATH|HOME)|(C|CXX|CPP|LD|CUDA)FLAGS|FORCE_CUDA|BUILD_(VERSION|TARGET)|DEBUG|REL_WITH_DEB_INFO|PYTORCH_NVCC"
     r"|\w+_SYSPATH|HIP_ARCHITECTURES?|ENABLE_HIP_\w+|(NVCC|TORCH|FLASH_ATTN|FLASH_ATTENTION|XFORMERS|TRITON|GIT)_\w+"
 )
@@ -40,40 +27,8 @@ _HOST_TOOLS = re.compile(r"(C_INCLUDE_|CPLUS_INCLUDE_|C|LIBRARY_)PATH|CUDA_PATH|
 GIB = 2**30
 
 
-@dataclass(frozen=True)
-class Interpreter:
-    path: Path
-    abi: str
-    torch: str  # empty if there is none
-    git_version: str
-    cuda: str
-    hip: str
-    torch_folder: str
-
-    @property
-    def aten_needs_cxx20(self) -> bool:
-        header = Path(self.torch_folder, "include/ATen/ATen.h")
-        return header.exists() and b"#error C++20" in header.read_bytes()
-
-    @property
-    def library_headers(self) -> list[Path]:
-        """torch's headers include those of cuBLAS, cuSPARSE and cuSOLVER, which come in its own dependencies."""
-        return sorted(Path(self.torch_folder).parent.glob("nvidia/*/include")) if self.torch_folder else []
-
-
-def inspect(python: Path) -> Interpreter:
-    path = python.absolute()  # not resolved: that would lead out of a virtual environment
-    try:
-        done = subprocess.run([path, "-I", "-c", _QUESTIONS], capture_output=True, text=True, check=False)
-    except OSError as error:
-        raise BuildError(f"Cannot build for {python}, which does not run: {error.strerror}.") from None
-    if done.returncode:
-        raise BuildError(f"Cannot build for {python}: {first_error(done.stderr)}")
-    return Interpreter(path, **json.loads(done.stdout.splitlines()[-1]))
-
-
 def plain_variables() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if not _STEERING.fullmatch(name)}
+    kept = {name: value for name, value in os.environ.items() if not _BUILD_FLAGS.fullmatch(name)}
     # The environment under test is left as it was found, without so much as a .pyc.
     return kept | {"PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1", "NO_COLOR": "1"}
 
@@ -117,7 +72,7 @@ class Compilers:
         """What the compilers say of themselves. `kind` is "cuda", "rocm", or empty for plain C++."""
         home = self.cuda_home
         device = {"cuda": [str(home / "bin/nvcc")] if home else [], "rocm": ["hipcc"]}.get(kind, [])
-        return "\n".join(_version_of(program) for program in [self.cxx, *device])
+        return "\n".join(output_of([*program.split(), "--version"]) for program in [self.cxx, *device])
 
     def check(self, kind: str, interpreter: Interpreter) -> None:
         if not shutil.which(self.cxx.split()[0]):
@@ -145,7 +100,9 @@ class Compilers:
         if kind == "cuda" and home:
             variables["CUDA_HOME"] = str(home)
             headers = _cuda_folders(home, "include") + _cuda_folders(home, "include/cccl")
-            extend_path(variables, "CPATH", last=headers + interpreter.library_headers)
+            # torch's headers include those of cuBLAS, cuSPARSE and cuSOLVER, which come in its own dependencies.
+            headers += sorted(Path(interpreter.torch_folder).parent.glob("nvidia/*/include"))
+            extend_path(variables, "CPATH", last=headers)
             # LIBRARY_PATH serves the linker alone: the stub's folder is written into no binary.
             libraries = _cuda_folders(home, "lib*/libcudart.so") + _cuda_folders(home, "lib*/stubs/libcuda.so")
             extend_path(variables, "LIBRARY_PATH", last=[library.parent for library in libraries])
@@ -156,13 +113,6 @@ def _cuda_folders(home: Path, pattern: str) -> list[Path]:
     """conda and NVIDIA's installer keep the toolkit under targets/; Linux distributions do not."""
     roots = sorted(home.glob("targets/*")) or [home]
     return [found for root in roots for found in sorted(root.glob(pattern))]
-
-
-def _version_of(program: str) -> str:
-    try:
-        return subprocess.run([*program.split(), "--version"], capture_output=True, text=True, check=False).stdout
-    except OSError:
-        return ""
 
 
 def job_count(gib_per_job: float) -> int:

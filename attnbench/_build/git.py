@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -16,7 +15,7 @@ from pathlib import Path
 import filelock
 
 from attnbench._build.recipe import BuildError
-from attnbench._cache import Report, sources_dir
+from attnbench._cache import Report, sources_dir, text_digest
 from attnbench._privacy import without_secrets
 from attnbench._programs import guarded
 
@@ -131,12 +130,12 @@ class Repository:
 @dataclass(frozen=True)
 class Remote:
     url: str
-    way_out: str  # what the user can do when it is out of reach
+    fix: str  # what the user can do when it is out of reach
     report: Report
 
     @property
     def copy(self) -> Repository:
-        return Repository(sources_dir() / f"{hashlib.sha256(self.url.encode()).hexdigest()[:16]}.git")
+        return Repository(sources_dir() / f"{text_digest(self.url)}.git")
 
     def fetch(self, ref: str) -> str:
         """Brings one commit into the copy, and returns it; or an empty string if the ref names none."""
@@ -194,4 +193,4 @@ class Remote:
         try:
             yield
         except GitError as error:
-            raise BuildError(f"Cannot fetch {self.url}: {error}.\n{self.way_out}") from None
+            raise BuildError(f"Cannot fetch {self.url}: {error}.\n{self.fix}") from None

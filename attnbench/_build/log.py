@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ PROGRESS_EVERY_S = 60
 MAX_ERROR_CHARS = 400  # template errors run to pages
 
 _NINJA_STEP = re.compile(r"^\[(\d+)/(\d+)\] ", re.MULTILINE)
-_KILLED = re.compile(r"Killed signal terminated|died due to signal 9|^Killed$|was killed: Killed|out of memory")
+_KILLED = re.compile(r"Killed signal terminated|died due to signal 9|^Killed$|out of memory")
 # From the most telling to the least. Each layer of a build repeats the failure below it in vaguer words.
 _ERRORS = (
     _KILLED,
@@ -75,7 +76,9 @@ class Log:
                 output.write(text.encode())
         if status:
             cause = first_error(text).replace(f"{folder}/", "")
-            if _KILLED.search(cause):
+            if killed := status == 128 + signal.SIGKILL:  # as the watchdog reports it
+                cause = f"{Path(command[0]).name} was killed"
+            if killed or _KILLED.search(cause):
                 cause += " (memory ran out, most likely: set MAX_JOBS lower)"
             raise BuildError(f"{self.subject} {failure}: {cause}\nThe log is {self.path}")
 

@@ -79,12 +79,12 @@ def local_path(request: Request) -> Path | None:
 def existing_path(request: Request) -> Path | None:
     path = local_path(request)
     if path and not path.exists():
-        raise BuildError(f"The source of {request.recipe}, {path}, does not exist.\n{_way_out(request)}")
+        raise BuildError(f"The source of {request.recipe}, {path}, does not exist.\n{_source_fix(request)}")
     return path
 
 
 def remote_of(request: Request, report: Report) -> Remote:
-    return Remote(request.source or RECIPES[request.recipe].pin.url, _way_out(request), report)
+    return Remote(request.source or RECIPES[request.recipe].pin.url, _source_fix(request), report)
 
 
 def local_commit(repository: Repository, ref: str) -> str:
@@ -99,7 +99,7 @@ def no_such_ref(origin: str, ref: str) -> InputError:
     return InputError(f"{origin} has no branch, tag or commit {ref!r}. Name one that it has.")
 
 
-def _way_out(request: Request) -> str:
+def _source_fix(request: Request) -> str:
     name = RECIPES[request.recipe].pin.name
     return f"Set {request.variable('SOURCE')} to a mirror's URL, or to a local clone, folder or archive of {name}."
 
@@ -139,7 +139,7 @@ def _from_path(path: Path, request: Request, ref: str, report: Report) -> Source
     elif trees.is_archive(path):
         source = Source(trees.file_hash(path), "", lambda tree, _: trees.unpack(path, tree))
     else:
-        raise InputError(f"{path} is not a tar or zip archive.\n{_way_out(request)}")
+        raise InputError(f"{path} is not a tar or zip archive.\n{_source_fix(request)}")
     if ref and ref != source.revision:
         raise InputError(f"{path} is not a git repository, so it has no {ref!r}. Give a clone, or leave the ref out.")
     return source
@@ -163,9 +163,9 @@ def _export(repository: Repository, commit: str, origin: Remote, tree: Path, nes
 
 
 def _fetch_submodule(url: str, commit: str, origin: Remote) -> Repository:
-    remote = Remote(url, f"The source needs it as a submodule. {origin.way_out} Include the submodule.", origin.report)
+    remote = Remote(url, f"The source needs it as a submodule. {origin.fix} Include the submodule.", origin.report)
     if not remote.fetch(commit):
-        raise BuildError(f"{url} lacks the commit {commit}.\n{remote.way_out}")
+        raise BuildError(f"{url} lacks the commit {commit}.\n{remote.fix}")
     return remote.copy
 
 

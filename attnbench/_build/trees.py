@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
-import subprocess
 import tarfile
 import zipfile
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from attnbench._build.git import Repository
 from attnbench._build.recipe import BuildError
+from attnbench._programs import run_program
 
 HASH_CHARS = 16
 _CHUNK_BYTES = 1 << 20
@@ -91,7 +91,7 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
         return
     # Debian 12's Python has no filter, and would write outside the folder. The tar program refuses to.
     command = ["tar", "--extract", "--no-same-owner", "--no-same-permissions", f"--file={archive.absolute()}"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace", check=False)
+    done = run_program(command, folder=folder)
     if done.returncode:
         raise tarfile.TarError(" ".join(done.stderr.splitlines()[:2]))
 

@@ -18,7 +18,13 @@ from attnbench._model import migration
 from attnbench._model.message import Message
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
-from attnbench._parsing import parse_toml
+from attnbench._parsing import (
+    check_keys,
+    parse_toml,
+    placed,
+    take_blocks,
+    take_format,
+)
 
 FORMAT = 1
 _PATTERNS = ("backend", "case", "target", "cause")
@@ -65,22 +71,16 @@ def fixed(known: Sequence[Expectation], results: Sequence[Result], seen: Fingerp
 
 def read_expectations(path: Path) -> list[Expectation]:
     document = parse_toml(read_text(path), str(path))
-    if document.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path} has format {document['format']!r}, not {FORMAT}. Upgrade attnbench, or fix the line.")
-    for key in document.keys() - {"format", "known"}:
-        raise InputError(f"{path}: unknown key {key!r}. Each entry starts with the line [[known]].")
-    entries = document.get("known", [])
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"{path}: each entry must start with the line [[known]], in double brackets.")
+    take_format(document, FORMAT, str(path))
+    with placed(f"{path}: "):
+        entries = take_blocks(document, "known") or []
+    if document:
+        raise InputError(f"{path}: unknown key {min(document)!r}. Each entry starts with the line [[known]].")
     return [_expectation(entry, f"{path}, entry {number}") for number, entry in enumerate(entries, 1)]
 
 
 def _expectation(entry: dict[str, Any], place: str) -> Expectation:
-    for key, value in entry.items():
-        if key not in _KEYS:
-            raise InputError(f"{place}: unknown key {key!r}. {suggestion(key, _KEYS)}")
-        if not isinstance(value, str):
-            raise InputError(f"{place}: {key} must be text. Put it in quotes.")
+    check_keys(entry, dict.fromkeys(_KEYS, str), place)
     for key in ("backend", "reason"):
         if not entry.get(key, "").strip():
             raise InputError(f'{place} has no {key}. Add a line: {key} = "..."')

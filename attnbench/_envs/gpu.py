@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 from attnbench._envs import wheel_lock
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
+from attnbench._programs import output_of
 
 _AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
-# Without persistence mode, nvidia-smi first wakes every card, which takes seconds on a large host.
-_SMI_SECONDS = 60
 
 CUDA_12_ENVIRONMENT = "pytorch-cu12"
 # For each major version of CUDA, whose later minor versions need no newer driver.
@@ -39,19 +37,15 @@ def driver_version() -> str:
 
 
 def _ask_nvidia(fields: str) -> str:
-    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
-    try:
-        return subprocess.run(command, capture_output=True, errors="replace", timeout=_SMI_SECONDS).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+    return output_of(["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"])
 
 
 def _nvidia() -> str:
     listing = _ask_nvidia("index,uuid,compute_cap")
-    cards = re.findall(r"^(\d+), (\S+), (\d+)\.(\d)", listing, re.MULTILINE)
+    gpus = re.findall(r"^(\d+), (\S+), (\d+)\.(\d)", listing, re.MULTILINE)
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
-    for index, uuid, major, minor in cards:
-        # A MIG slice is not listed, but the cards of such a host are all alike.
+    for index, uuid, major, minor in gpus:
+        # A MIG slice is not listed, but the GPUs of such a host are all alike.
         if wanted == index or wanted.startswith("MIG-") or (wanted.startswith("GPU-") and uuid.startswith(wanted)):
             return f"sm{major}{minor}"
     return ""
@@ -64,7 +58,7 @@ def _amd() -> str:
         try:
             found = re.search(r"^gfx_target_version ([1-9]\d*)(\d\d)(\d\d)$", node.read_text(), re.MULTILINE)
         except OSError:
-            continue  # a card that belongs to another container
+            continue  # a GPU that belongs to another container
         if found:
             return f"gfx{found[1]}{int(found[2]):x}{int(found[3]):x}"
     return ""
@@ -91,6 +85,5 @@ def _branch(driver: str) -> int:
 
 def _cuda_of_library(spec: Spec) -> int:
     """NVIDIA's forward compatibility package gives an old driver a newer libcuda."""
-    command = [sys.executable, "-I", "-S", "-c", _ASK_LIBCUDA]
-    answer = subprocess.run(command, env={**os.environ, **spec.variables}, capture_output=True, check=False).stdout
+    answer = output_of([sys.executable, "-I", "-S", "-c", _ASK_LIBCUDA], {**os.environ, **spec.variables})
     return int(answer) // 1000 if answer.strip().isdigit() else 0

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +11,10 @@ from packaging.version import InvalidVersion, Version
 
 from attnbench._envs.environment import Environment
 from attnbench._envs.requirements import slot_of
-from attnbench._errors import InputError
+from attnbench._programs import probe
 
 # The version of a distribution's stand-in, which hides it from importlib.metadata.
 SHADOWED = "0+shadowed"
-
-_PROBE = "import json, sys; print(); print(json.dumps([sys.version_info[:2], [p for p in sys.path if p]]))"
-# A cold network file system can take this long to start Python.
-_PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -35,26 +29,8 @@ class Inventory:
 
 
 def take(environment: Environment) -> Inventory:
-    python, path = probe(environment.python, isolated=environment.isolated)
-    return Inventory(python, distributions([*environment.overlays, *path]))
-
-
-def probe(python: str, *, isolated: bool = False) -> tuple[tuple[int, int], list[Path]]:
-    """The interpreter's version and search path."""
-    command = [python, *(["-I"] if isolated else []), "-c", _PROBE]
-    fix = "Give the path of a working Python interpreter, venv or conda prefix."
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=_PROBE_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"{python} does not start: {getattr(error, 'strerror', 'it hangs')}. {fix}") from error
-    try:
-        (major, minor), path = json.loads(done.stdout.strip().rpartition("\n")[2])
-    except (ValueError, TypeError) as error:
-        said = done.stderr.strip().rpartition("\n")[2] or "no answer"
-        raise InputError(f"{python} does not run Python code ({said}). {fix}") from error
-    return (major, minor), [Path(entry) for entry in path]
+    python = probe(environment.python, isolated=environment.isolated)
+    return Inventory(python.version, distributions([*environment.overlays, *python.search_path]))
 
 
 def distributions(folders: Iterable[Path]) -> dict[str, str]:

@@ -67,7 +67,7 @@ def reachable(start: Path, root: Path, path: Sequence[Path], sought: Collection[
                 names.add(parts[0])
             elif level > 0 or (level == 0 and parts[0] not in _NOT_FOLLOWED):
                 folders = file.parents[level - 1 : level] if level else [*own, *path]
-                found = {each: level > 0 or folder in own for folder in folders for each in _files(folder, parts)}
+                found = {each: level > 0 or folder in own for folder in folders for each in module_files(folder, parts)}
                 has_missing |= is_users and not level and not found
                 waiting += [(each, is_users and beside) for each, beside in found.items() if each not in seen]
                 seen |= found.keys()
@@ -91,17 +91,22 @@ def _mentions(source: bytes) -> Iterator[tuple[int, str]]:
         yield from ((-1, word) for word in re.findall(r"\w+", source.decode(errors="replace")))
         return
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == _TORCHS_SWITCH:
+        yield from imported_by(node)
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == _TORCHS_SWITCH:
             yield 0, _SWITCHED_TO
         elif isinstance(node, ast.Constant) and isinstance(node.value, str) and _DOTTED.fullmatch(node.value):
             yield -1, node.value  # for importlib
 
 
-def _files(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
+def imported_by(node: ast.AST) -> Iterator[tuple[int, str]]:
+    """For an import statement: each dotted name, with its number of leading dots."""
+    if isinstance(node, ast.Import):
+        yield from ((0, alias.name) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        yield from ((node.level, ".".join(filter(None, [node.module, alias.name]))) for alias in node.names)
+
+
+def module_files(folder: Path, parts: Sequence[str]) -> Iterator[Path]:
     for part in parts:
         yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
         folder /= part

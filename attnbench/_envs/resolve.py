@@ -12,7 +12,6 @@ from pathlib import Path
 from attnbench._envs import (
     catalog,
     gpu,
-    inventory,
     overlays,
     requirements,
     sites,
@@ -28,6 +27,7 @@ from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError
 from attnbench._files import existing_path
 from attnbench._privacy import without_secrets
+from attnbench._programs import probe
 
 DOCKER = "docker:"
 
@@ -119,7 +119,7 @@ def parse(text: str, folder: Path) -> ParsedEnv:
     below = None
     if isinstance(base, Path):
         if first != catalog.CURRENT:
-            inventory.probe(str(base))
+            probe(base)
     else:
         source_builds.check(base)
         if base.base:
@@ -140,7 +140,7 @@ def _driver_problem(blueprint: ParsedEnv, report: Callable[[str], None] | None =
 
 
 def _imported(needs: Needs, environment: Environment) -> frozenset[str] | None:
-    path = [*environment.overlays, *inventory.probe(environment.python, isolated=environment.isolated)[1]]
+    path = [*environment.overlays, *probe(environment.python, isolated=environment.isolated).search_path]
     path += map(Path, filter(None, environment.variables.get("PYTHONPATH", "").split(os.pathsep)))
     found = [reachable(file, root, path, recipe_modules()) for file, root in needs.files]
     return None if None in found else frozenset().union(*filter(None, found))

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +23,7 @@ from attnbench._envs.pins import run_uv
 from attnbench._envs.specs import RecipeChoice, Spec
 from attnbench._errors import ExecutionError
 from attnbench._files import write_whole
+from attnbench._programs import probe
 
 HOST_TOOLCHAIN = "ATTNBENCH_HOST_TOOLCHAIN"
 
@@ -171,12 +171,12 @@ def _key(environment: Environment, request: Request, target: str) -> str:
 
 def _foreign_identity(environment: Environment) -> object:
     """The user may upgrade or rebuild their own torch at any time."""
-    python, path = inventory.probe(environment.python)
-    files = [file for folder in path for file in folder.glob("torch/version.py")]
-    return python, inventory.distributions(path).get("torch"), [file.stat().st_mtime_ns for file in files]
+    python = probe(environment.python)
+    changed = [file.stat().st_mtime_ns for folder in python.search_path for file in folder.glob("torch/version.py")]
+    return python.version, inventory.distributions(python.search_path).get("torch"), changed
 
 
-def locked_toolchain(report: Callable[[str], None]) -> Toolchain:
+def locked_toolchain(report: cache.Report) -> Toolchain:
     """A conda prefix with nvcc, g++, cmake and ninja in bin/, and CUDA's headers in targets/x86_64-linux/."""
     lock = conda_lock.shipped("toolchain")
 

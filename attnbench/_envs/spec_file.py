@@ -9,14 +9,17 @@ from typing import Any
 
 from attnbench._envs import requirements
 from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, MAX_FILE_BYTES, SPEC_DIR, Indexes, RecipeChoice, Spec
-from attnbench._errors import InputError, suggestion
+from attnbench._errors import InputError
 from attnbench._files import read_text, user_path
-from attnbench._parsing import parse_toml
+from attnbench._parsing import (
+    check_keys,
+    parse_toml,
+    take_format,
+)
 
 FORMAT = 1
 
 _KEYS = {
-    "format": int,
     "description": str,
     "base": str,
     "python": str,
@@ -29,13 +32,12 @@ _KEYS = {
     "recipes": dict,
 }
 _RECIPE_KEYS = {"source": str, "ref": str, "options": dict}
-_KINDS = {int: "a number", str: "a quoted string", list: "a list of strings", bool: "true or false", dict: "a table"}
 
 
 def read(path: Path, name: str) -> Spec:
     """The spec as written: its `base` is not yet followed."""
     table = _load(path)
-    _check_keys(table, _KEYS, str(path))
+    check_keys(table, _KEYS, str(path))
     packages = tuple(str(requirements.parse(text, str(path))) for text in table.get("packages", ()))
     sdists = tuple(requirements.parse(text, f"{path}: sdists").name for text in table.get("sdists", ()))
     spec = Spec(
@@ -73,28 +75,14 @@ def _load(path: Path) -> dict[str, Any]:
     table = parse_toml(read_text(path, MAX_FILE_BYTES), str(path))
     if "format" not in table:
         raise InputError(f"{path} is not an environment spec: one starts with `format = {FORMAT}`.")
-    if table["format"] != FORMAT:
-        raise InputError(
-            f"{path} has format {table['format']!r}, and this attnbench reads `format = {FORMAT}`. "
-            "Fix that line, or upgrade attnbench."
-        )
+    take_format(table, FORMAT, str(path))
     return table
-
-
-def _check_keys(table: Mapping[str, Any], kinds: Mapping[str, type], where: str) -> None:
-    for key, value in table.items():
-        if key not in kinds:
-            raise InputError(f"{where}: unknown key {key!r}. {suggestion(key, kinds)}")
-        if not isinstance(value, kinds[key]) or (
-            isinstance(value, list) and not all(isinstance(v, str) for v in value)
-        ):
-            raise InputError(f"{where}: {key} must be {_KINDS[kinds[key]]}, not {value!r}.")
 
 
 def _strings(table: Mapping[str, Any], where: str) -> dict[str, str]:
     for key, value in table.items():
         if not isinstance(value, str | int):
-            raise InputError(f"{where}: {key} must be {_KINDS[str]}, not {value!r}.")
+            raise InputError(f"{where}: {key} must be a quoted string, not {value!r}.")
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in table.items()}
 
 
@@ -102,7 +90,7 @@ def _recipe(name: str, table: object, path: Path) -> RecipeChoice:
     where = f"{path}: recipes.{name}"
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table. Write [recipes.{name}] on a line of its own.")
-    _check_keys(table, _RECIPE_KEYS, where)
+    check_keys(table, _RECIPE_KEYS, where)
     options = _strings(table.get("options", {}), f"{where}.options")
     return RecipeChoice(name, located(table.get("source", ""), path.parent), table.get("ref", ""), options)
 

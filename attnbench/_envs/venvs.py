@@ -19,10 +19,10 @@ from attnbench._envs.pins import Pins, run_uv
 from attnbench._envs.requirements import PROMISED_MODULES
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError
-from attnbench._programs import run_guarded
+from attnbench._programs import last_line, run_guarded
 
 # The oldest environments have run the most, and so hold the most bytecode. Each one costs a walk of its folders.
-_MAX_DONORS = 3
+_MAX_SIBLINGS = 3
 
 
 def require_supported_host() -> None:
@@ -55,7 +55,7 @@ def ensure(spec: Spec, report: cache.Report) -> Environment:
         pins.install(wheels, ["--python", python], spec.indexes, doing=f"install {spec.name}")
         report(f"Checking {spec.name}")
         site = Path("lib", f"python{conda.python_version}", "site-packages")
-        _link_bytecode(folder / site, [donor / site for donor in _donors(versions.get("torch", ""), site)])
+        _link_bytecode(folder / site, [other / site for other in _with_same_torch(versions.get("torch", ""), site)])
         _require_imports(python, modules, spec.name)
 
     folder = cache.ensure(_folder(conda, wheels), fill, report)
@@ -73,10 +73,10 @@ def _folder(conda: CondaLock, wheels: Pins) -> Path:
     return cache_dir() / "envs" / cache.digest(conda.digest, pins.pins_digest(wheels))
 
 
-def _donors(torch: str, site: Path) -> list[Path]:
+def _with_same_torch(torch: str, site: Path) -> list[Path]:
     same_torch = (cache_dir() / "envs").glob(f"*/{site}/torch-{torch}.dist-info")
     folders = [path.parents[len(site.parts)] for path in same_torch]
-    return sorted(filter(cache.is_ready, folders), key=lambda folder: folder.stat().st_mtime)[:_MAX_DONORS]
+    return sorted(filter(cache.is_ready, folders), key=lambda folder: folder.stat().st_mtime)[:_MAX_SIBLINGS]
 
 
 def _as_imported(version: str) -> str:
@@ -84,11 +84,14 @@ def _as_imported(version: str) -> str:
     return re.sub(r"\.post\d+", "", version).partition("+")[0]
 
 
-def _link_bytecode(site: Path, donors: Iterable[Path]) -> None:
-    """Link the donors' bytecode wherever both sides hold the very same source file, as uv's hard links make them."""
-    for donor in donors:
-        for pycache in _cache_folders(donor):
-            package = site / pycache.parent.relative_to(donor)
+def _link_bytecode(site: Path, others: Iterable[Path]) -> None:
+    """Links bytecode wherever another environment holds the very same source file, as uv's hard links make them.
+
+    Compiling torch again takes ten times as long as installing it.
+    """
+    for other in others:
+        for pycache in _cache_folders(other):
+            package = site / pycache.parent.relative_to(other)
             if package.is_dir():
                 _link_compiled(pycache, package)
 
@@ -98,7 +101,7 @@ def _require_imports(python: Path, modules: Iterable[str], name: str) -> None:
     imports = "; ".join(f"import {module}" for module in modules)
     done = run_guarded([python, "-I", "-c", imports], os.environ)
     if done.returncode:
-        cause = (done.stderr.strip().splitlines() or [f"Python ended with status {done.returncode}"])[-1]
+        cause = last_line(done.stderr) or f"Python ended with status {done.returncode}"
         raise ExecutionError(f"{name} was installed, but `{imports}` fails in it: {cause}. Choose other versions.")
 
 

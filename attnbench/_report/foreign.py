@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +12,12 @@ from attnbench._errors import InputError
 from attnbench._files import read_text
 from attnbench._model.run import Run
 from attnbench._model.storage import load_run
+from attnbench._parsing import (
+    CSV_DELIMITERS,
+    csv_headers,
+    csv_rows,
+    placed,
+)
 
 # A sweep of tritonbench takes a few kilobytes.
 MAX_FOREIGN_BYTES = 16 << 20
@@ -33,7 +37,6 @@ _ERROR_BAR = re.compile(r"\s*\(±.*\)$")
 _MISSING = frozenset({"", "none", "null", "nan", "n/a", "na", "#n/a", "-"})
 _TRUTHS = {"true": "1", "false": "0"}
 
-_DELIMITERS = ";\t,|"
 # A title or a log may stand above the header.
 _HEADER_WITHIN = 50
 _METRIC_COLUMN = re.compile(r"\w *- *(latency|tflops|speedup|accuracy)\b", re.IGNORECASE)
@@ -79,11 +82,11 @@ def load(path: Path) -> Run | Imported:
         return load_run(path)
     except InputError:
         text = _text(path)
-        if _is_json(text):
+        if _JSON_START.match(text):
             reader = _read_json
         elif text.lstrip().startswith(("{", "[")):
             raise
-        elif _is_csv(text):
+        elif _header_line(text.split("\n", _HEADER_WITHIN)) is not None:
             reader = _read_csv
         elif path.suffix.lower() in (".csv", ".tsv") and path.is_file():
             raise InputError(
@@ -200,13 +203,13 @@ def _number(entry: _Entry, mark: str) -> float | None:
     return float(text)
 
 
-def _is_csv(text: str) -> bool:
-    return _header_line(text.split("\n", _HEADER_WITHIN)) is not None
-
-
 def _header_line(lines: Sequence[str]) -> int | None:
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        if _METRIC_COLUMN.search(line) and "[" not in line and any(delimiter in line for delimiter in _DELIMITERS):
+        if (
+            _METRIC_COLUMN.search(line)
+            and "[" not in line
+            and any(delimiter in line for delimiter in CSV_DELIMITERS.strip(" "))
+        ):
             return index
     return None
 
@@ -214,22 +217,23 @@ def _header_line(lines: Sequence[str]) -> int | None:
 def _read_csv(path: Path, text: str) -> Imported:
     lines = text.split("\n")
     start = _header_line(lines) or 0
-    delimiter, column = _layout(path, lines[start], start + 1)
-    (_, header), *rows = _rows(path, "\n".join(lines[start:]), delimiter, start)
+    with placed(f"{path}, "):
+        delimiter, column = _layout(lines[start], start + 1)
+        (_, header), *rows = (row for row in csv_rows(lines[start:], delimiter, start + 1) if any(row[1]))
     columns = {index: _split_column(name) for index, name in enumerate(header) if index != column}
     entries: list[_Entry] = []
     ended = False
     for line, fields in rows:
         place = f"{path}, line {line}"
-        name = fields[column].strip().lower() if len(fields) > column else ""
+        name = fields[column].lower() if len(fields) > column else ""
         ended = ended or name in _SUMMARY_ROWS
         if name in _SUMMARY_ROWS or fields == header or (ended and not name.startswith("(")):
             continue
-        if any(field.strip() for field in fields[len(header) :]):
+        if any(fields[len(header) :]):
             raise InputError(f"{place} has more fields than the header. Put text that holds {delimiter!r} in quotes.")
         shape = _parse_shape(name, place)
         entries += [
-            _Entry(shape, backend, metric, field, f"{place}, {header[index].strip()}")
+            _Entry(shape, backend, metric, field, f"{place}, {header[index]}")
             for index, field in enumerate(fields)
             for backend, metric in [columns.get(index, ("", ""))]
             if backend
@@ -239,32 +243,16 @@ def _read_csv(path: Path, text: str) -> Imported:
     return _imported(path, entries, [] if ended else ["it has no average row, so it may be cut off."])
 
 
-def _layout(path: Path, header: str, line: int) -> tuple[str, int]:
-    """The delimiter, and the column that holds the shapes."""
-    for delimiter in _DELIMITERS:
-        _, names = next(_rows(path, header, delimiter, line - 1), (0, []))
-        for index, name in enumerate(names):
+def _layout(text: str, line: int) -> tuple[str, int]:
+    """The delimiter of a header, and the column that holds the shapes."""
+    for header in csv_headers([text], line):
+        for index, name in enumerate(header.names):
             if re.sub(r"[^a-z]", "", name.lower()) in _SHAPE_COLUMNS:
-                return delimiter, index
+                return header.delimiter, index
     raise InputError(
-        f"{path}, line {line}: no column is named (Batch, Heads, SeqLen, SeqLen_KV, Dhead). "
+        f"line {line}: no column is named (Batch, Heads, SeqLen, SeqLen_KV, Dhead). "
         "Give results of tritonbench's flash_attention operator."
     )
-
-
-def _rows(path: Path, text: str, delimiter: str, lines_before: int) -> Iterator[tuple[int, list[str]]]:
-    """Those that hold anything, each with the number of its line."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for fields in reader:
-            if any(field.strip() for field in fields):
-                yield lines_before + reader.line_num, fields
-    except csv.Error as error:
-        raise InputError(f"{path}, line {lines_before + reader.line_num}: {error}. Check its quotes.") from None
-
-
-def _is_json(text: str) -> bool:
-    return bool(_JSON_START.match(text))
 
 
 def _read_json(path: Path, text: str) -> Imported:

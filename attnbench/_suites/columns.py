@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -91,15 +90,6 @@ def case_of(values: Mapping[str, Any]) -> Case:
         raise InputError("kv_lens needs q_lens beside it. For one key length, write kv_len.")
     implied = {"batch": len(values["q_lens"]), "seq_len": max(values["q_lens"])} if "q_lens" in values else {}
     return Case(**{**implied, **values})
-
-
-@contextlib.contextmanager
-def placed(place: str) -> Iterator[None]:
-    """Starts the message of an error inside with its place in the file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}{error}") from None
 
 
 def read_value(field: str, value: object) -> Any:

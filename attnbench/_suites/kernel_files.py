@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench._envs.needs import imported_by, module_files
 from attnbench._errors import InputError
 from attnbench._files import user_path
 
@@ -119,7 +120,7 @@ def _import_closure(start: Path, root: Path) -> tuple[set[Path], set[str]]:
                 modules.add(parts[0])
             folders = file.parents[level - 1 : level] if level else (root, start.parent)
             for folder in folders if level or parts[0] not in ("torch", "triton") else ():
-                found = set(_module_files(folder, parts)) - files
+                found = set(module_files(folder, parts)) - files
                 files |= found
                 waiting += found
     return files, modules
@@ -131,14 +132,4 @@ def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
     except (SyntaxError, ValueError):
         return  # the worker reports it, if the file is ever imported
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name.split(".")) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = node.module.split(".") if node.module else []
-            yield from ((node.level, [*package, alias.name]) for alias in node.names)
-
-
-def _module_files(folder: Path, parts: list[str]) -> Iterator[Path]:
-    for part in parts:
-        yield from (file for file in (folder / f"{part}.py", folder / part / "__init__.py") if file.is_file())
-        folder /= part
+        yield from ((level, name.split(".")) for level, name in imported_by(node))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import importlib.metadata
 import importlib.util
-import os
 from pathlib import Path
 
-from attnbench._cache import cache_dir
+from attnbench._cache import cache_dir, text_digest
 from attnbench._errors import InputError
+from attnbench._files import write_whole
 from attnbench._suites.kernel_files import KernelFile, hashed
 
 GROUP = "attnbench.backends"
@@ -39,16 +38,14 @@ def staged(name: str) -> KernelFile:
     """
     module, attribute = entry_for(name)
     package = _top_package(module)
-    folder = cache_dir() / "plugins" / hashlib.sha256(f"{package} {module}:{attribute}".encode()).hexdigest()[:16]
+    folder = cache_dir() / "plugins" / text_digest(f"{package} {module}:{attribute}")
     file = folder / "attnbench_entry.py"
     if not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
         if package:
             with contextlib.suppress(FileExistsError):
                 (folder / package.name).symlink_to(package)
-        draft = folder / f".{os.urandom(4).hex()}"  # another run may be reading the file
-        draft.write_text(f"from {module} import {attribute} as BACKEND\n", encoding="utf-8")
-        draft.replace(file)
+        write_whole(file, f"from {module} import {attribute} as BACKEND\n")  # another run may be reading it
     return hashed(file, "", folder)
 
 

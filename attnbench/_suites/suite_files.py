@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from attnbench._errors import InputError, suggestion
 from attnbench._files import read_text, user_path
 from attnbench._model.case import Case
-from attnbench._parsing import parse_toml
+from attnbench._parsing import (
+    CSV_DELIMITERS,
+    CsvHeader,
+    csv_headers,
+    csv_rows,
+    parse_toml,
+    placed,
+    take_blocks,
+    take_format,
+)
 from attnbench._suites import columns
 from attnbench._suites.columns import read_value
 from attnbench._suites.suites import SUITES
@@ -27,7 +33,6 @@ FORMAT = 1
 
 Axes = dict[str, list[Any]]
 
-_DELIMITERS = ",;\t| "
 # A title takes a few lines. The bound keeps the refusal of a foreign file quick.
 _MOST_TITLE_LINES = 200
 _NO_VALUE = ("", "-", "na", "n/a", "nan", "none", "null")
@@ -51,10 +56,8 @@ def read_suite(name: str) -> tuple[Case, ...]:
     if size > MAX_SUITE_BYTES:
         raise InputError(f"{name} is over {MAX_SUITE_BYTES >> 20} MiB, the limit for a suite file. Split it.")
     text = read_text(path)
-    try:
+    with placed(f"{name}: "):
         cases = _READERS[path.suffix.lower()](text)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     if not cases:
         raise InputError(f"{name} holds no case. Add a row below the header.")
     return tuple(dict.fromkeys(cases))
@@ -67,31 +70,24 @@ def require_few_enough(count: int, source: str) -> None:
 
 
 def toml_cases(text: str) -> list[Case]:
-    top = _document(text)
-    blocks = top.pop("cases", [{}])
-    if not isinstance(blocks, list) or not blocks or not all(isinstance(block, dict) for block in blocks):
-        raise InputError("each block must start with the line [[cases]], in double brackets.")
+    top = parse_toml(text, "it", 'Words need quotes, as in "bf16" and "4k".')
+    take_format(top, FORMAT, "it")
+    blocks = take_blocks(top, "cases")
+    if blocks == []:
+        raise InputError("cases is empty. Start each block with the line [[cases]].")
+    blocks = blocks or [{}]
     shared = _axes(top)
     placed_axes = {}
     for number, block in enumerate(blocks, 1):
         place = f"[[cases]] number {number}: " if block or len(blocks) > 1 else ""
-        with columns.placed(place):
+        with placed(place):
             placed_axes[place] = shared | _axes(block)
     require_few_enough(sum(math.prod(map(len, axes.values())) for axes in placed_axes.values()), "it")
     cases = []
     for place, axes in placed_axes.items():
-        with columns.placed(place):
+        with placed(place):
             cases += [columns.case_of(dict(zip(axes, row, strict=True))) for row in itertools.product(*axes.values())]
     return cases
-
-
-def _document(text: str) -> dict[str, Any]:
-    document = parse_toml(text, "it", 'Words need quotes, as in "bf16" and "4k".')
-    version = document.pop("format", FORMAT)
-    if type(version) is not int or version != FORMAT:
-        fix = "Upgrade attnbench." if type(version) is int and version > FORMAT else f"Write format = {FORMAT}."
-        raise InputError(f"it has format {version!r}, and this attnbench reads {FORMAT}. {fix}")
-    return document
 
 
 def _axes(table: dict[str, Any]) -> Axes:
@@ -112,61 +108,35 @@ def _axis(field: str, value: object) -> list[Any]:
     return list(dict.fromkeys(read_value(field, item) for item in items))
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    delimiter: str
-    names: list[str]
-
-    @property
-    def fitness(self) -> tuple[int, bool, bool]:
-        """A title or a comment may mention the columns too."""
-        fields = [columns.field_named(name) for name in self.names if name]
-        found = len(columns.REQUIRED) - len(columns.missing(list(filter(None, fields))))
-        return found, all(fields), not "".join(self.names).startswith("#")
-
-
 def csv_cases(text: str) -> list[Case]:
     lines = text.split("\n")
     header = _header(lines)
-    with columns.placed(f"line {header.line}: "):
+    with placed(f"line {header.line}: "):
         fields = _fields(header.names)
     _require_no_case_above(header, lines)
     body = lines[header.line :]
-    require_few_enough(sum(bool(line.strip(_DELIMITERS)) for line in body), "it")
+    require_few_enough(sum(bool(line.strip(CSV_DELIMITERS)) for line in body), "it")
     cases = []
-    for line, cells in _rows(body, header.delimiter, header.line + 1):
-        with columns.placed(f"line {line}: "):
+    for line, cells in csv_rows(body, header.delimiter, header.line + 1):
+        with placed(f"line {line}: "):
             _require_closed_quotes(cells, header.delimiter)
             if any(cells) and cells != header.names and not _is_comment(cells, fields):
                 cases.append(_case(cells, fields))
     return cases
 
 
-def _rows(lines: list[str], delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
-    """Each row, with the number of the line on which it starts."""
-    ended = (f"{line.strip() if delimiter == ' ' else line}\n" for line in lines)
-    reader, start = csv.reader(ended, delimiter=delimiter, skipinitialspace=True), first
-    try:
-        for cells in reader:
-            yield start, [cell.strip().strip("\ufeff\u200b") for cell in cells]
-            start = first + reader.line_num
-    except csv.Error as error:
-        raise InputError(f"line {start}: it is not CSV ({error}). Look for a quote that is not closed.") from None
-
-
-def _header(lines: list[str]) -> _Header:
-    candidates = (
-        _Header(number, delimiter, cells)
-        for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1)
-        for delimiter in _DELIMITERS
-        if delimiter in line
-        for _, cells in _rows([line], delimiter, number)
-    )
-    best = max(candidates, key=lambda header: header.fitness, default=None)
-    if best is None or not best.fitness[0]:
+def _header(lines: list[str]) -> CsvHeader:
+    best = max(csv_headers(lines[:_MOST_TITLE_LINES]), key=_rank, default=None)
+    if best is None or not _rank(best)[0]:
         raise InputError(f"it has no header. Put this line above the rows: {','.join(columns.REQUIRED)}")
     return best
+
+
+def _rank(header: CsvHeader) -> tuple[int, bool, bool]:
+    """A title or a comment may mention the columns too."""
+    fields = [columns.field_named(name) for name in header.names if name]
+    found = len(columns.REQUIRED) - len(columns.missing(list(filter(None, fields))))
+    return found, all(fields), not "".join(header.names).startswith("#")
 
 
 def _fields(names: list[str]) -> list[str]:
@@ -181,7 +151,7 @@ def _fields(names: list[str]) -> list[str]:
     return fields
 
 
-def _require_no_case_above(header: _Header, lines: list[str]) -> None:
+def _require_no_case_above(header: CsvHeader, lines: list[str]) -> None:
     for number, line in enumerate(lines[: header.line - 1], 1):
         numbers = [cell for cell in line.split(header.delimiter) if _NUMBER.fullmatch(cell.strip(' "'))]
         if len(numbers) >= len(columns.REQUIRED) and not line.startswith("#"):

@@ -11,7 +11,7 @@ from attnbench._errors import InputError
     ("text", "message"),
     [
         ("[project]", "not an environment spec"),
-        ("format = 2", "upgrade attnbench"),
+        ("format = 2", "Upgrade attnbench"),
         ("format = 1\npackages = [", "not valid TOML"),
         ("format = 1", "holds nothing"),
         ('format = 1\npakages = ["torch"]', "Did you mean 'packages'"),

@@ -7,12 +7,12 @@ import re
 import resource
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
+from attnbench._programs import run_program
 
 # Compiling one Triton kernel writes a few MiB. What needs more fails in words that `NO_SPACE` knows.
 LEAST_BYTES = 16 << 20
@@ -95,19 +95,14 @@ def require_compiler(language: str, variables: Mapping[str, str]) -> None:
     found = next((name for name in names if shutil.which(name, path=variables.get("PATH"))), names[0])
     compiler = variables.get(variable) or found
     with tempfile.TemporaryDirectory(dir=variables.get("TMPDIR")) as folder:
+        options = ["-shared", "-fPIC", "-x", language.lower(), "-", "-o", str(Path(folder, "a.so"))]
+        source = "#include <stdlib.h>\nint answer(void) { return 0; }\n"
         try:
-            done = subprocess.run(
-                [*shlex.split(compiler), "-shared", "-fPIC", "-x", language.lower(), "-", "-o", Path(folder, "a.so")],
-                input=b"#include <stdlib.h>\nint answer(void) { return 0; }\n",
-                capture_output=True,
-                env=variables,
-                timeout=_COMPILE_TIMEOUT_S,
-                check=False,
-            )
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            done = run_program([*shlex.split(compiler), *options], variables, stdin=source, timeout=_COMPILE_TIMEOUT_S)
+        except (OSError, ValueError) as error:
             raise MachineError(f"the {language} compiler {compiler} cannot be run ({error})", _COMPILER_FIX) from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0] or f"exit code {done.returncode}"
+        said = done.stderr.strip().partition("\n")[0] or f"exit code {done.returncode}"
         raise MachineError(f"the {language} compiler {compiler} compiles nothing ({said})", _COMPILER_FIX)
 
 

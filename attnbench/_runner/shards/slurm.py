@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from pathlib import Path
 from attnbench._envs import gpu
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError, InputError
+from attnbench._programs import run_program
 from attnbench._runner.shards import shard
 from attnbench._runner.shards.devices import last_line
 from attnbench._suites.selection import Selection
@@ -155,10 +155,8 @@ def _ask(*command: str) -> str:
     # Such variables add filters or change the format.
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_COMMAND_TIMEOUT_S, env=variables, check=False
-        )
-    except subprocess.TimeoutExpired:
+        done = run_program(command, variables, timeout=_COMMAND_TIMEOUT_S)
+    except TimeoutError:
         raise ExecutionError(f"{command[0]} gave no answer for {_COMMAND_TIMEOUT_S} s. Is the cluster up?") from None
     if done.returncode:
         words = (done.stderr.strip().splitlines() or ["it gave no reason"])[-1]
