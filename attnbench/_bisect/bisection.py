@@ -24,30 +24,30 @@ _NOTES_ON_OTHERS = 5
 
 
 def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
-    opening = EndRuns(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
-    bisection = of_ends(opening)
+    end_runs = EndRuns(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
+    bisection = of_ends(end_runs)
     if bisection.finding:
         progress.say(f"Following {wording.followed(bisection.finding)}")
-        runner = StepRunner(opening, bisection.finding)
+        runner = StepRunner(end_runs, bisection.finding)
         culprit_search = CulpritSearch(runner, ends.triton_recipe(bad) or ends.triton_recipe(good), progress.say)
-        bisection.notes += _unfollowed(opening.regressions)
+        bisection.notes += _unfollowed(end_runs.regressions)
         _find_culprit(bisection, culprit_search, runner)
-    opening.journal.close()
+    end_runs.journal.close()
     return bisection
 
 
-def of_ends(opening: EndRuns) -> Bisection:
+def of_ends(end_runs: EndRuns) -> Bisection:
     """All that the ends alone can tell. It has a finding if there is one to follow."""
-    [comparison] = opening.diff.comparisons
-    known = Bisection(opening.diff, Outcome.NOTHING, "", list(comparison.differences))
-    if opening.regressions:
-        return replace(known, finding=replace(opening.regressions[0], suspect=""))  # a guess, which the swaps replace
-    known.notes = [*comparison.notes, *_failing_at_both_ends(opening)]
-    if opening.diff.verdict.exit_code == Outcome.UNCHECKED.exit_code:
+    [comparison] = end_runs.diff.comparisons
+    known = Bisection(end_runs.diff, Outcome.NOTHING, "", list(comparison.differences))
+    if end_runs.regressions:
+        return replace(known, finding=replace(end_runs.regressions[0], suspect=""))  # a guess, which the swaps replace
+    known.notes = [*comparison.notes, *_failing_at_both_ends(end_runs)]
+    if end_runs.diff.verdict.exit_code == Outcome.UNCHECKED.exit_code:
         return replace(
-            known, outcome=Outcome.UNCHECKED, verdict=f"The ends cannot be checked. {opening.diff.verdict.text}"
+            known, outcome=Outcome.UNCHECKED, verdict=f"The ends cannot be checked. {end_runs.diff.verdict.text}"
         )
-    good, bad = opening.environments
+    good, bad = end_runs.environments
     identical = not comparison.differences and (good.python, good.overlays) == (bad.python, bad.overlays)
     passed_over = sum(finding.kind in REGRESSIONS for finding in comparison.findings)
     nothing = wording.nothing(comparison, identical=identical, passed_over=passed_over)
@@ -112,16 +112,16 @@ def _unfollowed(regressions: list[Finding]) -> list[str]:
     return notes
 
 
-def _failing_at_both_ends(opening: EndRuns) -> list[str]:
+def _failing_at_both_ends(end_runs: EndRuns) -> list[str]:
     working = {
         (result.backend, result.case.id, result.target)
-        for run in opening.diff.runs
+        for run in end_runs.diff.runs
         for result in run.results
         if result.status is Status.OK
     }
     causes = {
         f"In {run.name}, {result.backend} is {result.outcome}": None
-        for run in opening.diff.runs
+        for run in end_runs.diff.runs
         for result in run.results
         if (result.backend, result.case.id, result.target) not in working and (result.status.failed or not working)
     }

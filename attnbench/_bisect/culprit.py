@@ -50,15 +50,15 @@ class CulpritSearch:
         return [each for each in (Component.KERNEL, *order) if ends.differs(each, self._good, self._bad)]
 
     def swap(self, component: Component, into: Mark) -> Mark:
-        host, donor = (self._good, self._bad) if into is Mark.GOOD else (self._bad, self._good)
-        version = ends.versions(component, host, donor)[1]
+        host, other = (self._good, self._bad) if into is Mark.GOOD else (self._bad, self._good)
+        version = ends.versions(component, host, other)[1]
         trial = self._trial("swap", host, component, version, lambda: host.environment)
         if component is Component.KERNEL:
-            trial = replace(trial, kernel=donor.kernel)
+            trial = replace(trial, kernel=other.kernel)
         elif component is Component.PTXAS:
-            trial = replace(trial, ptxas=donor.ptxas)
+            trial = replace(trial, ptxas=other.ptxas)
         else:
-            take = functools.partial(swaps.with_package_of, donor, _package(component), host, self._report)
+            take = functools.partial(swaps.with_package_of, other, _package(component), host, self._report)
             trial = replace(trial, make=take)
         return self._runner.test(trial).mark
 

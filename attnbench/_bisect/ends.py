@@ -101,10 +101,10 @@ def prepared(texts: Sequence[str], report: Callable[[str], None], needs: Needs |
 
 def triton_recipe(text: str) -> Request | None:
     """How an ENV builds its Triton, if it does."""
-    blueprint: resolve.ParsedEnv | None = resolve.parse(text, Path())
-    while blueprint and isinstance(blueprint.base, Spec):
-        for choice in blueprint.base.recipes:
+    parsed: resolve.ParsedEnv | None = resolve.parse(text, Path())
+    while parsed and isinstance(parsed.base, Spec):
+        for choice in parsed.base.recipes:
             if choice.name == "triton":
                 return Request(choice.name, choice.source, options=choice.options)
-        blueprint = blueprint.below
+        parsed = parsed.below
     return None

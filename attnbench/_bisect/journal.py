@@ -79,7 +79,7 @@ class Journal:
             return None
 
     def remember(self, key: str, judgement: Judgement) -> None:
-        if judgement.lasting:
+        if judgement.repeatable:
             self._write(key, json.dumps(plain(judgement)))
 
     def close(self) -> None:

@@ -154,13 +154,13 @@ class Predicate:
         return ends.prepared(names, self.progress.say, self.selection.needs)
 
     def _runner(self, environments: Sequence[Environment], selection: Selection) -> StepRunner:
-        opening = EndRuns(environments, selection, self.rules, self.progress, self.fresh)
-        bisection = of_ends(opening)
+        end_runs = EndRuns(environments, selection, self.rules, self.progress, self.fresh)
+        bisection = of_ends(end_runs)
         if not bisection.finding:
-            opening.journal.close()
+            end_runs.journal.close()
             raise InputError("\n".join([bisection.verdict, *bisection.notes, "Choose other ends, or other cases."]))
         self.progress.say(f"Following {wording.followed(bisection.finding)}")
-        return StepRunner(opening, bisection.finding)
+        return StepRunner(end_runs, bisection.finding)
 
     def _require_triton_at_fault(self, runner: StepRunner) -> None:
         """Otherwise every commit would pass, and git would name the last one."""

@@ -35,7 +35,7 @@ class Judgement:
     mark: Mark
     reason: str
     failed_otherwise: bool = False  # the cell ran, and failed for another cause
-    lasting: bool = True  # trying again would give the same
+    repeatable: bool = True  # trying again would give the same
 
 
 @dataclass(frozen=True)

@@ -66,27 +66,29 @@ class Regression:
         if self.good.status is not Status.OK and result.status is self.good.status and same_cause(self.good, result):
             return Judgement(Mark.GOOD, f"as at the good end, {result.outcome}")
         if result.status is not Status.OK:
-            lasting = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
-            return Judgement(Mark.SKIP, f"another failure: {result.outcome}", failed_otherwise=True, lasting=lasting)
+            repeatable = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
+            return Judgement(
+                Mark.SKIP, f"another failure: {result.outcome}", failed_otherwise=True, repeatable=repeatable
+            )
         if self.timed:
             return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
         if self.bad.fallback and result.fallback == self.bad.fallback != self.good.fallback:
             return Judgement(Mark.BAD, f"it falls back, as {result.fallback}")
-        if gap := self._blind_spot(result):
+        if gap := self._unchecked(result):
             return Judgement(Mark.SKIP, "; ".join([gap, *result.notes]))
         return self._working(result)
 
     def _speed(self, good: Result, result: Result, *, gpu: bool) -> Judgement:
         if not (good.time_us and result.time_us):
-            return Judgement(Mark.SKIP, "it or the good end could not be timed", lasting=False)
+            return Judgement(Mark.SKIP, "it or the good end could not be timed", repeatable=False)
         verdict, change = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True).weigh(good, result)
         if verdict is Kind.SLOWER:
             return Judgement(Mark.BAD, f"time {change}")
         if change.high <= 1 + self.threshold:
             return Judgement(Mark.GOOD, f"time {change}")
-        return Judgement(Mark.SKIP, f"inconclusive: time {change}", lasting=False)
+        return Judgement(Mark.SKIP, f"inconclusive: time {change}", repeatable=False)
 
-    def _blind_spot(self, result: Result) -> str:
+    def _unchecked(self, result: Result) -> str:
         """A cell that passes because nothing looked at it is not good."""
         kind = self.finding.kind
         if self.about_numerics and not cells.has_numerics(result):
@@ -111,7 +113,7 @@ class Regression:
                 loss for each in cells.findings(self.good, result, None) if each.kind is kind for loss in each.causes
             ]
         for loss in losses:
-            if kind is Kind.MORE_MEMORY or _nature(loss) == _nature(self.finding.causes[0]):
+            if kind is Kind.MORE_MEMORY or _kind_of_loss(loss) == _kind_of_loss(self.finding.causes[0]):
                 return Judgement(Mark.BAD, loss)
         return Judgement(Mark.GOOD, f"only another loss: {'; '.join(losses)}" if losses else "no worse")
 
@@ -120,8 +122,8 @@ def distinct(findings: Sequence[Finding]) -> list[Finding]:
     """The first of those that would be followed in the same way."""
     found: dict[Hashable, Finding] = {}
     for each in findings:
-        nature = _nature(each.causes[0]) if each.kind is Kind.CODEGEN else each.shared_cause
-        found.setdefault((each.kind, each.backend, nature), each)
+        loss = _kind_of_loss(each.causes[0]) if each.kind is Kind.CODEGEN else each.shared_cause
+        found.setdefault((each.kind, each.backend, loss), each)
     return list(found.values())
 
 
@@ -137,7 +139,7 @@ def result_of(run: Run, finding: Finding) -> Result:
     return max(cell, key=lambda each: each.target == finding.target)
 
 
-def _nature(loss: Message) -> Hashable:
+def _kind_of_loss(loss: Message) -> Hashable:
     """Without what differs from release to release: its figures, its degree, and the tiling that it came with.
 
     A finding may have several losses. They can have different culprits, so only the first is followed.

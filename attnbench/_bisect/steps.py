@@ -1,4 +1,4 @@
-"""Runs the ends, and then the followed cell in one mixture after another."""
+"""Runs the ends, and then the followed cell in one combination of versions after another."""
 
 from __future__ import annotations
 
@@ -97,13 +97,13 @@ class EndRuns:
 
 
 class StepRunner:
-    def __init__(self, opening: EndRuns, finding: Finding) -> None:
-        self._opening, self._progress = opening, opening.progress
-        runs = opening.diff.runs
-        self._kernel = next((each for each in opening.selection.kernels if each.name == finding.backend), None)
+    def __init__(self, end_runs: EndRuns, finding: Finding) -> None:
+        self._end_runs, self._progress = end_runs, end_runs.progress
+        runs = end_runs.diff.runs
+        self._kernel = next((each for each in end_runs.selection.kernels if each.name == finding.backend), None)
         self.good, self.bad = (
             End(environment, run.environment, self._kernel.file_for(side) if self._kernel else None)
-            for side, (environment, run) in enumerate(zip(opening.environments, runs, strict=True))
+            for side, (environment, run) in enumerate(zip(end_runs.environments, runs, strict=True))
         )
         self.regression = Regression(finding, result_of(runs[0], finding), result_of(runs[1], finding))
         self.steps: list[Step] = []
@@ -113,12 +113,12 @@ class StepRunner:
         return self.regression.about_numerics and bool(self.regression.finding.target)
 
     def test(self, trial: Trial, *, remember: bool = True) -> Judgement:
-        finding, journal = self.regression.finding, self._opening.journal
+        finding, journal = self.regression.finding, self._end_runs.journal
         followed = (finding.kind, finding.backend, finding.case.id, finding.target)
         key = cache.digest(followed, trial.host is self.good, trial.component, trial.version, trial.ptxas)
         recalled = journal.recall(key) if remember else None
         judgement = recalled or self._judge(trial)
-        self._opening.require_unedited_kernels()
+        self._end_runs.require_unedited_kernels()
         if remember:
             journal.remember(key, judgement)
         held = trial.ptxas.version if trial.ptxas and trial.component is not Component.PTXAS else ""
@@ -131,17 +131,17 @@ class StepRunner:
         try:
             runs = self._run(trial, self._environment(trial))
         except (faults.MachineError, EditedError):
-            self._opening.require_unedited_kernels()
+            self._end_runs.require_unedited_kernels()
             raise
         except BuildError as error:
             _require_sound_machine(error)
             # A build can take an hour to fail, so that is remembered, unless the fetch failed or it was killed.
-            lasting = not isinstance(error, GitError) and not faults.TOOL_KILLED.search(str(error))
-            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", lasting=lasting)
+            repeatable = not isinstance(error, GitError) and not faults.TOOL_KILLED.search(str(error))
+            return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", repeatable=repeatable)
         except AttnbenchError as error:
-            return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", lasting=False)
-        if stray := _unexpected_component(trial, runs[-1].environment):
-            return Judgement(Mark.SKIP, f"it loaded another {stray} than it was given", failed_otherwise=True)
+            return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", repeatable=False)
+        if unexpected := _unexpected_component(trial, runs[-1].environment):
+            return Judgement(Mark.SKIP, f"it loaded another {unexpected} than it was given", failed_otherwise=True)
         return self.regression.judge(runs)
 
     def _environment(self, trial: Trial) -> Environment:
@@ -154,7 +154,7 @@ class StepRunner:
 
     def _run(self, trial: Trial, environment: Environment) -> list[Run]:
         """Times drift, so the good end is timed again beside every step."""
-        regression, selection = self.regression, self.regression.narrowed(self._opening.selection)
+        regression, selection = self.regression, self.regression.narrowed(self._end_runs.selection)
         if self._kernel:
             files = [*([self.good.kernel] if regression.timed else []), trial.kernel or trial.host.kernel]
             kernel = Kernel(self._kernel.name, self._kernel.argument, tuple(filter(None, files)))

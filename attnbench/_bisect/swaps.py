@@ -29,15 +29,15 @@ _FIRST_TRITON_FOR_ANY_NUMPY = (3, 7)
 _BUNDLED_PTXAS = "triton/backends/nvidia/bin/ptxas*"
 
 
-def with_package_of(donor: End, package: str, host: End, report: Report) -> Environment:
-    """The donor's very files where they fit, which needs no network and serves for local builds too."""
-    if not getattr(donor.seen, package):
-        raise ExecutionError(f"{donor.name} has no {package}")
-    if package in _COMPANIONS and donor.python == host.python:
-        return _linked(host.environment, package, whole_path(getattr(donor.seen, f"{package}_path")), report)
-    release = donor.release_of(package)
-    if not release or (package == "triton" and (donor.built_commit or donor.seen.triton_commit)):
-        raise ExecutionError(f"its build is for Python {donor.python}, and {host.name} has {host.python}")
+def with_package_of(other: End, package: str, host: End, report: Report) -> Environment:
+    """The other end's very files where they fit, which needs no network and serves for local builds too."""
+    if not getattr(other.seen, package):
+        raise ExecutionError(f"{other.name} has no {package}")
+    if package in _COMPANIONS and other.python == host.python:
+        return _linked(host.environment, package, whole_path(getattr(other.seen, f"{package}_path")), report)
+    release = other.release_of(package)
+    if not release or (package == "triton" and (other.built_commit or other.seen.triton_commit)):
+        raise ExecutionError(f"its build is for Python {other.python}, and {host.name} has {host.python}")
     return with_release(package, release, host, report)
 
 

@@ -34,12 +34,12 @@ def found(component: Component, last_good: str, first_bad: str) -> str:
 
 
 def narrowed(component: Component, last_good: str, first_bad: str, undecided: Sequence[str]) -> str:
-    opening = f"Culprit: {component.noun}, in a range. {last_good} is good and {first_bad} is bad"
+    start = f"Culprit: {component.noun}, in a range. {last_good} is good and {first_bad} is bad"
     if not undecided:
-        return f"{opening}; what lies between them was not searched."
+        return f"{start}; what lies between them was not searched."
     more = f" and {len(undecided) - _LISTED} more" if len(undecided) > _LISTED else ""
     names = ", ".join(map(short, undecided[:_LISTED]))
-    return f"{opening}; the first bad version may also be one that gave no answer: {names}{more}."
+    return f"{start}; the first bad version may also be one that gave no answer: {names}{more}."
 
 
 def unexplained(differing: Sequence[Component], no_culprit: NoCulprit) -> str:

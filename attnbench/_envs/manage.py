@@ -67,10 +67,10 @@ def removable(text: str) -> list[Path]:
     """With layers, those layers and not their base. Nothing outside the cache is ever named."""
     resolve.check(text)
     if not text.startswith(resolve.DOCKER):
-        blueprint = resolve.parse(text, Path())
-        if blueprint.layers:
-            return [folder for layer in blueprint.layers for folder in overlays.folders_of(layer)]
-        if isinstance(spec := blueprint.base, Spec) and spec.base:
+        parsed = resolve.parse(text, Path())
+        if parsed.layers:
+            return [folder for layer in parsed.layers for folder in overlays.folders_of(layer)]
+        if isinstance(spec := parsed.base, Spec) and spec.base:
             return [folder for package in spec.packages for folder in overlays.folders_of(package)]
         if isinstance(spec, Spec):
             return [folder] if (folder := venvs.folder_of(spec)) else []

@@ -59,19 +59,19 @@ def lay_packages(
 ) -> Environment:
     found = inventory.take(environment)
     python = ["--python", environment.python]
-    question = ResolverInput(
+    request = ResolverInput(
         packages, python, indexes or Indexes(), prereleases, without=_held(environment, packages, found)
     )
     shown = without_secrets(", ".join(packages))
 
     def fill(folder: Path) -> None:
         report(f"Installing {shown} over {environment.name}")
-        chosen = _choose(question, found, own_numpy=environment.isolated, doing=f"find {shown}")
-        pins.install(chosen, [*python, "--target", folder], question.indexes, doing=f"install {shown}")
+        chosen = _choose(request, found, own_numpy=environment.isolated, doing=f"find {shown}")
+        pins.install(chosen, [*python, "--target", folder], request.indexes, doing=f"install {shown}")
         (folder / _LABEL).write_text(without_credentials("\n".join(packages)), encoding="utf-8")
 
-    *places, sdists = dataclasses.astuple(question.indexes)
-    asked = (packages, places, prereleases, sorted(question.without), key, *sdists)
+    *places, sdists = dataclasses.astuple(request.indexes)
+    asked = (packages, places, prereleases, sorted(request.without), key, *sdists)
     folder = sites.overlay_folder("packages", asked, found.python, found.versions, environment.isolated)
     return _lay(environment, cache.ensure(folder, fill, report), found, report)
 
@@ -90,16 +90,16 @@ def _held(environment: Environment, packages: Sequence[str], found: Inventory) -
     return held - {"triton"} if "torch" in named and not chosen_triton else held
 
 
-def _choose(question: ResolverInput, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
+def _choose(request: ResolverInput, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
     """The named packages, and those of their dependencies that the base lacks."""
-    named = _slots(question.packages)
+    named = _slots(request.packages)
     preferred = {name: version for name, version in found.versions.items() if requirements.slot_of(name) not in named}
-    chosen = pins.choose(question, preferred, doing=doing)
+    chosen = pins.choose(request, preferred, doing=doing)
     # In the user's own environment, other packages may rely on its NumPy.
     if own_numpy and "numpy" not in named and "numpy" not in chosen:
         versions = found.by_slot | pins.versions_by_slot(chosen)
         if requirements.needs_old_numpy(versions):
-            chosen |= pins.choose(ResolverInput([requirements.OLD_NUMPY], question.python), {}, doing=doing)
+            chosen |= pins.choose(ResolverInput([requirements.OLD_NUMPY], request.python), {}, doing=doing)
     if "torch" in named:  # it finds CUDA's libraries beside itself, so none may be left to the base
         return chosen
     return {name: pin for name, pin in chosen.items() if preferred.get(name) != pin.version}

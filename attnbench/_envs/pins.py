@@ -93,25 +93,25 @@ def pins_digest(pins: Pins) -> str:
     return digest(render(pins))
 
 
-def choose(question: ResolverInput, preferred: Mapping[str, str], *, doing: str) -> Pins:
+def choose(wanted: ResolverInput, preferred: Mapping[str, str], *, doing: str) -> Pins:
     """Resolve, keeping each preferred version that the requirements allow."""
     files = {
-        "packages.in": "\n".join(question.packages),
-        "overrides.in": "\n".join(_overrides(question)),
+        "packages.in": "\n".join(wanted.packages),
+        "overrides.in": "\n".join(_overrides(wanted)),
         "pins.txt": "".join(f"{name}=={version}\n" for name, version in preferred.items() if version),
     }
     arguments = ["pip", "compile", "packages.in", "--overrides=overrides.in", "--output-file=pins.txt"]
     arguments += [
         "--generate-hashes",
-        *_formats(question.indexes),
+        *_formats(wanted.indexes),
         "--no-header",
         "--no-annotate",
         "--emit-index-annotation",
     ]
-    arguments += [*question.python, *(["--prerelease=allow"] if question.prereleases else [])]
-    output = run_uv(arguments, doing=doing, indexes=question.indexes, files=files)
-    if question.indexes.first:
-        _require_own_index(question.indexes.first, output, doing)
+    arguments += [*wanted.python, *(["--prerelease=allow"] if wanted.prereleases else [])]
+    output = run_uv(arguments, doing=doing, indexes=wanted.indexes, files=files)
+    if wanted.indexes.first:
+        _require_own_index(wanted.indexes.first, output, doing)
     return parse(output)
 
 
@@ -125,15 +125,15 @@ def _formats(indexes: Indexes) -> list[str]:
     return ["--only-binary=:all:", *(f"--no-binary={name}" for name in indexes.sdists)]
 
 
-def _overrides(question: ResolverInput) -> list[str]:
+def _overrides(wanted: ResolverInput) -> list[str]:
     """torch pins its own Triton, under any of several names. A chosen Triton overrules that pin."""
-    named = {requirements.name_of(text) for text in question.packages}
-    chosen = [text for text in question.packages if requirements.name_of(text) in requirements.TRITON_PROVIDERS]
-    dropped = set(question.without)
+    named = {requirements.name_of(text) for text in wanted.packages}
+    chosen = [text for text in wanted.packages if requirements.name_of(text) in requirements.TRITON_PROVIDERS]
+    dropped = set(wanted.without)
     if chosen or "triton" in dropped:
         dropped |= requirements.TRITON_PROVIDERS
     never = [f"{name}; sys_platform == 'never'" for name in sorted(dropped - named)]
-    return [*(question.packages if question.frozen else chosen), *never]
+    return [*(wanted.packages if wanted.frozen else chosen), *never]
 
 
 def _require_own_index(index: str, output: str, doing: str) -> None:

@@ -85,19 +85,19 @@ def resolve(
     gpu.check_target(target)
     if image := _image(text):
         return Environment(text, "python3", image=image)
-    blueprint = parse(text, Path())
-    if not target and (needs is None or needs.gpu) and (shortfall := _driver_problem(blueprint, report)):
+    parsed = parse(text, Path())
+    if not target and (needs is None or needs.gpu) and (problem := _driver_problem(parsed, report)):
         if needs:
-            raise ExecutionError(shortfall)
-        report(shortfall)
+            raise ExecutionError(problem)
+        report(problem)
         needs = Needs(gpu=False)
     settings = Settings(report, target, host_toolchain, retry, needs or Needs())
-    environment = _build(blueprint, settings)
-    if settings.needs.files and blueprint.builds_kernels and (target or gpu.detect_target()):
+    environment = _build(parsed, settings)
+    if settings.needs.files and parsed.builds_kernels and (target or gpu.detect_target()):
         # What a file imports in turn shows only once the packages and the layers are there.
         wider = dataclasses.replace(settings.needs, modules=_imported(settings.needs, environment))
         if wider != settings.needs:
-            environment = _build(blueprint, dataclasses.replace(settings, needs=wider))
+            environment = _build(parsed, dataclasses.replace(settings, needs=wider))
     return dataclasses.replace(environment, name=without_secrets(text))
 
 
@@ -107,8 +107,8 @@ def build_order(texts: Sequence[str]) -> list[str]:
     def rank(text: str) -> tuple[bool, bool]:
         if _image(text):
             return True, True
-        blueprint = parse(text, Path())
-        return not _driver_problem(blueprint), not blueprint.builds_triton
+        parsed = parse(text, Path())
+        return not _driver_problem(parsed), not parsed.builds_triton
 
     return sorted(texts, key=rank)
 
@@ -129,9 +129,9 @@ def parse(text: str, folder: Path) -> ParsedEnv:
     return ParsedEnv(base, tuple(_layer(layer, text, folder) for layer in layers), below)
 
 
-def _driver_problem(blueprint: ParsedEnv, report: Callable[[str], None] | None = None) -> str:
+def _driver_problem(parsed: ParsedEnv, report: Callable[[str], None] | None = None) -> str:
     """With `report`, a spec that has no lock yet gets one, which takes only the index's metadata."""
-    spec = blueprint.source_of_torch
+    spec = parsed.source_of_torch
     if not spec or not (driver := gpu.driver_version()):
         return ""
     if report:
@@ -179,14 +179,14 @@ def _layer(text: str, whole: str, folder: Path) -> str | Path:
     return str(requirement)
 
 
-def _build(blueprint: ParsedEnv, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
-    base = blueprint.base
+def _build(parsed: ParsedEnv, settings: Settings, *, torch_is_swapped: bool = False) -> Environment:
+    base = parsed.base
     if isinstance(base, Path):
         environment = Environment(str(base), str(base))
     else:
-        swapped = torch_is_swapped or any(map(overlays.brings_torch, blueprint.layers))
-        environment = _from_spec(base, blueprint.below, settings, torch_is_swapped=swapped)
-    for layer in blueprint.layers:
+        swapped = torch_is_swapped or any(map(overlays.brings_torch, parsed.layers))
+        environment = _from_spec(base, parsed.below, settings, torch_is_swapped=swapped)
+    for layer in parsed.layers:
         if isinstance(layer, Path):
             environment = overlays.lay_path(environment, layer, settings.report)
         else:

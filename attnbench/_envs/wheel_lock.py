@@ -90,11 +90,11 @@ def _choose(spec: Spec, kept: Pins, report: cache.Report) -> Pins:
     named = {requirements.slot_of(requirements.name_of(text)) for text in packages}
     without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
     python = pins.portable(conda.python_version)
-    question = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
+    wanted = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
     preferred = {name: pin.version for name, pin in (kept | _inherited_pins(spec)).items()}
 
     def with_numpy(*numpy: str) -> Pins:
-        asked = dataclasses.replace(question, packages=[*packages, *numpy])
+        asked = dataclasses.replace(wanted, packages=[*packages, *numpy])
         return pins.with_addresses(pins.choose(asked, preferred, doing=f"lock {spec.name}"), _private_addresses(spec))
 
     if "numpy" in named | without:
