@@ -27,7 +27,7 @@ def attnbench(*arguments: object, **variables: str) -> Any:
     if done.returncode not in (0, 1):
         raise Stopped(f"attnbench ended with {done.returncode}")
     document = json.loads(done.stdout)
-    for part in (document, *document.get("comparisons", ())):  # they tell of a shared card, or a sagging clock
+    for part in (document, *document.get("comparisons", ())):  # they tell of a shared GPU, or a sagging clock
         for note in part.get("notes", ()):
             print(f"Note: {note}", flush=True)
     return document

@@ -79,7 +79,7 @@ def load(name: str) -> Any:
     return backend
 
 
-def survey(name: str, head_dims: Sequence[int]) -> dict[str, Any]:
+def try_tilings(name: str, head_dims: Sequence[int]) -> dict[str, Any]:
     """What there is to try for one backend. It opens the GPU, which the parent of forked processes may not."""
     import triton
 
@@ -99,7 +99,7 @@ def survey(name: str, head_dims: Sequence[int]) -> dict[str, Any]:
         if usable and not backend.refusal(case, platform) and not (kernel == "decode" and case.causal)
         for tiling in tilings.candidates(name, kernel, platform.arch, case)
     ]
-    return {"arch": platform.arch, "card": torch.cuda.get_device_name(), "triton": triton.__version__, "trials": trials}
+    return {"arch": platform.arch, "gpu": torch.cuda.get_device_name(), "triton": triton.__version__, "trials": trials}
 
 
 @functools.lru_cache(maxsize=1)
@@ -223,7 +223,7 @@ def save(path: Path, found: dict[str, Any], winners: dict[str, Tiling]) -> None:
     """What was not tuned this time stays as it is. One tiling on each line, so that a change reads well."""
     table = json.loads(tilings.TABLE.read_text())
     merged = {**table.get(found["arch"], {}).get("tilings", {}), **winners}
-    table[found["arch"]] = {"card": found["card"], "triton": found["triton"], "tilings": dict(sorted(merged.items()))}
+    table[found["arch"]] = {"gpu": found["gpu"], "triton": found["triton"], "tilings": dict(sorted(merged.items()))}
     text = re.sub(r"\[[^]]*]", lambda match: json.dumps(json.loads(match[0])), json.dumps(table, indent=2))
     path.write_text(text + "\n")
 
@@ -238,7 +238,7 @@ def main() -> int:
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # from autograd's thread, in every process
 
     surveys = dict(
-        isolated(lambda name: survey(name, options.head_dim), options.backend, len(KERNELS), options.timeout)
+        isolated(lambda name: try_tilings(name, options.head_dim), options.backend, len(KERNELS), options.timeout)
     )
     for name in [name for name, found in surveys.items() if isinstance(found, str)]:
         print(f"{name} cannot be tuned here: {surveys.pop(name)}", file=sys.stderr)

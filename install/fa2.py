@@ -8,7 +8,7 @@ from pathlib import Path
 from attnbench._build import pins
 from attnbench._build.recipe import Recipe, sm
 
-# Code for one of these runs on the later cards of its generation.
+# Code for one of these runs on the later GPUs of its generation.
 _ARCHITECTURES = (80, 90, 100, 120)
 
 

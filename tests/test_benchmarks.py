@@ -1,4 +1,4 @@
-"""The GPU benchmarks, as far as they go without one: a mistake in them would waste a run on the card."""
+"""The GPU benchmarks, as far as they go without one: a mistake in them would waste a run on the GPU."""
 
 import argparse
 import importlib
@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 EXPERIMENTS = {
     "trust": ["against_itself", "planted", "short_backward", "cold_sweep", "flex_backward"],
     "peers": ["speed", "memory", "flash"],
+    "parity": ["fa3", "models"],
 }
 
 

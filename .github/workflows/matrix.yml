@@ -123,7 +123,7 @@ jobs:
           path: runs
           merge-multiple: true
       - name: The releases, each against the oldest
-        # No commit here can mend a released Triton, so these findings fail nothing.
+        # No commit here can fix a released Triton, so these findings fail nothing.
         run: |
           mapfile -t releases < <(printf '%s\n' runs/triton-[0-9]*.json | sort -V)
           attnbench diff "${releases[@]}" --fail-on none --format markdown | tee -a "$GITHUB_STEP_SUMMARY"

@@ -193,7 +193,7 @@ def test_the_worker_is_the_user_with_no_network_and_few_writable_folders(
             "read_only": bool(os.statvfs(__file__).f_flag & os.ST_RDONLY),
             "routes": open("/proc/net/route").readlines()[1:],
             "leaked": [name for name in ("TRITON_INTERPRET", "A_SECRET") if name in os.environ],
-            "cards": os.environ["CUDA_VISIBLE_DEVICES"],
+            "gpus": os.environ["CUDA_VISIBLE_DEVICES"],
         }}))
         """,
     )
@@ -203,7 +203,7 @@ def test_the_worker_is_the_user_with_no_network_and_few_writable_folders(
         os.chown(tmp_path / "cache", ANOTHER_USER, -1)
         monkeypatch.setattr(os, "getuid", lambda: ANOTHER_USER)
     seen = run_script(image, script, [tmp_path / "cache"])
-    assert seen == {"read_only": True, "routes": [], "leaked": [], "cards": ""}
+    assert seen == {"read_only": True, "routes": [], "leaked": [], "gpus": ""}
     assert (tmp_path / "cache" / "file").stat().st_uid == os.getuid()
 
 
