@@ -1,4 +1,4 @@
-"""Replays comparisons of Triton 3.6 and 3.9 that were recorded on an H200. Only their paths were shortened."""
+"""Replays comparisons of Triton 3.6 with 3.9 and main that were recorded on an H200. Only their paths were shortened."""
 
 import dataclasses
 from pathlib import Path
@@ -55,5 +55,10 @@ def test_a_slowdown_of_three_percent_added_to_the_samples_is_found():
 
 def test_the_readme_shows_what_is_printed(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    assert main(["diff", *map(str, files("triton"))]) == 1
+    assert main(["diff", str(RECORDED / "bundled.json"), str(RECORDED / "main.json")]) == 1
     assert capsys.readouterr().out in (ROOT / "README.md").read_text()
+
+
+def test_the_manual_shows_the_verdict_that_is_printed(capsys):
+    assert main(["diff", *map(str, files("triton"))]) == 1
+    assert capsys.readouterr().out.splitlines()[-1] in (ROOT / "docs" / "verdicts.md").read_text().splitlines()
