@@ -50,9 +50,8 @@ def measure(
             unfinished = False  # it names its own fix
             raise
         finally:
-            if saved := [
-                str(file) for file, was in zip(files, before, strict=True) if run_files.version_of(file) != was
-            ]:
+            saved = [str(file) for file, was in zip(files, before, strict=True) if run_files.version_of(file) != was]
+            if saved:
                 shown.say(f"Results are in {' '.join(saved)}")
                 if unfinished and advice:
                     shown.say(advice(files))

@@ -47,10 +47,10 @@ def table(runs: Sequence[Run]) -> Table:
     return cells
 
 
-def is_checked(results: Sequence[Result], targets: Collection[str]) -> bool:
-    """`results` are one side's, of one cell."""
-    seen = {result.target for result in results}
-    return "" in seen or seen.issuperset(targets)
+def is_checked(sides: list[list[Result]], targets: Collection[str]) -> bool:
+    """Whether every side has checked the cell."""
+    seen = ({result.target for result in side} for side in sides)
+    return all("" in each or each.issuperset(targets) for each in seen)
 
 
 def salvaged(runs: list[Run]) -> list[Run]:
@@ -99,6 +99,12 @@ def require_same(old: Run, new: Run, *, any_gpu: bool = False) -> None:
         raise InputError(f"Cannot resume {old.name} on one device: it was sharded. Pass --devices or --on as before.")
     if changes := differences(old, new, any_gpu=any_gpu):
         raise InputError(f"Cannot resume {old.name}: {changes}. Undo that, {_AFRESH}.")
+
+
+def continue_from(old: Run, new: Run) -> None:
+    """Carries over what `old` has seen, apart from its results."""
+    new.created, new.notes, new.overlays_loaded = old.created, old.notes, old.overlays_loaded
+    new.environment.backends = old.environment.backends | new.environment.backends
 
 
 def require_planned(run: Run, cells: Mapping[str, Sequence[Case]], targets: Collection[str]) -> None:

@@ -31,7 +31,7 @@ class RunWriter:
     def __init__(self, run: Run, path: Path | None) -> None:
         self.run, self.path = run, path
         self._entries = _entries(run.results)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._rest_until, self._unsaved = 0.0, False
 
     def get(self, backend: str, case_id: str) -> Result | None:
@@ -54,16 +54,16 @@ class RunWriter:
             self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
             self._unsaved = True
             if time.monotonic() >= self._rest_until:
-                self._save()
+                self.save()
 
     def replace(self, results: Iterable[Result]) -> None:
         with self._lock:
             self._entries = _entries(results)
-            self._save()
+            self.save()
 
     def text(self) -> str:
         with self._lock:
-            return self._text()
+            return storage.run_text(self.run, (line for _, line in self._entries.values()))
 
     def note(self, note: Message) -> None:
         if (note := note.edited(shareable)) not in self.run.notes:
@@ -71,7 +71,17 @@ class RunWriter:
 
     def save(self) -> None:
         with self._lock:
-            self._save()
+            self.run.results = [result for result, _ in self._entries.values()]
+            if self.path is None:
+                return
+            started, text = time.thread_time(), self.text()
+            try:
+                write_whole(self.path, text)
+            except OSError as error:
+                path, self.path = self.path, None
+                raise ExecutionError(f"Cannot write {path}: {error.strerror}. {_rescue(text)}") from None
+            rest = (time.thread_time() - started) * _REST_FACTOR if len(text) > _LARGE_BYTES else 0.0
+            self._rest_until, self._unsaved = time.monotonic() + rest, False
 
     def flush(self) -> None:
         if self._unsaved:
@@ -84,22 +94,6 @@ class RunWriter:
         self._entries = {cell: self._entries[cell] for cell in order}
         self.run.complete = True
         self.save()
-
-    def _save(self) -> None:
-        self.run.results = [result for result, _ in self._entries.values()]
-        if self.path is None:
-            return
-        started, text = time.thread_time(), self._text()
-        try:
-            write_whole(self.path, text)
-        except OSError as error:
-            path, self.path = self.path, None
-            raise ExecutionError(f"Cannot write {path}: {error.strerror}. {_rescue(text)}") from None
-        cost = time.thread_time() - started
-        self._rest_until, self._unsaved = time.monotonic() + cost * _REST_FACTOR * (len(text) > _LARGE_BYTES), False
-
-    def _text(self) -> str:
-        return storage.run_text(self.run, (line for _, line in self._entries.values()))
 
 
 def planned_order(cells: Mapping[str, Sequence[Case]]) -> dict[tuple[str, str], int]:

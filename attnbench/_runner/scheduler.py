@@ -57,9 +57,8 @@ def execute(
         for old, run in zip(earlier, runs, strict=False):
             resuming.require_same(old, run)
             resuming.require_planned(old, scheduler.cells, selection.planned_targets)
-            run.created, run.results, run.notes = old.created, old.results, old.notes
-            run.overlays_loaded = old.overlays_loaded
-            run.environment.backends = old.environment.backends | run.environment.backends
+            resuming.continue_from(old, run)
+            run.results = old.results
         scheduler.begin(runs, paths)
         return scheduler.run(scheduler.cells, every_overlay=every_overlay)
 
@@ -105,7 +104,7 @@ class Scheduler:
         threshold: float,
         workload: Workload | None = None,
     ) -> None:
-        self._sides, self._selection, self._progress = sides, selection, progress
+        self._sides, self._progress = sides, progress
         self._pool, self._targets = pool, selection.planned_targets
         self._jobs = selection.jobs or default_jobs(min(side.probe.memory_bytes for side in sides))
         self._gpu = _require_one_kind_of_device(sides, selection)
@@ -123,10 +122,8 @@ class Scheduler:
 
     def run(self, cells: Cells, cells_in_diff: int = 0, *, every_overlay: bool = False) -> list[Run]:
         """Does what `cells` still lack. `cells_in_diff` is given where they are only a shard of the diff."""
-        cost, width = (
-            functools.partial(self._workload.compile_cost, self._sides[0]),
-            max(self._jobs // len(self._sides), 1),
-        )
+        cost = functools.partial(self._workload.compile_cost, self._sides[0])
+        width = max(self._jobs // len(self._sides), 1)
         with contextlib.ExitStack() as cleanup:
             for side in self._sides:
                 cleanup.callback(side.writer.flush)

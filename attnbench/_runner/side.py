@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import hashlib
-import json
 import threading
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 import attnbench
 from attnbench import _privacy as privacy
+from attnbench._cache import digest
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
 from attnbench._model.message import Message
@@ -37,16 +36,6 @@ from attnbench._suites.kernel_files import KernelFile
 from attnbench._suites.selection import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Selection
 
 PROBE_TIMEOUT_S = 300
-_TOOLCHAIN_FIELDS = (
-    "python",
-    "torch",
-    "torch_commit",
-    "torch_path",
-    "triton_hash",
-    "triton_path",
-    "ptxas",
-    "ptxas_path",
-)
 
 
 class Side:
@@ -58,7 +47,6 @@ class Side:
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
-        self._modules: dict[str, dict[str, str]] = {}
         self._unloadable: set[str] = set()
         self._modules_lock = threading.Lock()
         self._edits = EditWatch(self.kernels.values(), sees_workers_files=not environment.image)
@@ -87,7 +75,8 @@ class Side:
         process.send("probe", PROBE_TIMEOUT_S, {"modules": list(self.environment.promises)})
         wanted = self._selection.wanted_device
         backward = any(case.backward for case in self._selection.planned_cases(gpu=wanted != "cpu"))
-        self._preload(wanted, backward)  # it and the probe take seconds each, and so run side by side
+        # It and the probe take seconds each, and so run side by side.
+        self.fork_server.send(op="preload", device=wanted, backward=backward)
         outcome = process.outcome()
         faults.require_no_sign(outcome.words)
         try:
@@ -101,7 +90,7 @@ class Side:
         self._observe(outcome)
         self._scratch.open(self._toolchain())
         self._machine = Machine(self.environment, self.probe.fingerprint, self._scratch)
-        self._preload(self.probe.device, backward)
+        self.fork_server.send(op="preload", device=self.probe.device, backward=backward)
 
     def close(self) -> None:
         self.fork_server.close()
@@ -119,9 +108,6 @@ class Side:
         self.overlay_use.observe(outcome.usage)
         if outcome.failure and outcome.failure.missing_module:
             outcome.failure.notes.append(Message(how_to_add(outcome.failure.missing_module, self.environment)))
-
-    def _preload(self, device: str, backward: bool) -> None:
-        self.fork_server.send(op="preload", device=device, backward=backward)
 
     def begin(self, run: Run, path: Path | None) -> None:
         self.writer = RunWriter(run, path)
@@ -150,10 +136,8 @@ class Side:
                 run.environment.backends[name] = worker.load().version
             worker.stop()
         if earlier:
-            self._modules = {
-                name: self._reloaded(name, old) for name, old in earlier.environment.kernel_modules.items()
-            }
-            run.environment.kernel_modules = self._modules
+            modules = earlier.environment.kernel_modules
+            run.environment.kernel_modules = {name: self._reloaded(name, old) for name, old in modules.items()}
         return run
 
     def is_users(self, backend: str) -> bool:
@@ -162,9 +146,9 @@ class Side:
     def note_modules(self, backend: str, worker: Worker) -> None:
         """Adds to the fingerprint what a user's kernel has loaded in this worker."""
         if hashes := self._modules_in(backend, worker) if self.is_users(backend) else {}:
+            seen = self.writer.run.environment
             with self._modules_lock:  # and a new dict, since another thread may be saving the old one
-                self._modules = self._modules | {backend: hashes | self._modules.get(backend, {})}
-                self.writer.run.environment.kernel_modules = self._modules
+                seen.kernel_modules = seen.kernel_modules | {backend: hashes | seen.kernel_modules.get(backend, {})}
 
     def _reloaded(self, backend: str, earlier: dict[str, str]) -> dict[str, str]:
         if not self.is_users(backend):
@@ -230,8 +214,9 @@ class Side:
 
     def _toolchain(self) -> str:
         seen = self.probe.fingerprint
-        toolchain = [[getattr(seen, name) for name in _TOOLCHAIN_FIELDS], seen.variables, self.environment.image]
-        return hashlib.sha256(json.dumps(toolchain).encode()).hexdigest()[:16]
+        torch = [seen.torch, seen.torch_commit, seen.torch_path]
+        triton = [seen.triton_hash, seen.triton_path, seen.ptxas, seen.ptxas_path]
+        return digest([seen.python, *torch, *triton], seen.variables, self.environment.image)
 
     def _worker_variables(self) -> dict[str, str]:
         variables = {"ATTNBENCH_AUTOTUNE": str(int(self._selection.method.autotune))}
@@ -242,9 +227,8 @@ class Side:
         wrong_version = promise.version and _public(version) != _public(promise.version)
         wrong_place = promise.folder and not _lies_in(Path(file), promise.folder)
         if wrong_version or wrong_place:
-            wanted = " ".join(
-                filter(None, [module, promise.version, f"from {promise.folder}" if promise.folder else ""])
-            )
+            place = f"from {promise.folder}" if promise.folder else ""
+            wanted = " ".join(filter(None, [module, promise.version, place]))
             found = f"{version} from {file}" if file else version or "none"
             raise ExecutionError(
                 f"{self.environment.name} should load {wanted}, but loads {found}. Look for a PYTHONPATH or .pth file "

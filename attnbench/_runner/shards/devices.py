@@ -81,11 +81,10 @@ class Devices:
             )
         name = f"job {len(self._processes) + 1} on {device}"
         self._processes[name] = (process, log)
+        selection = replace(order.selection, device=device, jobs=jobs)
         assert process.stdin
         with contextlib.suppress(BrokenPipeError):  # `endings` reports its death
-            process.stdin.write(
-                pickle.dumps(replace(order, selection=replace(order.selection, device=device, jobs=jobs)))
-            )
+            process.stdin.write(pickle.dumps(replace(order, selection=selection)))
             process.stdin.flush()
         return name
 

@@ -43,9 +43,8 @@ class Merger:
         for writer, part in zip(self._writers, report.runs, strict=True):
             self._require_alike(writer.run, part, report.cells)
         device = device_of(report.runs[0])
-        crowded = (
-            report.runs[0].environment.platform == "cpu" and self._cpus.setdefault(device.device_id, shard) != shard
-        )
+        on_cpu = report.runs[0].environment.platform == "cpu"
+        crowded = on_cpu and self._cpus.setdefault(device.device_id, shard) != shard
         for writer, part in zip(self._writers, report.runs, strict=True):
             writer.run.overlays_loaded = sorted({*writer.run.overlays_loaded, *part.overlays_loaded})
             writer.run.environment.backends |= part.environment.backends
@@ -63,7 +62,7 @@ class Merger:
         reason, unchecked = Reason.JOB_LOST(reason=shareable(why)), 0
         for backend, case in ((backend, case) for backend, cases in cells.items() for case in cases):
             sides = self._cells.get((backend, case.id))
-            if sides and all(resuming.is_checked(side, self._selection.planned_targets) for side in sides):
+            if sides and resuming.is_checked(sides, self._selection.planned_targets):
                 resuming.drop_unpaired_rounds(sides)
                 continue
             self._cells[backend, case.id] = [[Result(backend, case, Status.UNAVAILABLE, reason)] for _ in self._paths]
@@ -79,12 +78,11 @@ class Merger:
         return self.runs
 
     def _begin(self, report: Report) -> None:
-        heads = [replace(copy.deepcopy(replace(part, results=[])), complete=False) for part in report.runs]
+        heads = [copy.deepcopy(replace(part, results=[], complete=False)) for part in report.runs]
         for old, head in zip(self._earlier, heads, strict=False):
             resuming.require_same(old, head, any_gpu=True)
             resuming.require_planned(old, report.cells, self._selection.planned_targets)
-            head.created, head.notes, head.overlays_loaded = old.created, old.notes, old.overlays_loaded
-            head.environment.backends = old.environment.backends | head.environment.backends
+            resuming.continue_from(old, head)
         self.planned = report.cells
         self._writers = [RunWriter(head, path) for head, path in zip(heads, self._paths, strict=True)]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import pickle
@@ -15,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from attnbench._cache import text_digest
 from attnbench._envs import gpu, resolve
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, ExecutionError
@@ -127,7 +127,7 @@ def _cells_to_run(order: Order, work: scheduler.Scheduler, runs: list[Run]) -> C
             if sides and owned[backend, case.id].device_id == runs[0].environment.device_id:
                 for run, results in zip(runs, sides, strict=True):
                     run.results += results
-            elif sides and all(resuming.is_checked(side, order.selection.planned_targets) for side in sides):
+            elif sides and resuming.is_checked(sides, order.selection.planned_targets):
                 results = [result for side in sides for result in side]
                 if work.schedule.is_met(results, size(work.cells)):
                     continue
@@ -185,6 +185,6 @@ def stamp(run: Run, owned: Mapping[Key, ShardDevice]) -> None:
     run.cards = [devices[name] for name in sorted(devices)]
     if not devices:
         return
-    layout = hashlib.sha256(json.dumps([(device.device_id, device.cells) for device in run.cards]).encode()).hexdigest()
+    layout = text_digest(json.dumps([(device.device_id, device.cells) for device in run.cards]))
     run.environment.device_id = run.cards[0].device_id if len(devices) == 1 else layout[:12]
     run.environment.driver = " and ".join(sorted({device.driver for device in run.cards}))

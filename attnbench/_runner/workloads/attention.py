@@ -33,9 +33,8 @@ class Attention:
     def compile_cost(self, side: Side, backend: str, cases: Sequence[Case]) -> CompileCost:
         info = side.probe.backends.get(backend)
         if info and info.uses_triton:  # sizes are run-time arguments, so a sweep over them compiles once
-            return CompileCost(
-                len({(each.dtype, each.head_dim, each.mode, each.features) for each in cases}), info.compile_seconds
-            )
+            variants = {(each.dtype, each.head_dim, each.mode, each.features) for each in cases}
+            return CompileCost(len(variants), info.compile_seconds)
         return CompileCost(len(cases), info.compile_seconds if info else _USER_COMPILE_SECONDS)
 
     def runner(self, side: Side, backend: str) -> CellRunner:
@@ -90,9 +89,8 @@ class _Runner(CellRunner):
             if compiled.idle:
                 continue
             if result.status is Status.OK and not result.checks:
-                yield Result(
-                    self.backend, case, Status.UNAVAILABLE, Message("; ".join(result.notes)), target=result.target
-                )
+                reason = Message("; ".join(result.notes))
+                yield Result(self.backend, case, Status.UNAVAILABLE, reason, target=result.target)
             else:
                 yield result
 
