@@ -237,16 +237,16 @@ def main() -> int:
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # from autograd's thread, in every process
 
-    surveys = dict(
+    tried = dict(
         isolated(lambda name: try_tilings(name, options.head_dim), options.backend, len(KERNELS), options.timeout)
     )
-    for name in [name for name, found in surveys.items() if isinstance(found, str)]:
-        print(f"{name} cannot be tuned here: {surveys.pop(name)}", file=sys.stderr)
-    winners = race([trial for found in surveys.values() for trial in found["trials"]], options.timeout)
+    for name in [name for name, found in tried.items() if isinstance(found, str)]:
+        print(f"{name} cannot be tuned here: {tried.pop(name)}", file=sys.stderr)
+    winners = race([trial for found in tried.values() for trial in found["trials"]], options.timeout)
     if not winners:
         print("Nothing was tuned.", file=sys.stderr)
         return 3
-    save(options.out, next(iter(surveys.values())), winners)
+    save(options.out, next(iter(tried.values())), winners)
     return 0
 
 

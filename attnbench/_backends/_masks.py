@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from attnbench._model.case import Case
@@ -11,6 +13,9 @@ def visible(case: Case, diagonal: torch.Tensor, key: torch.Tensor) -> torch.Tens
     """Whether queries see keys, broadcast. `diagonal` is the query's position plus the case's shift."""
     seen = key <= diagonal if case.causal else (key >= 0) & (diagonal == diagonal)
     for variant in case.variants.values():
+        low, high = variant.band(case)
+        seen = seen & (key - diagonal >= low) if low > -math.inf else seen
+        seen = seen & (key - diagonal <= high) if high < math.inf else seen
         seen = variant.mask(case, seen, diagonal, key)
     return seen
 

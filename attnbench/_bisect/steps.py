@@ -16,7 +16,6 @@ from attnbench._bisect.journal import Journal
 from attnbench._bisect.records import Component, Judgement, Mark, Step
 from attnbench._bisect.regression import Regression, regressions, result_of
 from attnbench._bisect.wording import tested
-from attnbench._build.git import GitError
 from attnbench._build.recipe import BuildError
 from attnbench._cache import cache_dir
 from attnbench._compare.comparison import Rules, diff_runs
@@ -135,8 +134,8 @@ class StepRunner:
             raise
         except BuildError as error:
             _require_sound_machine(error)
-            # A build can take an hour to fail, so that is remembered, unless the fetch failed or it was killed.
-            repeatable = not isinstance(error, GitError) and not faults.TOOL_KILLED.search(str(error))
+            # A build can take an hour to fail, so that is remembered, unless a compiler says that it was killed.
+            repeatable = error.repeatable and not faults.TOOL_KILLED.search(str(error))
             return Judgement(Mark.SKIP, f"it cannot be built: {_brief(error)}", repeatable=repeatable)
         except AttnbenchError as error:
             return Judgement(Mark.SKIP, f"it cannot be run: {_brief(error)}", repeatable=False)

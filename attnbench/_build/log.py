@@ -78,9 +78,9 @@ class Log:
             cause = first_error(text).replace(f"{folder}/", "")
             if killed := status == 128 + signal.SIGKILL:  # as the watchdog reports it
                 cause = f"{Path(command[0]).name} was killed"
-            if killed or _KILLED.search(cause):
+            if killed := killed or bool(_KILLED.search(cause)):
                 cause += " (memory ran out, most likely: set MAX_JOBS lower)"
-            raise BuildError(f"{self.subject} {failure}: {cause}\nThe log is {self.path}")
+            raise BuildError(f"{self.subject} {failure}: {cause}\nThe log is {self.path}", repeatable=not killed)
 
     def _wait(self, process: subprocess.Popen[bytes], start: int) -> int:
         while True:

@@ -15,6 +15,10 @@ from attnbench._errors import ExecutionError, InputError, suggestion
 class BuildError(ExecutionError):
     """A source could not be had, did not compile, or gave a wheel that does not load."""
 
+    def __init__(self, message: str, *, repeatable: bool = False) -> None:
+        super().__init__(message)
+        self.repeatable = repeatable  # the source's own fault, and not the network's or the machine's
+
 
 @dataclass(frozen=True)
 class Option:

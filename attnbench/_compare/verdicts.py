@@ -9,6 +9,7 @@ from attnbench._compare import expectations, gaps, summaries, upstream_faults
 from attnbench._compare.findings import REGRESSIONS, Comparison, Kind, Verdict
 from attnbench._compare.gaps import Gap, Requirement
 from attnbench._compare.rules import Rules
+from attnbench._model.message import Message
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Note
@@ -102,7 +103,7 @@ def _obstacle_to_run(
 
 
 def _unused_overlay(runs: Sequence[Run]) -> str:
-    return next((note for run in runs for note in run.notes if note.template is Note.OVERLAY_UNUSED), "")
+    return next((note for run in runs for note in map(Message, run.notes) if note.template is Note.OVERLAY_UNUSED), "")
 
 
 def _kernels_without_a_working_cell(runs: Sequence[Run], known: Sequence[expectations.Expectation]) -> list[str]:

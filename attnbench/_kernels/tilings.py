@@ -93,7 +93,8 @@ def _size_class(case: Case) -> int:
 
 def table_key(family: str, kernel: str, case: Case) -> str:
     short = (family, kernel) == ("gluon", "forward") and case.seq_len <= SHORT
-    return f"{family} {kernel} d{64 << _size_class(case)}{' causal' * case.causal}{' short' * short}"
+    options = [word for word, holds in (("causal", case.causal), ("short", short)) if holds]
+    return " ".join([family, kernel, f"d{64 << _size_class(case)}", *options])
 
 
 @functools.cache

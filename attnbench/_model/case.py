@@ -124,7 +124,8 @@ class Case:
 
     @property
     def masked(self) -> bool:
-        return self._band != (-math.inf, math.inf)
+        own_mask = any(type(each).mask is not Variant.mask for each in self.variants.values())
+        return own_mask or self._band != (-math.inf, math.inf)
 
     @property
     def varlen(self) -> bool:
@@ -161,7 +162,7 @@ class Case:
         return kv_len - q_len if self.align == "bottom_right" else 0
 
     def key_range(self, row: int, q_len: int, kv_len: int) -> range:
-        """The keys that one query sees."""
+        """The keys in one query's band."""
         diagonal, (low, high) = row + self.shift(q_len, kv_len), self._band
         return range(int(max(diagonal + low, 0)), int(max(min(diagonal + high + 1, kv_len), 0)))
 
@@ -181,7 +182,10 @@ class Case:
             return _ramp(bounded + q_len, kv_len) - _ramp(bounded, kv_len)
 
         shift, (low, high) = self.shift(q_len, kv_len), self._band
-        return left_of(shift + high + 1) - left_of(shift + low)
+        pairs = left_of(shift + high + 1) - left_of(shift + low)
+        for variant in self.variants.values():
+            pairs = variant.visible_pairs(self, pairs, q_len, kv_len)
+        return pairs
 
     @functools.cached_property
     def id(self) -> str:

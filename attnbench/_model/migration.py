@@ -57,14 +57,23 @@ _CALLS: dict[Template, str] = {
     Call.STRIDED_DOUT: "with a strided dout after a dense one",
     Call.OTHER_LAYER: "with another layer's forward pass before the backward pass",
 }
-# Those of findings were never stored, and are only quoted.
+# The others are only quoted: nothing is decided by the type of a stored one.
 _QUOTABLE: dict[Template, str] = {
     **_SENTENCES,
     **_CALLS,
+    Reason.NOT_INSTALLED: "{package} is not installed",
+    Reason.NOT_IN_XFORMERS: "{reason}, and xformers has no copy of its own",
+    Reason.NO_DTYPE: "no {dtype}",
+    Reason.NO_HEAD_DIM: "no head size {head_dim}",
+    Reason.NO_BACKWARD: "no backward pass",
+    Reason.NO_GRAD_FN: "no backward pass: the output has no grad_fn",
+    Reason.NOT_CLAIMED: "does not claim {features}",
+    Reason.NOT_IMPLEMENTED: "the kernel raised NotImplementedError",
     Reason.LOCATED: "{reason} ({location})",
     Reason.OUTCOME: "{status}: {reason}",
     Cause.ERROR_GREW: "the error of {tensor} grew from {was} to {now}",
     Cause.MEMORY_GREW: "peak memory {was} -> {now}",
+    Cause.TIME_MOVED: "{was} -> {now}, {change}",
     Cause.NO_TENSOR_CORES: "no longer uses tensor cores ({instruction} {was} -> 0)",
     Cause.SLOWER_TENSOR_CORES: "fell back from {instruction} to the slower {slower} instructions",
     Cause.NO_PIPELINING: "loads are no longer pipelined (asynchronous copies {was} -> 0)",

@@ -8,8 +8,6 @@ from attnbench._model.message import Message
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
 
-TIMERS = ("events", "profiler", "graph", "wall")
-
 
 @dataclass(frozen=True)
 class Method:

@@ -99,7 +99,7 @@ class Page:
 
     def _write(self, pieces: Sequence[str], style: str, indent: int, hang: int) -> None:
         for index, piece in enumerate(pieces):
-            self._lines.append(" " * (indent + hang * bool(index)) + self._styled(piece, style))
+            self._lines.append(" " * (indent + hang if index else indent) + self._styled(piece, style))
 
     def _fits(self, indent: int, *texts: str) -> bool:
         return indent + sum(map(cell_len, texts)) <= self._width
@@ -130,7 +130,7 @@ class Page:
             if case:
                 self.line(case)
             for row in rows:
-                self._row(row.entries, widths, table.left, indent=_HANG * bool(case))
+                self._row(row.entries, widths, table.left, indent=_HANG if case else 0)
 
     def _row(
         self, entries: Sequence[str | Mark], widths: dict[int, int], left: int, indent: int = 0, style: str = ""
@@ -155,7 +155,7 @@ def _natural_widths(table: Table) -> list[int]:
         widths = [min(width, _HEADING_WIDTH) for width in widths]
     for row in table.rows:
         for column, entry in enumerate(row.entries):
-            indent = _HANG * bool(row.case and not column)
+            indent = _HANG if row.case and not column else 0
             widths[column] = max(widths[column], indent + cell_len(one_line(str(entry))))
     return widths
 
@@ -169,7 +169,7 @@ def _wrapped(text: str, width: int, hang: int = 0, breaks: Sequence[re.Pattern[s
         return [text]
     lines = [""]
     for piece in _pieces(text, max(width - hang, 2), breaks):
-        if lines[-1].strip() and cell_len(lines[-1] + piece.rstrip(" ")) > width - hang * (len(lines) > 1):
+        if lines[-1].strip() and cell_len(lines[-1] + piece.rstrip(" ")) > (width - hang if lines[1:] else width):
             lines.append("")
         lines[-1] += piece
     return [line.strip(" ") for line in lines]

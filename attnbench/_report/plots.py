@@ -29,6 +29,7 @@ class Point:
     y: float | None  # None for a cell that failed: the line breaks there
     span: tuple[float, float] | None
     hint: str
+    status: str = ""  # where it has no figure
 
 
 @dataclass
@@ -163,7 +164,7 @@ def _subtitle(sheets: Sequence[Sheet], cells: Sequence[_Cell]) -> str:
 def _point(reading: Reading, label: str, speeds: bool) -> Point:
     place, length = f"{reading.backend} on {reading.case} in {label}", reading.problem.kv_len
     if reading.failed:
-        return Point(length, None, None, f"{reading.status}: {place}")
+        return Point(length, None, None, f"{reading.status}: {place}", reading.status)
     time_us, tflops = reading.time_us, reading.tflops
     figures = [f"{figure(tflops)} TFLOP/s" if tflops else "", microseconds(time_us) if time_us else ""]
     hint = f"{', '.join(filter(None, figures))}: {place}"

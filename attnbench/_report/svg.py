@@ -170,7 +170,7 @@ def _bars(root: Element, plot: Plot) -> float:
 
 def _bar(group: Element, point: Point, y: float, scale: float) -> None:
     if not point.y:
-        _text(group, "bad", _BARS_LEFT, y + 4, point.hint.partition(":")[0])
+        _text(group, "bad", _BARS_LEFT, y + 4, point.status)
         return
     low, high = (_BARS_LEFT + value * scale for value in point.span or (point.y, point.y))
     _add(group, "rect", "bar", point.hint, x=_BARS_LEFT, y=y - 6, width=point.y * scale, height=12)

@@ -32,18 +32,25 @@ class Variant:
     other_names: Sequence[str] = ()  # in suite files
     test_value: bool | int | float = True  # what the suite `correctness` sets it to
     test_length = 200
+    is_length = (
+        False  # then it shrinks with the sequences in a case for the interpreter, so that it still has an effect
+    )
 
     def problem(self, case: Case) -> str:
         """Why the case is impossible, or an empty string."""
         return ""
 
     def band(self, case: Case) -> tuple[float, float]:
-        """A query sees only the keys from this far after its diagonal to that far. FLOPs are counted from it."""
+        """A query sees only the keys from this far after its diagonal to that far."""
         return -math.inf, math.inf
 
     def mask(self, case: Case, seen: Tensor, diagonal: Tensor, key: Tensor) -> Tensor:
-        """Narrows which keys the queries see. The arguments broadcast."""
+        """Narrows which keys the queries see, where a band cannot say that. The arguments broadcast."""
         return seen
+
+    def visible_pairs(self, case: Case, in_band: int, q_len: int, kv_len: int) -> int:
+        """How many of a sequence's queries and keys in the band `mask` leaves together. FLOPs are counted from it."""
+        return in_band
 
     def inputs(self, case: Case, empty: Empty) -> dict[str, Tensor]:
         """Its own tensors. They are filled with normal values, and a kernel must not overwrite them."""

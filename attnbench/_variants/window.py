@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 from attnbench._variants._base import Variant
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from attnbench._model.case import Case
 
 
@@ -18,15 +16,13 @@ class Window(Variant):
     other_names = ("sliding_window",)
     test_value = 100
     test_length = 511
+    is_length = True
 
     def problem(self, case: Case) -> str:
         return f"window is {case.window}, and must be a number of keys, or 0 for none." if case.window < 0 else ""
 
     def band(self, case: Case) -> tuple[float, float]:
         return 1 - case.window, case.window - 1
-
-    def mask(self, case: Case, seen: Tensor, diagonal: Tensor, key: Tensor) -> Tensor:
-        return seen & ((diagonal - key).abs() < case.window)
 
 
 VARIANT = Window()

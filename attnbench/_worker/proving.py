@@ -174,5 +174,7 @@ def _run(group: Group, where: str, cache: str, parent: Connection, log: int) -> 
         elif isinstance(error, proofs.Unprovable):
             step.precondition, step.cause = True, causes.reason_of(error)
             step.out_of_reach = isinstance(error, proofs.OutOfReach)
+        elif traceback.extract_tb(error.__traceback__)[-1].name == "ptx_get_version":
+            step.precondition = True  # Triton refuses this ptxas, and so compiles nobody's kernel
         parent.send(step)
     os._exit(0)

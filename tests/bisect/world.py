@@ -99,7 +99,7 @@ class World:
     def _built(self, commit: str, base: Environment) -> Environment:
         self.builds.append(commit)
         if self.commits[commit] == "broken":
-            raise BuildError("release.cpp:3: error: not declared")
+            raise BuildError("release.cpp:3: error: not declared", repeatable=True)
         return replace(_having(base, triton=self.commits[commit]), sources={"triton": commit})
 
     def _with_package_of(self, donor, package, host, report) -> Environment:

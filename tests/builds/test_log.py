@@ -50,8 +50,13 @@ def test_cmake_gives_its_reason_on_the_next_lines() -> None:
 def test_a_failure_names_its_own_step_and_the_log(tmp_path: Path) -> None:
     steps = log.Log(tmp_path / "build.log", "fa3", print)
     steps.run("", ["echo", "probe.c:1:1: error: harmless"], os.environ, tmp_path)
-    with pytest.raises(BuildError, match=rf"fa3 did not compile: .*MAX_JOBS lower\)\nThe log is {steps.path}"):
+    with pytest.raises(
+        BuildError, match=rf"fa3 did not compile: .*MAX_JOBS lower\)\nThe log is {steps.path}"
+    ) as killed:
         steps.run("did not compile", ["sh", "-c", "kill -9 $$"], os.environ, tmp_path)
+    with pytest.raises(BuildError) as refused:
+        steps.run("did not compile", ["false"], os.environ, tmp_path)
+    assert (killed.value.repeatable, refused.value.repeatable) == (False, True)  # bisect remembers only the second
     with pytest.raises(BuildError, match="cannot run no-such-program"):
         steps.run("did not compile", ["no-such-program"], os.environ, tmp_path)
 

@@ -1,4 +1,4 @@
-"""Replays comparisons of Triton 3.6 with 3.9 and main that were recorded on an H200. Only their paths were shortened."""
+"""Replays comparisons of Triton 3.6 with 3.9 and main, recorded on an H200. Only their paths were shortened."""
 
 import dataclasses
 from pathlib import Path

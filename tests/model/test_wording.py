@@ -52,7 +52,7 @@ def test_so_are_live_ones_and_a_known_failure_still_holds(attnbench, reworded, w
     troubled = ROOT / "tests" / "runner" / "troubled_kernels.py"
     kernels = [f"--kernel={name}={troubled}:fine,{troubled}:{name}" for name in ("is_wrong", "aborts")]
     known = write("known.toml", '[[known]]\nbackend = "is_wrong"\ncause = "out is wrong"\nreason = "reported"\n')
-    arguments = ["--case", "1x2x64x16-fp16-fwd", "--device", "cpu", "--known", known, "--format", "json"]
+    arguments = ["--case", "1x2x64x16-fp16-fwd-causal", "--device", "cpu", "--known", known, "--format", "json"]
     outcome = attnbench("compare", "pytorch", "pytorch", *kernels, *arguments, env=reworded)
     assert (outcome.code, [(each["after"], each["expected"]) for each in outcome.json["findings"]]) == (
         1,
@@ -102,3 +102,12 @@ def test_the_sentences_of_old_run_files_are_converted(sentence, message):
 
 def test_another_programs_sentence_is_not_taken_for_ours():
     assert migration.typed("ValueError: in the kernel, x is 3, not a tensor").template is None
+
+
+def test_a_known_failure_may_quote_the_released_words_of_a_refusal(attnbench, reworded, write):
+    old, new = (
+        write(f"{name}.json", storage.run_text(run(name, [result("k", **fields)])))
+        for name, fields in (("old", {}), ("new", {"status": "unsupported", "reason": Reason.NO_GRAD_FN()}))
+    )
+    known = write("known.toml", '[[known]]\nbackend = "k"\ncause = "no backward pass"\nreason = "reported"\n')
+    assert [attnbench("diff", old, new, *more, env=reworded).code for more in ([], ["--known", known])] == [1, 0]

@@ -1,7 +1,9 @@
-"""A new variant is one file. This adds a soft cap to a copy of the package, and nothing else."""
+"""A new variant is one file. These add one to a copy of the package, and nothing else."""
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,3 +65,34 @@ def test_the_reference_has_it_and_only_those_who_name_it_claim_it(with_softcap, 
         "mine:capped": "ok",
         "mine:uncapped": "wrong",
     }
+
+
+CHUNK = """
+    from attnbench._variants._base import Variant
+
+    class Chunk(Variant):
+        unused = 0
+        is_length = True
+
+        def mask(self, case, seen, diagonal, key):
+            return seen & (diagonal // case.chunk == key // case.chunk)
+
+        def visible_pairs(self, case, in_band, q_len, kv_len):
+            return in_band * case.chunk // kv_len
+
+    VARIANT = Chunk()
+"""
+ABOUT_CHUNKS = """
+from attnbench._model.case import parse_case
+from attnbench._runner.workloads.reduction import reduced
+
+dense, chunked = (parse_case(f"1x1x4096x16-fp16-fwd{more}") for more in ("", "-chunk=1024"))
+print(chunked.masked, dense.flops / chunked.flops, reduced(chunked))
+"""
+
+
+@pytest.mark.usefixtures("with_softcap")
+def test_a_mask_that_is_no_band_counts_in_flops_and_shrinks_with_the_case(write, tmp_path):
+    write("copy/attnbench/_variants/chunk.py", CHUNK)
+    printed = subprocess.check_output([sys.executable, "-c", ABOUT_CHUNKS], cwd=tmp_path / "copy", text=True)
+    assert printed == "True 4.0 1x1x256x16-fp16-fwd-chunk=128\n"

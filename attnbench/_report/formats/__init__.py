@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from attnbench._report.reports import Report
 
-FORMATS = tuple(module.name for module in pkgutil.iter_modules(__path__))
+FORMATS = tuple(module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
 _BY_SUFFIX = {**{f".{name}": name for name in FORMATS}, ".md": "markdown", ".xml": "junit", ".htm": "html"}
 
 

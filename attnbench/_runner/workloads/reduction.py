@@ -81,14 +81,14 @@ def _ties(counts: _Counts) -> tuple[bool, ...]:
 
 
 def _shortened(case: Case, about: int) -> Case:
-    window = case.window and _shorter(case.window, about // 2)
+    names = [name for name, variant in case.variants.items() if variant.is_length]
+    fields: dict[str, Any] = {name: _shorter(getattr(case, name), about // 2) for name in names}
     if not case.varlen:
         q_len, kv_len = _shorter_pair(case.seq_len, case.kv_len, about)
-        return replace(case, seq_len=q_len, kv_len=kv_len, window=window)
+        return replace(case, seq_len=q_len, kv_len=kv_len, **fields)
     pairs = (_shorter_pair(q_len, kv_len, about) for q_len, kv_len in zip(case.q_lens, case.kv_lens, strict=True))
     q_lens, kv_lens = zip(*pairs, strict=True)
-    lengths: dict[str, Any] = {"seq_len": max(q_lens), "kv_len": max(kv_lens), "q_lens": q_lens, "kv_lens": kv_lens}
-    return replace(case, **lengths, window=window)
+    return replace(case, seq_len=max(q_lens), kv_len=max(kv_lens), q_lens=q_lens, kv_lens=kv_lens, **fields)
 
 
 def _shorter(length: int, about: int) -> int:

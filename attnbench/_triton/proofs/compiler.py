@@ -53,7 +53,10 @@ def _scratch(target: Target) -> None:
         return
     sizes: list[int] = []
     triton.set_allocator(lambda size, *rest: sizes.append(size))
-    compiled = kernels.copy_by_descriptor[(1,)](torch.zeros(128))
+    try:
+        compiled = kernels.copy_by_descriptor[(1,)](torch.zeros(128))
+    except triton.runtime.errors.PTXASError:  # an older ptxas, which lets no such kernel reach the launcher
+        return
     expect("the allocator is asked", bool(sizes), bool(compiled.metadata.global_scratch_size))
 
 
