@@ -50,6 +50,8 @@ class _Noise:
 _GPU_NOISE = _Noise(per_round=0.004, interleaved=0.0, apart=0.01)
 # Each environment's processes share one memory layout, and a CPU's time depends on it and on its neighbours.
 _CPU_NOISE = _Noise(per_round=0.12, interleaved=0.04, apart=0.15)
+# A neighbour on the core's other thread can halve the speed of a whole round, which fewer than so many cannot show.
+_FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.35
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Judge:
         launches = min(_LAUNCH_SCATTER, _RESOLUTION_US / before_us)
         # The launches' scatter counts as one more round, so it fades as the real ones come to show it.
         variance = seen.variance + noise.per_round**2 / seen.rounds + (launches / seen.rounds) ** 2 + lasting**2
+        if not self.gpu and seen.rounds < _FEW_CPU_ROUNDS:
+            variance += _NEIGHBOUR_SCATTER**2
         # Satterthwaite: the more of the variance that was estimated from few rounds, the wider the t.
         freedom = seen.freedom * (variance / max(seen.variance, variance / 100)) ** 2
         return _Estimate(seen.centre, variance, int(freedom), seen.rounds)

@@ -106,3 +106,11 @@ def test_the_times_shown_agree_with_the_change():
     _, change = JUDGE.weigh(result(times=[400, 474, 700]), result(times=[390, 484, 600]))
     assert change.ratio < 1
     assert change.after_us < change.before_us
+
+
+@pytest.mark.parametrize(
+    ("rounds", "after", "expected"), [(1, 145, Kind.INCONCLUSIVE), (1, 300, Kind.SLOWER), (5, 145, Kind.SLOWER)]
+)
+def test_one_round_on_a_cpu_may_have_had_a_busy_neighbour(rounds, after, expected):
+    """The first figures are of one environment against itself."""
+    assert verdict([89] * rounds, [after] * rounds, Judge(0.02, cells=1, gpu=False, interleaved=True)) is expected
