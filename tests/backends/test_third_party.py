@@ -116,6 +116,7 @@ def test_xformers_loads_beside_flash_attn_4(packages: Environment, tmp_path: Pat
 
 
 @pytest.mark.integration
+@pytest.mark.slow
 def test_an_old_cudnn_frontend_beside_two_runtimes_is_not_blamed(packages: Environment, tmp_path: Path) -> None:
     subprocess.run(["gcc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcudart.so.12"], check=True)
     last = load("cudnn", packages, LD_LIBRARY_PATH=str(tmp_path))

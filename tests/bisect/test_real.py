@@ -50,6 +50,7 @@ def test_a_removed_call(bisect, kernels):
     assert bisect("triton-3.2", "triton-3.9", kernels / "block_ptr.py", *CELL) == (1, "triton", "3.8.0", "3.9.0")
 
 
+@pytest.mark.slow
 def test_lost_pipelining(bisect, kernels):
     assert bisect("triton-3.2", "triton-3.9", kernels / "int_unit_stride.py", *CELL) == (1, "triton", "3.3.1", "3.4.0")
 
@@ -58,11 +59,13 @@ def test_a_sound_kernel(bisect, kernels):
     assert bisect("triton-3.2", "triton-3.9", kernels / "base_ptr.py", *CELL) == (0, None, None, None)
 
 
+@pytest.mark.slow
 def test_serialised_wgmma_follows_ptxas(bisect, kernels):
     found = bisect("triton-3.4", "triton-3.3", kernels / "base_ptr.py", *WIDE_CELL, "--target", "sm90")
     assert found == (1, "ptxas", "12.8.93", "12.4.99")
 
 
+@pytest.mark.slow
 def test_the_spill_follows_triton(bisect, kernels):
     found = bisect("triton-3.3", "triton-3.4", kernels / "base_ptr.py", *WIDE_CELL, "--target", "sm80")
     assert found == (1, "triton", "3.3.1", "3.4.0")
