@@ -32,9 +32,8 @@ class Variant:
     other_names: Sequence[str] = ()  # in suite files
     test_value: bool | int | float = True  # what the suite `correctness` sets it to
     test_length = 200
-    is_length = (
-        False  # then it shrinks with the sequences in a case for the interpreter, so that it still has an effect
-    )
+    # A length shrinks with the sequences in a case for the interpreter, so that it still has an effect.
+    is_length = False
 
     def problem(self, case: Case) -> str:
         """Why the case is impossible, or an empty string."""
