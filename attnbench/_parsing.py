@@ -1,4 +1,4 @@
-"""TOML and CSV that people write, parsed within limits and with errors that name the fix."""
+"""TOML, CSV and versions that people write, parsed within limits and with errors that name the fix."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from packaging.version import InvalidVersion, Version
 
 from attnbench._errors import InputError, suggestion
 
@@ -40,6 +42,13 @@ def placed(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}{error}") from None
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
 
 
 def parse_toml(text: str, subject: str, hint: str = "") -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 # Control characters move a terminal's cursor and are illegal in XML; lone surrogates cannot be encoded.
 # Marks of writing direction would make a printed command look like another.
@@ -50,3 +52,9 @@ def share(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """A name that is repeated gets the number of its place."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} #{number}" for number, name in enumerate(names, 1)]

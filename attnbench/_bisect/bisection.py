@@ -6,12 +6,12 @@ import shlex
 from dataclasses import replace
 
 from attnbench._bisect import ends, wording
-from attnbench._bisect.culprit import CulpritSearch, Span
+from attnbench._bisect.culprit import CulpritSearch
 from attnbench._bisect.records import Bisection, Component, Mark, Outcome
 from attnbench._bisect.regression import distinct
 from attnbench._bisect.search import Blame, NoCulprit, blame
 from attnbench._bisect.steps import EndRuns, StepRunner
-from attnbench._compare import summaries
+from attnbench._compare import summaries, toolchains
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
@@ -62,22 +62,12 @@ def _find_culprit(bisection: Bisection, culprit_search: CulpritSearch, runner: S
         bisection.differences += _other_differences(runner, {each.part for each in bisection.differences})
         bisection.notes.append("Look at what else differs. A kernel that fails or slows at random also ends here.")
     else:
-        _conclude(bisection, proof, culprit_search.search(proof))
-        bisection.notes += _remarks(proof, runner)
+        span = culprit_search.search(proof)
+        bisection.outcome = Outcome.RANGE if span.undecided or span.unsearched else Outcome.FOUND
+        bisection.component, bisection.verdict = proof.component, wording.culprit(proof.component, span)
+        bisection.last_good, bisection.first_bad, bisection.undecided = span.last_good, span.first_bad, span.undecided
+        bisection.notes += filter(None, [span.unsearched, *_remarks(proof, runner)])
     bisection.steps = runner.steps
-
-
-def _conclude(bisection: Bisection, proof: Blame, span: Span) -> None:
-    bisection.component, bisection.undecided = proof.component, span.undecided
-    bisection.last_good, bisection.first_bad = span.last_good, span.first_bad
-    if span.undecided or span.unsearched:
-        bisection.outcome = Outcome.RANGE
-        bisection.verdict = wording.narrowed(proof.component, span.last_good, span.first_bad, span.undecided)
-    else:
-        bisection.outcome = Outcome.FOUND
-        bisection.verdict = wording.found(proof.component, span.last_good, span.first_bad)
-    if span.unsearched:
-        bisection.notes.append(span.unsearched)
 
 
 def _remarks(proof: Blame, runner: StepRunner) -> list[str]:
@@ -113,17 +103,14 @@ def _unfollowed(regressions: list[Finding]) -> list[str]:
 
 
 def _failing_at_both_ends(end_runs: EndRuns) -> list[str]:
-    working = {
-        (result.backend, result.case.id, result.target)
-        for run in end_runs.diff.runs
-        for result in run.results
-        if result.status is Status.OK
-    }
+    results = [
+        (run, each, (each.backend, each.case.id, each.target)) for run in end_runs.diff.runs for each in run.results
+    ]
+    working = {cell for _, result, cell in results if result.status is Status.OK}
     causes = {
         f"In {run.name}, {result.backend} is {result.outcome}": None
-        for run in end_runs.diff.runs
-        for result in run.results
-        if (result.backend, result.case.id, result.target) not in working and (result.status.failed or not working)
+        for run, result, cell in results
+        if cell not in working and (result.status.failed or not working)
     }
     return list(causes)[:_NOTES_ON_OTHERS]
 
@@ -132,12 +119,7 @@ def _other_differences(runner: StepRunner, named: set[str]) -> list[Difference]:
     """The packages and overlays that no fingerprint covers."""
     environments = (runner.good.environment, runner.bad.environment)
     old, new = (inventory.take(each).by_slot for each in environments)
-    found = [
-        Difference(Part.TOOL(name=name), old.get(name, ""), new.get(name, "")) for name in sorted({*old, *new} - named)
-    ]
-    found.append(
-        Difference(
-            Part.TOOL(name="overlays"), *(", ".join(site.name for site in each.overlays) for each in environments)
-        )
-    )
+    found = [each for each in toolchains.with_absent(Part.TOOL, old, new) if each.part not in named]
+    overlays = (", ".join(site.name for site in each.overlays) for each in environments)
+    found.append(Difference(Part.TOOL(name="overlays"), *overlays))
     return [each for each in found if each.before != each.after]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from attnbench._bisect import ends, search, swaps
 from attnbench._bisect.ends import End
-from attnbench._bisect.records import Component, Mark
+from attnbench._bisect.records import Component, Mark, Span
 from attnbench._bisect.search import Blame
 from attnbench._bisect.steps import KernelEditedError, StepRunner, Trial
 from attnbench._build.catalog import Request
@@ -19,16 +19,6 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError
 
 _NIGHTLY = re.compile(r"\d(\.dev|a|rc)\d")
-
-
-@dataclass
-class Span:
-    """How far the versions were narrowed."""
-
-    last_good: str
-    first_bad: str
-    undecided: list[str] = field(default_factory=list)
-    unsearched: str = ""  # why there may be versions between the two that were never listed
 
 
 class CulpritSearch:
@@ -58,7 +48,7 @@ class CulpritSearch:
         elif component is Component.PTXAS:
             trial = replace(trial, ptxas=other.ptxas)
         else:
-            take = functools.partial(swaps.with_package_of, other, _package(component), host, self._report)
+            take = functools.partial(swaps.with_package_of, other, component.package, host, self._report)
             trial = replace(trial, make=take)
         return self._runner.test(trial).mark
 
@@ -68,7 +58,7 @@ class CulpritSearch:
         try:
             if component is Component.PTXAS:
                 span = self._assemblers(span, host)
-            elif _package(component) == "triton":
+            elif component.package == "triton":
                 if not (self._good.built_commit and self._bad.built_commit):
                     span = self._releases(span, component, host)
                 span = self._commits(span, component, host)
@@ -92,7 +82,7 @@ class CulpritSearch:
         return "An end's torch is no release, and only torch's releases are searched." if nightly else ""
 
     def _releases(self, span: Span, component: Component, host: End) -> Span:
-        package = _package(component)
+        package = component.package
         found = swaps.releases_between(package, self._good, self._bad, host)
         makers = [functools.partial(swaps.with_release, package, each, host, self._report) for each in found]
         trials = [self._trial("search", host, component, str(found[at]), make) for at, make in enumerate(makers)]
@@ -121,8 +111,8 @@ class CulpritSearch:
     def _narrow(self, span: Span, trials: Sequence[Trial], first: Collection[str] = ()) -> Span:
         names = [span.last_good, *(trial.version for trial in trials), span.first_bad]
         places = {place for place, name in enumerate(names) if name in first}
-        bounds = search.narrow(len(names), lambda place: self._test(trials[place - 1]), places)
-        return Span(names[bounds.good], names[bounds.bad], names[bounds.good + 1 : bounds.bad])
+        good, bad = search.narrow(len(names), lambda place: self._test(trials[place - 1]), places)
+        return Span(names[good], names[bad], names[good + 1 : bad])
 
     def _test(self, trial: Trial) -> Mark:
         judgement = self._runner.test(trial)
@@ -137,7 +127,3 @@ class CulpritSearch:
         """Another Triton would bring its own ptxas, so it is held to the host's."""
         held = host.ptxas if component is Component.TRITON and self._assembled else None
         return Trial(stage, host, component, version, make, held)
-
-
-def _package(component: Component) -> str:
-    return "triton" if component is Component.TRITON_WHEEL else component.value

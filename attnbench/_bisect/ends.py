@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from attnbench._bisect.records import Component
 from attnbench._build.catalog import Request
@@ -14,9 +14,9 @@ from attnbench._cache import builds_dir
 from attnbench._envs import resolve
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
-from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
 from attnbench._model.toolchain import Fingerprint
+from attnbench._parsing import parse_version
 from attnbench._suites.kernel_files import KernelFile
 
 
@@ -53,7 +53,7 @@ class End:
     def names_of(self, component: Component) -> list[str]:
         """What its version of a component can be called, from the plainest name to the most exact."""
         seen = self.seen
-        if component in (Component.TRITON, Component.TRITON_WHEEL):
+        if component.package == "triton":
             name = self.built_commit or seen.triton_commit or seen.triton or "none"
             return [name, f"{name} ({seen.triton_hash})"]
         if component is Component.TORCH:
@@ -64,10 +64,8 @@ class End:
 
     def release_of(self, package: str) -> Version | None:
         """The version that the module gives, which for a build from source is only a place among the releases."""
-        try:
-            return Version(Version(getattr(self.seen, package)).public)
-        except InvalidVersion:
-            return None
+        version = parse_version(getattr(self.seen, package))
+        return version and Version(version.public)
 
 
 def versions(component: Component, good: End, bad: End) -> tuple[str, str]:
@@ -101,10 +99,5 @@ def prepared(texts: Sequence[str], report: Callable[[str], None], needs: Needs |
 
 def triton_recipe(text: str) -> Request | None:
     """How an ENV builds its Triton, if it does."""
-    parsed: resolve.ParsedEnv | None = resolve.parse(text, Path())
-    while parsed and isinstance(parsed.base, Spec):
-        for choice in parsed.base.recipes:
-            if choice.name == "triton":
-                return Request(choice.name, choice.source, options=choice.options)
-        parsed = parsed.below
-    return None
+    request = resolve.parse(text, Path()).recipes.get("triton")
+    return request and replace(request, ref="")

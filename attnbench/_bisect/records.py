@@ -17,6 +17,10 @@ class Component(str, enum.Enum):
     TRITON_WHEEL = "triton+ptxas"  # where the two cannot be told apart, or it takes both
 
     @property
+    def package(self) -> str:
+        return "triton" if self is Component.TRITON_WHEEL else self.value
+
+    @property
     def noun(self) -> str:
         nouns = {"triton": "Triton", "numpy": "NumPy", "kernel": "the kernel", "triton+ptxas": "Triton with its ptxas"}
         return nouns.get(self.value, self.value)
@@ -48,6 +52,16 @@ class Step:
     mark: Mark
     reason: str
     resumed: bool = False
+
+
+@dataclass
+class Span:
+    """How far the versions were narrowed."""
+
+    last_good: str
+    first_bad: str
+    undecided: list[str] = field(default_factory=list)
+    unsearched: str = ""  # why there may be versions between the two that were never listed
 
 
 class Outcome(str, enum.Enum):

@@ -152,11 +152,8 @@ def _kind_of_loss(loss: Message) -> Hashable:
 
 def _as_well_described(result: Result, bad: Result) -> bool:
     """Spills and notes come from the assembler's log, which can be missing."""
-
-    def assembled(each: Result) -> bool:
-        return all(kernel.registers is not None for kernel in each.evidence)
-
-    return bool(result.evidence) and (assembled(result) or not assembled(bad))
+    assembled, was_assembled = (all(kernel.registers is not None for kernel in each.evidence) for each in (result, bad))
+    return bool(result.evidence) and (assembled or not was_assembled)
 
 
 def same_cause(one: Result, other: Result) -> bool:

@@ -51,16 +51,8 @@ def blame(differing: Sequence[Component], swap: Swap) -> Blame | NoCulprit:
     )
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """Places on the line. Nothing is known of those between them."""
-
-    good: int
-    bad: int
-
-
-def narrow(length: int, test: Callable[[int], Mark], first: Collection[int] = ()) -> Bounds:
-    """The line starts good and ends bad, and neither end is tested. Places in `first` go before the others."""
+def narrow(length: int, test: Callable[[int], Mark], first: Collection[int] = ()) -> tuple[int, int]:
+    """The last good place and the first bad, on a line whose ends are known. Places in `first` are tested first."""
     good, bad = 0, length - 1
     skipped: set[int] = set()
     in_a_row = 0
@@ -73,7 +65,7 @@ def narrow(length: int, test: Callable[[int], Mark], first: Collection[int] = ()
             bad = place
         else:
             skipped.add(place)
-    return Bounds(good, bad)
+    return good, bad
 
 
 def _next_place(good: int, bad: int, skipped: set[int], first: Collection[int]) -> int | None:

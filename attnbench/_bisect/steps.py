@@ -32,7 +32,6 @@ from attnbench._suites.kernel_files import Kernel, KernelFile, is_unchanged
 from attnbench._suites.selection import Selection
 from attnbench._text import clipped
 
-_TRITON_SWAPS = (Component.TRITON, Component.TRITON_WHEEL)
 # An installer or a compiler can say much more. The cause comes first, and the fix or the log last.
 _REASON_CHARACTERS = 300
 
@@ -145,7 +144,7 @@ class StepRunner:
 
     def _environment(self, trial: Trial) -> Environment:
         environment = trial.make()
-        if self.needs_interpreter and trial.component in _TRITON_SWAPS:
+        if self.needs_interpreter and trial.component.package == "triton":
             environment = swaps.with_numpy_for_interpreter(environment, self._progress.say)
         if trial.ptxas:
             environment = swaps.with_ptxas(trial.ptxas, environment)
@@ -179,7 +178,7 @@ def _unexpected_component(trial: Trial, seen: Fingerprint) -> str:
         return "ptxas"
     if trial.stage == "predicate":  # it tests whatever the user has
         return ""
-    if trial.component not in _TRITON_SWAPS and host.triton and seen.triton_hash != host.triton_hash:
+    if trial.component.package != "triton" and host.triton and seen.triton_hash != host.triton_hash:
         return "Triton"
     return "torch" if trial.component is not Component.TORCH and seen.torch != host.torch else ""
 

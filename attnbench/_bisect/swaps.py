@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from attnbench import _cache as cache
 from attnbench._bisect.ends import End, Ptxas, whole_path
 from attnbench._build.catalog import Request
 from attnbench._build.source import fetch
@@ -19,7 +17,7 @@ from attnbench._envs.environment import Environment
 from attnbench._envs.pins import releases
 from attnbench._errors import ExecutionError
 from attnbench._programs import output_of
-from attnbench._triton.inspection.identity import ptxas_variables
+from attnbench._triton.inspection.identity import ptxas_variables, ptxas_version
 
 # What must come along from the folder that holds a package. torch finds CUDA's libraries beside itself.
 _COMPANIONS = {"torch": ("torchgen", "functorch", "nvidia"), "triton": ()}
@@ -73,12 +71,7 @@ def _linked(environment: Environment, package: str, folder: Path, report: Report
     distributions = requirements.TRITON_PROVIDERS if package == "triton" else {package}
     patterns = [*_COMPANIONS[package], *(f"{name.replace('-', '_')}-[0-9]*.dist-info" for name in distributions)]
     links = {package: folder} | {path.name: path for pattern in patterns for path in folder.parent.glob(pattern)}
-
-    def fill(site: Path) -> None:
-        for name, path in links.items():
-            (site / name).symlink_to(path, target_is_directory=True)
-
-    return overlays.lay_path(environment, cache.ensure(sites.overlay_folder("links", links), fill, report), report)
+    return overlays.lay_path(environment, sites.linked(links, report), report)
 
 
 def between(versions: Iterable[Version], good: Version, bad: Version) -> list[Version]:
@@ -104,11 +97,6 @@ def ptxas_between(good: End, bad: End, host: End, report: Report) -> list[Ptxas]
     for release in releases_between("triton", good, bad, host):
         site = with_release("triton", release, host, report).overlays[0]
         for path in sorted(site.glob(_BUNDLED_PTXAS)):
-            if version := _ptxas_version(path):
+            if version := ptxas_version(output_of([path, "--version"])):
                 found.setdefault(Version(version), Ptxas(version, path))
     return [found[version] for version in between(found, Version(good.seen.ptxas), Version(bad.seen.ptxas))]
-
-
-def _ptxas_version(path: Path) -> str:
-    match = re.search(r"\bV(\d+(?:\.\d+)+)", output_of([path, "--version"]))
-    return match[1] if match else ""

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-from attnbench._bisect.records import Component, Step
+from attnbench._bisect.records import Component, Span, Step
 from attnbench._bisect.search import NoCulprit
+from attnbench._build.git import COMMIT
 from attnbench._compare.findings import Comparison, Finding, Kind
+from attnbench._compare.summaries import some
 from attnbench._text import counted
 
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _SHORT_COMMIT = 12
 _LISTED = 6
 
 
 def short(version: str) -> str:
-    return version[:_SHORT_COMMIT] if _COMMIT.fullmatch(version) else version
+    return version[:_SHORT_COMMIT] if COMMIT.fullmatch(version) else version
 
 
 def tested(step: Step) -> str:
@@ -29,17 +29,15 @@ def followed(finding: Finding) -> str:
     return f"{finding.kind.value}: {finding.backend} on {finding.case.id}{target}"
 
 
-def found(component: Component, last_good: str, first_bad: str) -> str:
-    return f"Culprit: {component.noun}. The first bad version is {first_bad}, and the last good is {last_good}."
-
-
-def narrowed(component: Component, last_good: str, first_bad: str, undecided: Sequence[str]) -> str:
-    start = f"Culprit: {component.noun}, in a range. {last_good} is good and {first_bad} is bad"
-    if not undecided:
+def culprit(component: Component, span: Span) -> str:
+    good, bad = span.last_good, span.first_bad
+    start = f"Culprit: {component.noun}, in a range. {good} is good and {bad} is bad"
+    if span.undecided:
+        names = some(map(short, span.undecided), most=_LISTED)
+        return f"{start}; the first bad version may also be one that gave no answer: {names}."
+    if span.unsearched:
         return f"{start}; what lies between them was not searched."
-    more = f" and {len(undecided) - _LISTED} more" if len(undecided) > _LISTED else ""
-    names = ", ".join(map(short, undecided[:_LISTED]))
-    return f"{start}; the first bad version may also be one that gave no answer: {names}{more}."
+    return f"Culprit: {component.noun}. The first bad version is {bad}, and the last good is {good}."
 
 
 def unexplained(differing: Sequence[Component], no_culprit: NoCulprit) -> str:

@@ -23,8 +23,7 @@ from attnbench._build.compilers import (
     extend_path,
     has_driver,
     job_count,
-    plain_variables,
-)
+    plain_variables)
 from attnbench._build.log import Log
 from attnbench._build.recipe import BuildError, Recipe, is_amd
 from attnbench._build.source import Source

@@ -103,25 +103,20 @@ class Built:
     wheel: Path
     site: Path  # the wheel unpacked and proven, to be laid over an environment
     revision: str
+    date: str = ""  # the commit's
 
 
 def built_in(entry: Path) -> Built | None:
     """The record is written last, so only a build that is whole and proven has one."""
-    record = _build_record(entry)
-    if not record or not (entry / SITE).is_dir():
+    try:
+        record = json.loads((entry / RECORD).read_text())
+        built = Built(entry / record["wheel"], entry / SITE, record["revision"], record["date"])
+    except (OSError, ValueError, TypeError, KeyError):
         return None
-    return Built(entry / record["wheel"], entry / SITE, record["revision"])
+    return built if built.site.is_dir() else None
 
 
 def date_of_built(recipe: str, revision: str) -> str | None:
     """The date of a revision, if some wheel has been built from it."""
-    records = map(_build_record, builds_dir().glob(f"{recipe}-*"))
-    return next((record["date"] for record in records if record and record["revision"] == revision), None)
-
-
-def _build_record(entry: Path) -> dict[str, str] | None:
-    try:
-        record = json.loads((entry / RECORD).read_text())
-    except (OSError, ValueError):
-        return None
-    return record if isinstance(record, dict) and {"wheel", "revision", "date"} <= record.keys() else None
+    builds = map(built_in, builds_dir().glob(f"{recipe}-*"))
+    return next((built.date for built in builds if built and built.revision == revision), None)

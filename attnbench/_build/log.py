@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import shlex
 import signal
@@ -47,12 +48,8 @@ def _with_continuation(lines: list[str]) -> str:
     """cmake and uv give the reason on the lines after their heading."""
     first, *rest = lines
     goes_on = first.endswith(":") or first.lstrip().startswith(("error: ", "\N{MULTIPLICATION SIGN}"))
-    kept = [first]
-    for line in rest if goes_on else ():
-        if not line.startswith(" "):
-            break
-        kept.append(line)
-    return " ".join(line.strip() for line in kept)
+    indented = itertools.takewhile(lambda line: line.startswith(" "), rest if goes_on else ())
+    return " ".join(line.strip() for line in [first, *indented])
 
 
 @dataclass(frozen=True)

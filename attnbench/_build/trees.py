@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 import hashlib
 import os
 import shutil
@@ -76,7 +77,7 @@ def unpack(archive: Path, tree: Path) -> None:
         if tarfile.is_tarfile(archive):
             _unpack_tar(archive, outer)
         else:
-            _unpack_zip(archive, outer)
+            unzip(archive, outer)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise BuildError(f"Cannot unpack {archive}: {error}. Download it again, or give an unpacked folder.") from None
     entries = list(outer.iterdir())
@@ -96,9 +97,12 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
         raise tarfile.TarError(" ".join(done.stderr.splitlines()[:2]))
 
 
-def _unpack_zip(archive: Path, folder: Path) -> None:
+def unzip(archive: Path, folder: Path, renamed: Callable[[str], str] = str) -> None:
     with zipfile.ZipFile(archive) as zipped:
         for member in zipped.infolist():
+            member.filename = renamed(member.filename)
             path = Path(zipped.extract(member, folder))
-            if member.external_attr >> 16 & 0o100:  # zipfile drops the right to execute
-                path.chmod(0o755)
+            if member.external_attr >> 16 & 0o111:
+                path.chmod(0o755)  # zipfile drops the mode, and Triton runs the ptxas in its wheel
+
+

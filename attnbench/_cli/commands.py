@@ -14,7 +14,6 @@ from pathlib import Path
 
 from attnbench._bisect import bisection
 from attnbench._bisect.predicate import EXIT_CODES, Predicate
-from attnbench._bisect.records import Judgement
 from attnbench._cli import options, streams
 from attnbench._cli.parser import ABORT
 from attnbench._compare import trend
@@ -50,11 +49,8 @@ def _gc_paused() -> Iterator[None]:
 
 
 def run(args: argparse.Namespace) -> int:
-    selection, known, required = (
-        options.selection_from(args, sides=1),
-        options.known_from(args),
-        options.required_from(args),
-    )
+    selection = options.selection_from(args, sides=1)
+    known, required = options.known_from(args), options.required_from(args)
     if args.list:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
         _emit(lambda _: "".join(f"{case}\n" for case in cases), None)
@@ -152,7 +148,19 @@ def _bisect(args: argparse.Namespace) -> int:
 
 
 def _predicate(args: argparse.Namespace) -> int:
-    judgement = _judge_checkout(args, _predicate_environments(args))
+    names, of_kernel = _predicate_environments(args), args.predicate == "kernel"
+    # A kernel that is under test may be missing or unreadable in this commit, so it is read later.
+    selection = options.selection_from(
+        argparse.Namespace(**vars(args) | {"kernel": []}) if of_kernel else args, sides=1
+    )
+    with progress.shown() as shown:
+        predicate = Predicate(selection, options.rules_from(args), shown, args.fresh)
+        if of_kernel:
+            judgement = predicate.of_kernel(names[0], args.kernel)
+        elif args.predicate == "triton":
+            judgement = predicate.of_triton(names)
+        else:
+            judgement = predicate.of_environment(args.predicate, names)
     print(printable(f"{judgement.mark.value}: {judgement.reason}"))
     return EXIT_CODES[judgement.mark]
 
@@ -170,23 +178,6 @@ def _predicate_environments(args: argparse.Namespace) -> list[str]:
             f"--predicate {args.predicate!r} is not triton or kernel. As an ENV, it needs --good and --bad."
         )
     return given or [args.env or "current"]
-
-
-def _judge_checkout(args: argparse.Namespace, names: list[str]) -> Judgement:
-    # A kernel that is under test may be missing or unreadable in this commit, so it is read later.
-    of_kernel = args.predicate == "kernel"
-    selection = options.selection_from(
-        argparse.Namespace(**vars(args) | ({"kernel": []} if of_kernel else {})), sides=1
-    )
-    with progress.shown() as shown:
-        predicate = Predicate(selection, options.rules_from(args), shown, args.fresh)
-        if of_kernel:
-            return predicate.of_kernel(names[0], args.kernel)
-        return (
-            predicate.of_triton(names)
-            if args.predicate == "triton"
-            else predicate.of_environment(args.predicate, names)
-        )
 
 
 def doctor(args: argparse.Namespace) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from attnbench._compare import codegen
 from attnbench._compare.findings import Change, Finding, Kind
 from attnbench._compare.gaps import has_numerics as has_numerics
 from attnbench._compare.speed import Judge
+from attnbench._grouping import side_by_side
 from attnbench._model.message import Message
 from attnbench._model.result import Accuracy, Check, Result, Status
 from attnbench._model.run import Run
@@ -128,10 +128,7 @@ class Match:
 
 def match(old: Run, new: Run) -> Match:
     """Targets must agree only where a side has several."""
-    sides: dict[tuple[str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
-    for index, run in enumerate((old, new)):
-        for result in run.results:
-            sides[result.backend, result.case.id][index].append(result)
+    sides = side_by_side([old.results, new.results], lambda result: (result.backend, result.case.id))
     pairs = [pair for befores, afters in sides.values() for pair in _partners(befores, afters)]
     paired = [{id(pair[side]) for pair in pairs} for side in (0, 1)]
     only_old, only_new = (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+from attnbench._grouping import grouped
 from attnbench._model.message import Message
 from attnbench._model.result import KernelEvidence
 from attnbench._model.wording import Cause
@@ -74,12 +74,10 @@ def first_differing_stage(before: list[KernelEvidence], after: list[KernelEviden
 
 def _pairs(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[Pair]:
     """By name, and by order among namesakes."""
-    waiting = defaultdict(list)
-    for old in before:
-        waiting[_family(old)].append(old)
+    waiting = grouped(before, _family)
     pairs, arrived = [], []
     for new in after:
-        if waiting[_family(new)]:
+        if waiting.get(_family(new)):
             pairs.append((waiting[_family(new)].pop(0), new))
         else:
             arrived.append(new)

@@ -8,17 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from attnbench._compare import (
-    cells,
-    codegen,
-    expectations,
-    gaps,
-    reproduction,
-    speed,
-    toolchains,
-    upstream_faults,
-    verdicts,
-)
+from attnbench._compare import cells, codegen, expectations, gaps, reproduction, speed, toolchains, verdicts
 from attnbench._compare.attribution import Attribution
 from attnbench._compare.cells import Match, Pair, match
 from attnbench._compare.findings import (
@@ -38,8 +28,9 @@ from attnbench._compare.rules import Rules as Rules
 from attnbench._errors import InputError, suggestion
 from attnbench._model.message import NOTHING
 from attnbench._model.result import Check, Result, Status
-from attnbench._model.run import Method, Run
+from attnbench._model.run import Run
 from attnbench._model.wording import Reason
+from attnbench._text import numbered
 
 _RANK = {kind: rank for rank, kind in enumerate(Kind)}
 
@@ -51,7 +42,7 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
     if rules.baseline_backend and rules.baseline_backend not in backends:
         name = rules.baseline_backend
         raise InputError(f"--baseline {name!r} is no backend of the first run. {suggestion(name, backends)}")
-    names = list(names) or labels(runs)
+    names = list(names) or numbered([run.name for run in runs])
     matches = [match(runs[0], run) for run in runs[1:]]
     timed = sum(bool(before.time_us and after.time_us) for each in matches for before, after in each.pairs)
     comparisons = [
@@ -61,18 +52,17 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
     return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules))
 
 
-def labels(runs: Sequence[Run]) -> list[str]:
-    counts = Counter(run.name for run in runs)
-    return [run.name if counts[run.name] == 1 else f"{run.name} #{number}" for number, run in enumerate(runs, 1)]
-
-
 class _Pairing:
     def __init__(self, old: Run, new: Run, old_label: str, new_label: str, rules: Rules) -> None:
         self._old, self._new, self._labels, self._rules = old, new, (old_label, new_label), rules
         self._differences = toolchains.differences(old.environment, new.environment)
-        self._same_device = toolchains.same_device(old.environment, new.environment)
+        self._same_device = len({(run.environment.device, run.environment.device_id) for run in (old, new)}) == 1
         self._same_platform = old.environment.platform == new.environment.platform
-        self._incomparable = _why_incomparable(old, new, rules)
+        self._same_timer = replace(old.method, autotune=False) == replace(new.method, autotune=False)
+        self._interleaved = bool(old.comparison) and old.comparison == new.comparison
+        self._incomparable = None if self._same_timer else Why.OTHER_TIMER
+        if not (self._same_device or rules.across_devices):
+            self._incomparable = Why.OTHER_DEVICE
 
     def compare(self, matched: Match, timed_cells: int) -> Comparison:
         pairs, judge = matched.pairs, self._judge(timed_cells)
@@ -94,7 +84,7 @@ class _Pairing:
         return Comparison(
             *self._labels,
             self._differences,
-            self._notes(pairs),
+            self._notes(pairs, working),
             findings,
             coverage,
             _means(pairs, self._rules.baseline_backend),
@@ -110,12 +100,9 @@ class _Pairing:
         old, new = self._old, self._new
         if self._incomparable:
             return None
-        interleaved = bool(old.comparison) and old.comparison == new.comparison
-        gpu, clock_scatter = (
-            old.environment.platform != "cpu",
-            math.hypot(speed.clock_scatter(old), speed.clock_scatter(new)),
-        )
-        return speed.Judge(self._rules.threshold, timed_cells, gpu, interleaved, clock_scatter)
+        gpu = old.environment.platform != "cpu"
+        clock_scatter = math.hypot(speed.clock_scatter(old), speed.clock_scatter(new))
+        return speed.Judge(self._rules.threshold, timed_cells, gpu, self._interleaved, clock_scatter)
 
     def _is_comparable(self, before: Result, after: Result) -> bool:
         return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))
@@ -137,7 +124,7 @@ class _Pairing:
             seen = self._new.environment
             finding.expected = expectations.excuse(self._rules.known, finding.kind, finding.causes, after, seen)
             if before.status is not Status.OK:  # a shipped entry must not excuse the return of a fault that was fixed
-                finding.expected = finding.expected or upstream_faults.excuse(after)
+                finding.expected = finding.expected or expectations.shipped_excuse(after)
         return finding
 
     def _failing(self, matched: Match) -> Iterator[Failing]:
@@ -191,11 +178,10 @@ class _Pairing:
                 yield from gaps.in_numerics({new: after})
                 yield from gaps.in_timing({old: replace(before, notes=[before.outcome]), new: after})
 
-    def _notes(self, pairs: list[Pair]) -> list[str]:
+    def _notes(self, pairs: list[Pair], working: list[Pair]) -> list[str]:
         old, new = self._old, self._new
         timed = any(before.time_us and after.time_us for before, after in pairs)
         judged = "were judged as asked" if self._rules.across_devices else "give no verdict without --across-devices"
-        working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
         unchecked = sum(cells.has_numerics(before) and not cells.has_numerics(after) for before, after in working)
         other_inputs = sum(len({before.inputs_hash, after.inputs_hash} - {""}) == 2 for before, after in working)
         targets = {(before.target, after.target) for before, after in pairs if before.target and after.target}
@@ -203,11 +189,11 @@ class _Pairing:
             "The two sides loaded identical toolchains and kernels.": not self._differences,
             f"The runs were made on different hosts or GPUs, so their times {judged}.": timed and not self._same_device,
             f"The runs were timed differently ({old.method}; {new.method}), so times give no verdict: see the means.": (
-                timed and _timing(old.method) != _timing(new.method)
+                timed and not self._same_timer
             ),
             "Only one side was autotuned.": old.method.autotune != new.method.autotune,
             "The runs were not interleaved, so intervals allow for drift. `attnbench compare` narrows them.": (
-                timed and self._same_device and not (old.comparison and old.comparison == new.comparison)
+                timed and self._same_device and not self._interleaved
             ),
             "The runs were compiled for different targets.": any(before != after for before, after in targets),
             f"{unchecked} cell(s) had their numerics checked only on the first side.": unchecked,
@@ -219,16 +205,6 @@ class _Pairing:
             *toolchains.remarks(new, self._labels[1]),
             *expectations.fixed(self._rules.known, new.results, new.environment),
         ]
-
-
-def _timing(method: Method) -> Method:
-    return replace(method, autotune=False)
-
-
-def _why_incomparable(old: Run, new: Run, rules: Rules) -> Why | None:
-    if not (rules.across_devices or toolchains.same_device(old.environment, new.environment)):
-        return Why.OTHER_DEVICE
-    return Why.OTHER_TIMER if _timing(old.method) != _timing(new.method) else None
 
 
 def _undeclared(result: Result, run: Run) -> bool:

@@ -9,22 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from attnbench._compare.findings import REGRESSIONS, Kind
 from attnbench._errors import InputError, suggestion
 from attnbench._files import read_text
 from attnbench._model import migration
 from attnbench._model.message import Message
-from attnbench._model.result import Result
+from attnbench._model.result import Result, Status
 from attnbench._model.toolchain import Fingerprint
-from attnbench._parsing import (
-    check_keys,
-    parse_toml,
-    placed,
-    take_blocks,
-    take_format,
-)
+from attnbench._parsing import check_keys, parse_toml, parse_version, placed, take_blocks, take_format
 
 FORMAT = 1
 _PATTERNS = ("backend", "case", "target", "cause")
@@ -55,6 +48,18 @@ def excuse(
     for each in (each for each in known if each.kind is kind and each.covers(result, seen)):
         if each.cause in "; ".join(causes) or each.cause in "; ".join(map(migration.first_wording, causes)):
             return each.reason
+    return ""
+
+
+def shipped_excuse(result: Result) -> str:
+    """The same from the known failures that attnbench ships: wrong results of other projects' kernels."""
+    case = result.case
+    if result.backend != "cudnn" or result.status is not Status.WRONG:
+        return ""
+    if any(queries and not keys for queries, keys in zip(case.q_lens, case.kv_lens, strict=True)):
+        return "cuDNN writes no output for a packed sequence without keys (seen in 9.19)"
+    if case.varlen and case.strided and case.backward:
+        return "cuDNN's gradients are wrong for packed sequences with gaps between their rows (seen in 9.19)"
     return ""
 
 
@@ -99,8 +104,6 @@ def _range(text: str, place: str) -> SpecifierSet:
         raise InputError(f'{place} = {text!r} is no version range. Write one such as ">=3.4,<3.9" or "3.9".') from None
 
 
-def _within(version: str, wanted: SpecifierSet) -> bool:
-    try:
-        return wanted.contains(Version(version).base_version)
-    except InvalidVersion:
-        return False
+def _within(text: str, wanted: SpecifierSet) -> bool:
+    version = parse_version(text)
+    return version is not None and wanted.contains(version.base_version)

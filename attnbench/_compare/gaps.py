@@ -105,6 +105,5 @@ def missing(result: Result, side: str, detail: str) -> Gap:
 def _gap(why: Why, sides: Mapping[str, Result], details: Mapping[str, str]) -> Gap:
     *_, result = sides.values()
     *_, label = details
-    return Gap(
-        why, result.backend, result.case, result.target, label if len(details) < len(sides) else "", details[label]
-    )
+    side = label if len(details) < len(sides) else ""
+    return Gap(why, result.backend, result.case, result.target, side, details[label])

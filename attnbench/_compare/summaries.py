@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from attnbench._compare.findings import FAILING, Checked, Comparison, Failing, Kind
 from attnbench._compare.gaps import Gap, Requirement, Why
+from attnbench._grouping import grouped
 from attnbench._model.result import Status
 from attnbench._model.run import Run
 from attnbench._text import clipped, counted
@@ -32,10 +33,10 @@ _GAPS = {
 }
 
 
-def some(names: Iterable[str], separator: str = ", ") -> str:
+def some(names: Iterable[str], separator: str = ", ", most: int = _NAMED) -> str:
     distinct = list(dict.fromkeys(names))
-    rest = f" and {len(distinct) - _NAMED} more" if len(distinct) > _NAMED else ""
-    return separator.join(distinct[:_NAMED]) + rest
+    rest = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return separator.join(distinct[:most]) + rest
 
 
 def findings(comparisons: Sequence[Comparison]) -> str:
@@ -50,15 +51,10 @@ def findings(comparisons: Sequence[Comparison]) -> str:
 
 def statuses(run: Run, excused: int) -> str:
     """What failed comes first, with its backends."""
-    backends = defaultdict(list)
-    for result in run.results:
-        backends[result.status].append(result.backend)
-    failed = [
-        f"{len(backends[each])} {each.value} ({some(backends[each])})"
-        for each in Status
-        if each.failed and backends[each]
-    ]
-    others = [f"{len(backends[each])} {each.value}" for each in Status if not each.failed and backends[each]]
+    by_status = grouped(run.results, lambda result: result.status)
+    backends = {each: [result.backend for result in by_status[each]] for each in Status if each in by_status}
+    failed = [f"{len(names)} {each.value} ({some(names)})" for each, names in backends.items() if each.failed]
+    others = [f"{len(names)} {each.value}" for each, names in backends.items() if not each.failed]
     return ", ".join([*failed, *others]) + (f"; {excused} known" if excused else "")
 
 

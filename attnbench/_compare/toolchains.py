@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from attnbench._compare import speed
 from attnbench._compare.findings import Difference
@@ -14,6 +13,7 @@ from attnbench._model.message import Message
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
 from attnbench._model.wording import Part
+from attnbench._parsing import parse_version
 
 _PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy", "image")
 # Their version is Triton's, which has a row of its own.
@@ -35,8 +35,8 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[Difference]:
         *_of(Part.BUILD, old.builds, new.builds, new.builds),
         *_of(Part.SOURCE, old.kernel_sources, new.kernel_sources, new.kernel_sources),
         *_edited_modules(old, new),
-        *_with_absent(Part.OVERLAY, old.overlays, new.overlays),
-        *_with_absent(Part.VARIABLE, old.variables, new.variables),
+        *with_absent(Part.OVERLAY, old.overlays, new.overlays),
+        *with_absent(Part.VARIABLE, old.variables, new.variables),
     ]
     return [each for each in found if each.before != each.after]
 
@@ -54,7 +54,7 @@ def _of(part: Part, old: dict[str, str], new: dict[str, str], names: Iterable[st
     return (Difference(part(name=name), old[name], new[name]) for name in names if name in old)
 
 
-def _with_absent(part: Part, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
+def with_absent(part: Part, old: dict[str, str], new: dict[str, str]) -> Iterator[Difference]:
     return (Difference(part(name=name), old.get(name, ""), new.get(name, "")) for name in sorted(old | new))
 
 
@@ -81,10 +81,6 @@ def imported_packages(*sides: Fingerprint) -> dict[str, set[str]]:
     return packages
 
 
-def same_device(old: Fingerprint, new: Fingerprint) -> bool:
-    return (old.device, old.device_id) == (new.device, new.device_id)
-
-
 def remarks(run: Run, label: str) -> list[str]:
     """On one run alone."""
     notes = [f"{label}: {note}" for note in (*run.notes, *speed.clock_warnings(run))]
@@ -100,19 +96,13 @@ def outdated_main(*sides: Fingerprint) -> str:
     """A shipped pin ages, and then a comparison with it is back to front."""
     for main, other in (sides, sides[::-1]):
         pinned = _PINNED_MAIN.match(main.name) and "triton" in main.builds
-        if pinned and "triton" not in other.builds and _is_older(main.triton, other.triton):
+        pin, release = parse_version(main.triton), parse_version(other.triton)
+        if pinned and "triton" not in other.builds and pin and release and pin.release < release.release:
             return (
                 f"{main.name} is pinned at Triton {main.triton}, older than {other.name}'s {other.triton}. "
                 "`attnbench env lock --upgrade triton-main` moves it to upstream's head."
             )
     return ""
-
-
-def _is_older(version: str, other: str) -> bool:
-    try:
-        return Version(version).release < Version(other).release
-    except InvalidVersion:
-        return False
 
 
 def _has_presets_triton(seen: Fingerprint) -> bool:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import datetime
 import itertools
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Comparison, Verdict
 from attnbench._errors import InputError
+from attnbench._grouping import grouped, side_by_side
 from attnbench._model.run import Run
+from attnbench._text import numbered
 
 # Two runs are a diff; a line begins with the third.
 FEWEST_RUNS = 3
@@ -93,17 +95,12 @@ def _tracks(runs: Sequence[Run]) -> list[list[Run]]:
     take_turns = sum(count > 1 for count in spells.values()) > 1  # one name that comes back is an upgrade undone
     if len(set(interleaved)) == len(interleaved) and not take_turns:
         return [runs]
-    by_name = defaultdict(list)
-    for run in runs:
-        by_name[run.name].append(run)
-    return list(by_name.values())
+    return list(grouped(runs, lambda run: run.name).values())
 
 
 def _dates(moments: Sequence[datetime.datetime]) -> list[str]:
     daily = len({moment.date() for moment in moments}) == len(moments)
-    dates = [moment.strftime("%Y-%m-%d" if daily else "%Y-%m-%d %H:%M") for moment in moments]
-    counts = Counter(dates)
-    return [date if counts[date] == 1 else f"{date} #{number}" for number, date in enumerate(dates, 1)]
+    return numbered([moment.strftime("%Y-%m-%d" if daily else "%Y-%m-%d %H:%M") for moment in moments])
 
 
 def _trend(runs: list[Run], dates: list[str], rules: Rules) -> Trend:
@@ -118,13 +115,9 @@ def _trend(runs: list[Run], dates: list[str], rules: Rules) -> Trend:
 
 
 def _levels(runs: Sequence[Run]) -> list[Level]:
-    speeds: dict[str, list[dict[str, float]]] = defaultdict(lambda: [{} for _ in runs])
-    for index, run in enumerate(runs):
-        for result in run.results:
-            if tflops := result.tflops:
-                speeds[result.backend][index][result.case.id] = tflops
-    levels = []
-    for backend, by_run in speeds.items():
+    levels, measured = [], ([result for result in run.results if result.tflops] for run in runs)
+    for backend, columns in side_by_side(measured, lambda result: result.backend).items():
+        by_run = [{result.case.id: result.tflops or 0.0 for result in results} for results in columns]
         timed = [cells for cells in by_run if cells]
         if shared := [case for case in timed[0] if all(case in cells for cells in timed)]:
             means = [statistics.geometric_mean(cells[case] for case in shared) if cells else None for cells in by_run]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from attnbench._compare import expectations, gaps, summaries, upstream_faults
+from attnbench._compare import expectations, gaps, summaries
 from attnbench._compare.findings import REGRESSIONS, Comparison, Kind, Verdict
 from attnbench._compare.gaps import Gap, Requirement
 from attnbench._compare.rules import Rules
+from attnbench._grouping import grouped
 from attnbench._model.message import Message
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
@@ -58,7 +59,7 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Co
 
 
 def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:
-    return (_listed(result, run, known) or upstream_faults.excuse(result)) if result.status.failed else ""
+    return (_listed(result, run, known) or expectations.shipped_excuse(result)) if result.status.failed else ""
 
 
 def _listed(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:
@@ -121,8 +122,5 @@ def _kernels_without_a_working_cell(runs: Sequence[Run], known: Sequence[expecta
 
 
 def _shortfalls(unchecked: Iterable[Gap], require: Collection[Requirement]) -> dict[Requirement, list[summaries.Cell]]:
-    short: dict[Requirement, list[summaries.Cell]] = {each: [] for each in Requirement if each in require}
-    for gap in unchecked:
-        if gap.why.requirement in short:
-            short[gap.why.requirement].append(gap)
-    return short
+    short = grouped(unchecked, lambda gap: gap.why.requirement)
+    return {each: list(short.get(each, ())) for each in Requirement if each in require}

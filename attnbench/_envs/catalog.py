@@ -70,7 +70,9 @@ def find(text: str, folder: Path, within: tuple[Path, ...] = ()) -> Spec | Path:
         spec = _load(specs.SPEC_DIR / f"{name}.toml", name, within)
         return _at_ref(spec, ref) if at else spec
     if release := _RELEASE.fullmatch(text):
-        return _release(text, f"{release[1]}=={release[2]}{release[3] or '.*'}")
+        wanted = f"{release[1]}=={release[2]}{release[3] or '.*'}"
+        parent = _load(specs.SPEC_DIR / f"{_DEFAULT}.toml", _DEFAULT, ())
+        return _inherit(Spec(text, f"{_DEFAULT} with {wanted}", packages=(wanted,)), parent)
     if path := existing_path(text, folder):
         return _from_path(path, text if not within else str(path), within)
     raise _unknown(text)
@@ -85,18 +87,13 @@ def _unknown(text: str) -> InputError:
     return InputError(f"Unknown environment {text!r}. {suggestion(text, [CURRENT, *specs.names()])}")
 
 
-def _release(name: str, requirement: str) -> Spec:
-    parent = _load(specs.SPEC_DIR / f"{_DEFAULT}.toml", _DEFAULT, ())
-    return _inherit(Spec(name, f"{_DEFAULT} with {requirement}", packages=(requirement,)), parent)
-
-
 def _at_ref(spec: Spec, ref: str) -> Spec:
     if not spec.builds_triton:
         raise InputError(f"{spec.name} is not built from source, so it takes no @REF. Use triton-main@{ref}.")
     if not re.fullmatch(r"\w[\w./-]*", ref):
         raise InputError(f"{spec.name}@{ref}: write a branch, a tag or a commit after the @.")
-    recipes = [dataclasses.replace(one, ref=ref) if one.name == "triton" else one for one in spec.recipes]
-    return dataclasses.replace(spec, recipes=tuple(recipes))
+    triton = dataclasses.replace(spec.recipes["triton"], ref=ref)
+    return dataclasses.replace(spec, recipes={**spec.recipes, "triton": triton})
 
 
 def _load(path: Path, name: str, within: tuple[Path, ...]) -> Spec:
@@ -121,7 +118,7 @@ def _load(path: Path, name: str, within: tuple[Path, ...]) -> Spec:
 def _inherit(spec: Spec, parent: Spec) -> Spec:
     """Third-party recipes take many minutes, so each spec lists its own. A source-built Triton does carry over."""
     has_own_triton = spec.builds_triton or any(name_of(text) in TRITON_PROVIDERS for text in spec.packages)
-    triton = () if has_own_triton else tuple(one for one in parent.recipes if one.name == "triton")
+    triton = {"triton": parent.recipes["triton"]} if parent.builds_triton and not has_own_triton else {}
     indexes = spec.indexes if spec.indexes.first else parent.indexes
     return dataclasses.replace(
         spec,
@@ -135,7 +132,7 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
         conda=(*spec.conda, *(one for one in parent.conda if not (spec.conda and re.match(r"python\b[^-]", one)))),
         channels=parent.channels,
         backends=tuple(dict.fromkeys((*parent.backends, *spec.backends))),
-        recipes=(*triton, *spec.recipes),
+        recipes={**triton, **spec.recipes},
         variables={**parent.variables, **spec.variables},
     )
 

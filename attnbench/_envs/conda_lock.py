@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,11 +23,12 @@ from attnbench._programs import run_guarded
 
 LAYERS = ("python", "toolchain")
 
-_HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
+HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
 _SLOTS = {"pytorch": "torch", "triton": "triton", "torchtriton": "triton", "numpy": "numpy"}
 
 _JOB = Path(__file__).with_name("rattler_job.py")
 
+# What a host must offer: the glibc of torch's wheels. CUDA is assumed, so that a login node locks what a GPU node runs.
 # conda-lock's own defaults rule CUDA 13 out.
 _VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "13.0"}
 
@@ -69,14 +70,9 @@ def layer_file(layer: str) -> Path:
 
 def shipped(layer: str) -> CondaLock:
     text = layer_file(layer).read_text(encoding="utf-8")
-    if not text.startswith(_HEADER.format(_layer_stamp(layer))):
+    if not text.startswith(_header(layer)):
         raise InputError(f"{layer_source(layer)} has changed since it was locked. Run `attnbench env lock --conda`.")
     return _parse(text)
-
-
-def write_layer(layer: str, files: Iterable[tuple[str, str]]) -> Path:
-    write_whole(layer_file(layer), _HEADER.format(_layer_stamp(layer)) + _render(files))
-    return layer_file(layer)
 
 
 def find(spec: Spec) -> CondaLock | None:
@@ -87,11 +83,8 @@ def find(spec: Spec) -> CondaLock | None:
         return None
     # A channel's credentials are in the spec, and not in the lock.
     channels = {without_credentials(channel.rstrip("/")): channel.rstrip("/") for channel in spec.channels}
-    files = {}
-    for file, sha256 in _parse(path.read_text(encoding="utf-8")).files.items():
-        channel, *rest = file.rsplit("/", 2)
-        files["/".join([channels.get(channel, channel), *rest])] = sha256
-    return CondaLock(files)
+    files = _parse(path.read_text(encoding="utf-8")).files
+    return CondaLock({_with_channel(file, lambda name: channels.get(name, name)): files[file] for file in files})
 
 
 def for_spec(spec: Spec, report: cache.Report) -> CondaLock:
@@ -99,16 +92,19 @@ def for_spec(spec: Spec, report: cache.Report) -> CondaLock:
     if found := find(spec):
         return found
     report(f"Locking the conda packages of {spec.name}")
-    files = _solve(spec.conda, spec.channels, doing=f"lock the conda packages of {spec.name}")
+    request = {"packages": spec.conda, "channels": spec.channels, "virtual": _VIRTUAL_PACKAGES}
+    files = json.loads(_run_rattler(request, f"lock the conda packages of {spec.name}"))
     with cache.cache_errors():
-        write_whole(cached_file(spec), _render((_public(file), files[file]) for file in files))
+        write_whole(
+            cached_file(spec), _render((_with_channel(file, without_credentials), files[file]) for file in files)
+        )
     return CondaLock(files)
 
 
 def install(lock: CondaLock, what: str, report: cache.Report) -> Path:
     def fill(prefix: Path) -> None:
         report(f"Installing {what} ({len(lock.files)} conda packages)")
-        _install_files(lock.files, prefix, doing=f"install {what}")
+        _run_rattler({"files": lock.files, "prefix": str(prefix)}, f"install {what}")
 
     return cache.ensure(lock.prefix, fill, report)
 
@@ -117,13 +113,13 @@ def cached_file(spec: Spec) -> Path:
     return cache_dir() / "locks" / f"conda-{cache.digest(spec.conda, spec.channels)}.lock"
 
 
-def _public(file: str) -> str:
+def _with_channel(file: str, edit: Callable[[str], str]) -> str:
     channel, *rest = file.rsplit("/", 2)
-    return "/".join([without_credentials(channel), *rest])
+    return "/".join([edit(channel), *rest])
 
 
-def _layer_stamp(layer: str) -> str:
-    return cache.digest(re.sub(r"#.*", "", layer_source(layer).read_text(encoding="utf-8")).split())
+def _header(layer: str) -> str:
+    return HEADER.format(cache.digest(re.sub(r"#.*", "", layer_source(layer).read_text(encoding="utf-8")).split()))
 
 
 def _render(files: Iterable[tuple[str, str]]) -> str:
@@ -132,15 +128,6 @@ def _render(files: Iterable[tuple[str, str]]) -> str:
 
 def _parse(text: str) -> CondaLock:
     return CondaLock(dict(re.findall(r"^([^#\s]\S*) ([0-9a-f]{64})$", text, re.MULTILINE)))
-
-
-def _solve(packages: Sequence[str], channels: Sequence[str], *, doing: str) -> dict[str, str]:
-    """The SHA-256 of each CHANNEL/SUBDIR/FILE that the packages need."""
-    return dict(json.loads(_run_rattler({"packages": packages, "channels": channels}, doing)))
-
-
-def _install_files(files: Mapping[str, str], prefix: Path, *, doing: str) -> None:
-    _run_rattler({"files": files, "prefix": str(prefix)}, doing)
 
 
 def _run_rattler(request: Mapping[str, object], doing: str) -> str:
@@ -175,7 +162,8 @@ def renew_layer(layer: str) -> Path:
             raise ExecutionError(f"conda-lock could not lock the {layer} layer:\n{done.stderr.strip()}")
         packages = yaml.safe_load((folder / "solved.yml").read_text())["package"]
     files = [("/".join(package["url"].split("/")[-3:]), package["hash"]["sha256"]) for package in packages]
-    return write_layer(layer, files)
+    write_whole(layer_file(layer), _header(layer) + _render(files))
+    return layer_file(layer)
 
 
 def _conda_lock_command() -> list[str]:

@@ -70,17 +70,14 @@ def driver_problem(spec: Spec, driver: str) -> str:
     runtimes = [pin.version for name, pin in pins.items() if name.startswith("nvidia-cuda-runtime") and pin.version]
     # Of several, the others may serve packages that the run never loads.
     cuda = min((int(version.partition(".")[0]) for version in runtimes), default=0)
-    if cuda not in _FIRST_DRIVER or _branch(driver) >= _FIRST_DRIVER[cuda] or _cuda_of_library(spec) >= cuda:
+    branch = int(driver.partition(".")[0] or 0)
+    if cuda not in _FIRST_DRIVER or branch >= _FIRST_DRIVER[cuda] or _cuda_of_library(spec) >= cuda:
         return ""
-    older = f"use {CUDA_12_ENVIRONMENT}, " if _branch(driver) >= _FIRST_DRIVER[12] else ""
+    older = f"use {CUDA_12_ENVIRONMENT}, " if branch >= _FIRST_DRIVER[12] else ""
     return (
         f"{spec.name} has torch for CUDA {cuda}, which needs NVIDIA's driver {_FIRST_DRIVER[cuda]} or later, and this "
         f"machine has {driver}. Upgrade the driver, {older}or do without the GPU: --target {detect_target()}."
     )
-
-
-def _branch(driver: str) -> int:
-    return int(driver.partition(".")[0])
 
 
 def _cuda_of_library(spec: Spec) -> int:

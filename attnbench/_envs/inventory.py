@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from attnbench._envs.environment import Environment
 from attnbench._envs.requirements import slot_of
+from attnbench._parsing import parse_version
 from attnbench._programs import probe
 
 # The version of a distribution's stand-in, which hides it from importlib.metadata.
@@ -39,14 +39,6 @@ def distributions(folders: Iterable[Path]) -> dict[str, str]:
     for folder in folders:
         for info in sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")]):
             name, _, rest = info.stem.partition("-")
-            if _is_version(version := rest.partition("-")[0]):
+            if parse_version(version := rest.partition("-")[0]):
                 found.setdefault(canonicalize_name(name), version)
     return found
-
-
-def _is_version(text: str) -> bool:
-    try:
-        Version(text)
-    except InvalidVersion:
-        return False
-    return True

@@ -9,7 +9,7 @@ from pathlib import Path
 from attnbench import _cache as cache
 from attnbench._build import source
 from attnbench._cache import cache_dir
-from attnbench._envs import catalog, conda_lock, overlays, pins, resolve, source_builds, specs, venvs, wheel_lock
+from attnbench._envs import catalog, conda_lock, overlays, pins, resolve, specs, venvs, wheel_lock
 from attnbench._envs.specs import Spec
 from attnbench._errors import InputError
 
@@ -52,9 +52,8 @@ def is_read_only(spec: Spec) -> bool:
 
 
 def move_pin(spec: Spec, report: cache.Report) -> Path | None:
-    request = source_builds.triton_request(spec)
     with cache.cache_errors():
-        return source.move_pin(request, report) if request else None
+        return source.move_pin(spec.recipes["triton"], report)
 
 
 def lock(spec: Spec, *, upgrade: bool, report: cache.Report) -> Path:

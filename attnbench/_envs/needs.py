@@ -6,13 +6,14 @@ import ast
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from attnbench._build.catalog import RECIPES
 from attnbench._build.recipe import Recipe
 
+_RECIPE_MODULES = {module for recipe in RECIPES.values() for module in recipe.imported_as}
 # These load no recipe's package unless the user's own code asks, and take long to read.
 _NOT_FOLLOWED = {"torch", "triton", "numpy", "attnbench", *sys.stdlib_module_names}
 # Told to use FlashAttention-3, torch imports it.
@@ -43,12 +44,8 @@ class Needs:
         return self.gpu and (self.backends is None or bool(self.backends.intersection(backends)))
 
 
-def recipe_modules() -> Collection[str]:
-    return {module for recipe in RECIPES.values() for module in recipe.imported_as}
-
-
-def reachable(start: Path, root: Path, path: Sequence[Path], sought: Collection[str]) -> frozenset[str] | None:
-    """The names of `sought` that `start` may load, and the built-in backends' modules. None if it cannot be told."""
+def reachable(start: Path, root: Path, path: Sequence[Path]) -> frozenset[str] | None:
+    """The modules of recipes and of built-in backends that `start` may load. None if it cannot be told."""
     own = [root, start.parent]
     names: set[str] = set()
     seen, waiting = {start}, [(start, True)]
@@ -63,7 +60,7 @@ def reachable(start: Path, root: Path, path: Sequence[Path], sought: Collection[
             parts = name.split(".")
             if level == 0 and name.startswith("attnbench._backends."):
                 names.add(".".join(parts[:3]))
-            elif level <= 0 and parts[0] in sought:
+            elif level <= 0 and parts[0] in _RECIPE_MODULES:
                 names.add(parts[0])
             elif level > 0 or (level == 0 and parts[0] not in _NOT_FOLLOWED):
                 folders = file.parents[level - 1 : level] if level else [*own, *path]

@@ -82,7 +82,7 @@ def _is_torch_wheel(path: Path) -> bool:
 
 def _held(environment: Environment, packages: Sequence[str], found: Inventory) -> set[str]:
     """What no dependency may replace: the versions under test change only when the user names them."""
-    named = _slots(packages)
+    named = requirements.slots(packages)
     held = {"torch", "triton"} & set(found.by_slot) - named
     chosen_triton = any(
         "triton" in (modules := sites.modules_in(site)) and "torch" not in modules for site in environment.overlays
@@ -92,7 +92,7 @@ def _held(environment: Environment, packages: Sequence[str], found: Inventory) -
 
 def _choose(request: ResolverInput, found: Inventory, *, own_numpy: bool, doing: str) -> Pins:
     """The named packages, and those of their dependencies that the base lacks."""
-    named = _slots(request.packages)
+    named = requirements.slots(request.packages)
     preferred = {name: version for name, version in found.versions.items() if requirements.slot_of(name) not in named}
     chosen = pins.choose(request, preferred, doing=doing)
     # In the user's own environment, other packages may rely on its NumPy.
@@ -103,10 +103,6 @@ def _choose(request: ResolverInput, found: Inventory, *, own_numpy: bool, doing:
     if "torch" in named:  # it finds CUDA's libraries beside itself, so none may be left to the base
         return chosen
     return {name: pin for name, pin in chosen.items() if preferred.get(name) != pin.version}
-
-
-def _slots(packages: Sequence[str]) -> set[str]:
-    return {requirements.slot_of(requirements.name_of(text)) for text in packages}
 
 
 def _lay(environment: Environment, site: Path, found: Inventory, report: cache.Report) -> Environment:

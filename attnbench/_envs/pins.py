@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from attnbench._cache import cache_dir, digest
+from attnbench._cache import cache_dir
 from attnbench._envs import mirrors, requirements
 from attnbench._envs.specs import DEFAULT_PYTHON, Indexes
 from attnbench._errors import ExecutionError, InputError
@@ -89,10 +89,6 @@ def versions_by_slot(pins: Pins) -> dict[str, str]:
     return {requirements.slot_of(name): pin.version for name, pin in pins.items() if pin.version}
 
 
-def pins_digest(pins: Pins) -> str:
-    return digest(render(pins))
-
-
 def choose(wanted: ResolverInput, preferred: Mapping[str, str], *, doing: str) -> Pins:
     """Resolve, keeping each preferred version that the requirements allow."""
     files = {
@@ -101,13 +97,8 @@ def choose(wanted: ResolverInput, preferred: Mapping[str, str], *, doing: str) -
         "pins.txt": "".join(f"{name}=={version}\n" for name, version in preferred.items() if version),
     }
     arguments = ["pip", "compile", "packages.in", "--overrides=overrides.in", "--output-file=pins.txt"]
-    arguments += [
-        "--generate-hashes",
-        *_formats(wanted.indexes),
-        "--no-header",
-        "--no-annotate",
-        "--emit-index-annotation",
-    ]
+    arguments += ["--generate-hashes", *_formats(wanted.indexes)]
+    arguments += ["--no-header", "--no-annotate", "--emit-index-annotation"]
     arguments += [*wanted.python, *(["--prerelease=allow"] if wanted.prereleases else [])]
     output = run_uv(arguments, doing=doing, indexes=wanted.indexes, files=files)
     if wanted.indexes.first:

@@ -1,4 +1,4 @@
-"""The script behind conda_program: one JSON request on stdin, its answer on stdout."""
+"""The script behind conda_lock: one JSON request on stdin, its answer on stdout."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from typing import Any
 import rattler
 from rattler import exceptions
 
-# What a host must offer: the glibc of torch's wheels. CUDA is assumed, so that a login node locks what a GPU node runs.
-_VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28", "__cuda": "13.0"}
 _BAD_REQUEST = (exceptions.SolverError, exceptions.InvalidMatchSpecError, exceptions.InvalidChannelError)
 _FAILED = (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError, exceptions.FetchRepoDataError)
 
@@ -31,7 +29,7 @@ async def _solve(request: dict[str, Any]) -> dict[str, str]:
         platforms=["linux-64", "noarch"],
         virtual_packages=[
             rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-            for name, version in _VIRTUAL_PACKAGES.items()
+            for name, version in request["virtual"].items()
         ],
         channel_priority=rattler.ChannelPriority.Disabled,  # as conda's default, it lets a later channel fill gaps
     )

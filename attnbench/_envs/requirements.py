@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
@@ -91,10 +91,13 @@ def slot_of(distribution: str) -> str:
     return "triton" if distribution in TRITON_PROVIDERS else distribution
 
 
-def swapped(old: Iterable[str], new: Iterable[str]) -> list[str]:
-    replacements = list(new)
-    taken = {slot_of(name_of(text)) for text in replacements}
-    return [text for text in old if slot_of(name_of(text)) not in taken] + replacements
+def slots(packages: Iterable[str]) -> set[str]:
+    return {slot_of(name_of(text)) for text in packages}
+
+
+def swapped(old: Iterable[str], new: Sequence[str]) -> list[str]:
+    taken = slots(new)
+    return [*(text for text in old if slot_of(name_of(text)) not in taken), *new]
 
 
 def needs_old_numpy(versions: dict[str, str]) -> bool:

@@ -9,19 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._envs import (
-    catalog,
-    gpu,
-    overlays,
-    requirements,
-    sites,
-    source_builds,
-    specs,
-    venvs,
-    wheel_lock,
-)
+from attnbench._build.catalog import Request
+from attnbench._build.source import fetch
+from attnbench._envs import catalog, gpu, overlays, requirements, sites, source_builds, specs, venvs, wheel_lock
 from attnbench._envs.environment import Environment
-from attnbench._envs.needs import Needs, reachable, recipe_modules
+from attnbench._envs.needs import Needs, reachable
 from attnbench._envs.source_builds import Settings
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError
@@ -43,14 +35,9 @@ class ParsedEnv:
     below: ParsedEnv | None = None  # what a spec with a `base` of this kind lies on
 
     @property
-    def builds_triton(self) -> bool:
-        own = isinstance(self.base, Spec) and self.base.builds_triton
-        return own or bool(self.below and self.below.builds_triton)
-
-    @property
-    def builds_kernels(self) -> bool:
-        own = isinstance(self.base, Spec) and any(choice.name != "triton" for choice in self.base.recipes)
-        return own or bool(self.below and self.below.builds_kernels)
+    def recipes(self) -> dict[str, Request]:
+        own = self.base.recipes if isinstance(self.base, Spec) else {}
+        return {**(self.below.recipes if self.below else {}), **own}
 
     @property
     def source_of_torch(self) -> Spec | None:
@@ -93,7 +80,7 @@ def resolve(
         needs = Needs(gpu=False)
     settings = Settings(report, target, host_toolchain, retry, needs or Needs())
     environment = _build(parsed, settings)
-    if settings.needs.files and parsed.builds_kernels and (target or gpu.detect_target()):
+    if settings.needs.files and parsed.recipes.keys() - {"triton"} and (target or gpu.detect_target()):
         # What a file imports in turn shows only once the packages and the layers are there.
         wider = dataclasses.replace(settings.needs, modules=_imported(settings.needs, environment))
         if wider != settings.needs:
@@ -108,7 +95,7 @@ def build_order(texts: Sequence[str]) -> list[str]:
         if _image(text):
             return True, True
         parsed = parse(text, Path())
-        return not _driver_problem(parsed), not parsed.builds_triton
+        return not _driver_problem(parsed), "triton" not in parsed.recipes
 
     return sorted(texts, key=rank)
 
@@ -142,7 +129,7 @@ def _driver_problem(parsed: ParsedEnv, report: Callable[[str], None] | None = No
 def _imported(needs: Needs, environment: Environment) -> frozenset[str] | None:
     path = [*environment.overlays, *probe(environment.python, isolated=environment.isolated).search_path]
     path += map(Path, filter(None, environment.variables.get("PYTHONPATH", "").split(os.pathsep)))
-    found = [reachable(file, root, path, recipe_modules()) for file, root in needs.files]
+    found = [reachable(file, root, path) for file, root in needs.files]
     return None if None in found else frozenset().union(*filter(None, found))
 
 
@@ -202,7 +189,8 @@ def _from_spec(spec: Spec, below: ParsedEnv | None, settings: Settings, *, torch
         report(f"Left out of {spec.name}, since its marker does not hold: {line}")
     if not below:
         venvs.require_supported_host()
-    triton = source_builds.fetch_triton(spec, report)
+    # Before anything is installed, so that a source out of reach costs no download.
+    triton = fetch(spec.recipes["triton"], report) if spec.builds_triton else None
     if below:
         swapped = torch_is_swapped or any(map(overlays.brings_torch, spec.packages))
         environment = _build(below, settings, torch_is_swapped=swapped)
@@ -216,5 +204,5 @@ def _from_spec(spec: Spec, below: ParsedEnv | None, settings: Settings, *, torch
         environment, name=spec.name, variables={**environment.variables, **spec.variables}
     )
     if triton:
-        environment = source_builds.add_triton(environment, *triton, settings)
+        environment = source_builds.add_triton(environment, spec.recipes["triton"], triton, settings)
     return source_builds.add_kernels(environment, spec, settings, torch_is_swapped=torch_is_swapped)

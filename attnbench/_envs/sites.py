@@ -15,6 +15,7 @@ from pathlib import Path
 from packaging.tags import Tag, parse_tag
 
 from attnbench import _cache as cache
+from attnbench._build import trees
 from attnbench._cache import cache_dir
 from attnbench._envs import inventory
 from attnbench._envs.requirements import PROMISED_MODULES, TRITON_PROVIDERS, slot_of
@@ -50,7 +51,15 @@ def site_of(path: Path, report: cache.Report) -> Path:
     if package is None:
         return path
     # Its parent may hold anything, another torch included, so the package is linked into a folder of its own.
-    return cache.ensure(overlay_folder("link", package), lambda folder: _link(package, folder), report)
+    return linked({_import_name(package): package}, report)
+
+
+def linked(links: Mapping[str, Path], report: cache.Report) -> Path:
+    def fill(site: Path) -> None:
+        for name, path in links.items():
+            (site / name).symlink_to(path, target_is_directory=True)
+
+    return cache.ensure(overlay_folder("links", links), fill, report)
 
 
 def wheel_folder(wheel: Path) -> Path:
@@ -133,10 +142,6 @@ def _built_triton(package: Path) -> Path:
     return package
 
 
-def _link(package: Path, folder: Path) -> None:
-    (folder / _import_name(package)).symlink_to(package, target_is_directory=True)
-
-
 def _describe_triton(package: Path) -> tuple[str, str]:
     source = (package / "__init__.py").read_text(errors="replace")
     version = re.search(r"""^__version__\s*=\s*["'](\d+(\.\d+)*)""", source, re.MULTILINE)
@@ -155,15 +160,10 @@ def _describe(stand_ins: Mapping[str, tuple[str, str]], folder: Path) -> None:
 
 def _unpack(wheel: Path, folder: Path, report: cache.Report) -> None:
     report(f"Unpacking {wheel.name}")
-    with zipfile.ZipFile(wheel) as archive:
-        for member in archive.infolist():
-            member.filename = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename) or "."
-            try:
-                path = Path(archive.extract(member, folder)) if not member.is_dir() else None
-            except (zipfile.BadZipFile, zlib.error) as error:
-                raise InputError(f"{wheel} is damaged: {error}. Download or build it again.") from error
-            if path and member.external_attr >> 16 & 0o111:
-                path.chmod(0o755)  # zipfile drops the mode, and Triton runs the ptxas in its wheel
+    try:
+        trees.unzip(wheel, folder, lambda name: re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", name) or "./")
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{wheel} is damaged: {error}. Download or build it again.") from error
 
 
 def require_effect(path: Path, site: Path, python: tuple[int, int]) -> None:

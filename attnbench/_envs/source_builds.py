@@ -12,7 +12,7 @@ from pathlib import Path
 import attnbench
 from attnbench import _cache as cache
 from attnbench._build.build import Toolchain, build
-from attnbench._build.catalog import RECIPES, Built, Request
+from attnbench._build.catalog import RECIPES, Request
 from attnbench._build.recipe import BuildError
 from attnbench._build.source import Source, fetch
 from attnbench._cache import cache_dir
@@ -20,7 +20,7 @@ from attnbench._envs import conda_lock, gpu, inventory, overlays, sites, venvs
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
 from attnbench._envs.pins import run_uv
-from attnbench._envs.specs import RecipeChoice, Spec
+from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError
 from attnbench._files import write_whole
 from attnbench._programs import probe
@@ -35,22 +35,18 @@ class Outcome:
     error: str = ""
 
 
-def _last_outcome(key: str) -> Outcome | None:
+def _last_outcome(file: Path) -> Outcome | None:
     try:
-        outcome = Outcome(**json.loads(_outcome_file(key).read_text(encoding="utf-8")))
+        outcome = Outcome(**json.loads(file.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
         return None
     return outcome if outcome.error or Path(outcome.site).is_dir() else None
 
 
-def _save_outcome(key: str, outcome: Outcome) -> Outcome:
+def _save_outcome(file: Path, outcome: Outcome) -> Outcome:
     with contextlib.suppress(OSError):  # an image's cache is read-only
-        write_whole(_outcome_file(key), json.dumps(dataclasses.asdict(outcome)))
+        write_whole(file, json.dumps(dataclasses.asdict(outcome)))
     return outcome
-
-
-def _outcome_file(key: str) -> Path:
-    return cache_dir() / "outcomes" / f"{key}.json"
 
 
 @dataclass(frozen=True)
@@ -63,40 +59,29 @@ class Settings:
 
 
 def check(spec: Spec) -> None:
-    for request in map(_request, spec.recipes):
-        RECIPES[request.recipe].all_flags(request.options, "sm90")
-
-
-def triton_request(spec: Spec) -> Request | None:
-    return next((_request(choice) for choice in spec.recipes if choice.name == "triton"), None)
-
-
-def fetch_triton(spec: Spec, report: cache.Report) -> tuple[Request, Source] | None:
-    """Called before anything is installed, so that a source out of reach costs no download."""
-    request = triton_request(spec)
-    return (request, fetch(request, report)) if request else None
+    for name, request in spec.recipes.items():
+        RECIPES[name].all_flags(request.with_variables().options, "sm90")
 
 
 def add_triton(environment: Environment, request: Request, source: Source, settings: Settings) -> Environment:
     """A failure is raised: no other Triton may stand in for this one."""
-    key = _key(environment, request, "")
-    outcome = _last_outcome(key)
+    file = _outcome_file(environment, request, "")
+    outcome = _last_outcome(file)
     if settings.retry or not outcome or outcome.revision != source.revision:
-        built = _build(environment, request, source, "", settings)
-        outcome = _save_outcome(key, Outcome(built.revision, str(built.site)))
+        outcome = _save_outcome(file, _build(environment, request, source, "", settings))
     laid = overlays.lay_path(environment, Path(outcome.site), settings.report)
     return dataclasses.replace(laid, sources={**laid.sources, "triton": outcome.revision})
 
 
 def add_kernels(environment: Environment, spec: Spec, settings: Settings, *, torch_is_swapped: bool) -> Environment:
     """Declare and build the third-party backends that the target can run. A failure costs only its own."""
-    choices = [choice for choice in spec.recipes if choice.name != "triton"]
-    target = (choices or spec.backends) and (settings.target or gpu.detect_target())
+    chosen = [request for name, request in spec.recipes.items() if name != "triton"]
+    target = (chosen or spec.backends) and (settings.target or gpu.detect_target())
     if not target:
         return environment
     if target.startswith("sm"):
         environment = dataclasses.replace(environment, backends=(*environment.backends, *spec.backends))
-    requests = [request for request in map(_request, choices) if RECIPES[request.recipe].runs_on(target)]
+    requests = [request for request in chosen if RECIPES[request.recipe].runs_on(target)]
     requests = [request for request in requests if settings.needs.wants(RECIPES[request.recipe])]
     if requests and (torch_is_swapped or any("torch" in sites.modules_in(site) for site in environment.overlays)):
         settings.report(
@@ -107,10 +92,6 @@ def add_kernels(environment: Environment, spec: Spec, settings: Settings, *, tor
     for request in requests:
         environment = _add(environment, request.recipe, _outcome(environment, request, target, settings), settings)
     return environment
-
-
-def _request(choice: RecipeChoice) -> Request:
-    return Request(choice.name, choice.source, choice.ref, choice.options).with_variables()
 
 
 def _add(environment: Environment, recipe: str, outcome: Outcome, settings: Settings) -> Environment:
@@ -129,8 +110,8 @@ def _add(environment: Environment, recipe: str, outcome: Outcome, settings: Sett
 
 
 def _outcome(environment: Environment, request: Request, target: str, settings: Settings) -> Outcome:
-    key = _key(environment, request, target)
-    last = None if settings.retry else _last_outcome(key)
+    file = _outcome_file(environment, request, target)
+    last = None if settings.retry else _last_outcome(file)
     try:
         source = fetch(request, settings.report)
     except BuildError as error:
@@ -142,31 +123,31 @@ def _outcome(environment: Environment, request: Request, target: str, settings: 
         again = f"\nThat was an earlier build. `attnbench env build {environment.name}` tries again."
         return dataclasses.replace(last, error=last.error + again) if last.error else last
     try:
-        built = _build(environment, request, source, target, settings)
+        return _save_outcome(file, _build(environment, request, source, target, settings))
     except BuildError as error:
-        return _save_outcome(key, Outcome(source.revision, error=str(error)))
+        return _save_outcome(file, Outcome(source.revision, error=str(error)))
     except ExecutionError as error:  # the compilers could not be installed, which says nothing of the source
         return Outcome(error=str(error))
-    return _save_outcome(key, Outcome(built.revision, str(built.site)))
 
 
-def _build(environment: Environment, request: Request, source: Source, target: str, settings: Settings) -> Built:
+def _build(environment: Environment, request: Request, source: Source, target: str, settings: Settings) -> Outcome:
     on_host = settings.host_toolchain or _host_variable()
     toolchain = None if on_host else locked_toolchain(settings.report)
     python = Path(environment.python)
-    return build(request, source, python=python, target=target, toolchain=toolchain, uv=run_uv, report=settings.report)
+    built = build(request, source, python=python, target=target, toolchain=toolchain, uv=run_uv, report=settings.report)
+    return Outcome(built.revision, str(built.site))
 
 
 def _host_variable() -> bool:
     return os.environ.get(HOST_TOOLCHAIN, "").lower() not in ("", "0", "false", "no", "off")
 
 
-def _key(environment: Environment, request: Request, target: str) -> str:
+def _outcome_file(environment: Environment, request: Request, target: str) -> Path:
     """--host-toolchain stays out, so that later runs use what `env build --host-toolchain` made."""
-    packages = environment.lock_hash or _foreign_identity(environment)
+    packages, request = environment.lock_hash or _foreign_identity(environment), request.with_variables()
     flags = RECIPES[request.recipe].all_flags(request.options, target)
     asked = (request.recipe, request.source, request.ref, flags, target, _host_variable())
-    return cache.digest(attnbench.__version__, environment.python, packages, asked)
+    return cache_dir() / "outcomes" / f"{cache.digest(attnbench.__version__, environment.python, packages, asked)}.json"
 
 
 def _foreign_identity(environment: Environment) -> object:

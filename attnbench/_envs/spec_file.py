@@ -7,15 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from attnbench._build.catalog import Request
 from attnbench._envs import requirements
-from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, MAX_FILE_BYTES, SPEC_DIR, Indexes, RecipeChoice, Spec
+from attnbench._envs.specs import DEFAULT_PYTHON, LOCK_DIR, MAX_FILE_BYTES, SPEC_DIR, Indexes, Spec
 from attnbench._errors import InputError
 from attnbench._files import read_text, user_path
-from attnbench._parsing import (
-    check_keys,
-    parse_toml,
-    take_format,
-)
+from attnbench._parsing import check_keys, parse_toml, take_format
 
 FORMAT = 1
 
@@ -36,7 +33,10 @@ _RECIPE_KEYS = {"source": str, "ref": str, "options": dict}
 
 def read(path: Path, name: str) -> Spec:
     """The spec as written: its `base` is not yet followed."""
-    table = _load(path)
+    table = parse_toml(read_text(path, MAX_FILE_BYTES), str(path))
+    if "format" not in table:
+        raise InputError(f"{path} is not an environment spec: one starts with `format = {FORMAT}`.")
+    take_format(table, FORMAT, str(path))
     check_keys(table, _KEYS, str(path))
     packages = tuple(str(requirements.parse(text, str(path))) for text in table.get("packages", ()))
     sdists = tuple(requirements.parse(text, f"{path}: sdists").name for text in table.get("sdists", ()))
@@ -50,7 +50,7 @@ def read(path: Path, name: str) -> Spec:
         prereleases=table.get("prereleases", False),
         conda=conda_python(table.get("python", ""), path),
         backends=tuple(table.get("backends", ())),
-        recipes=tuple(_recipe(key, value, path) for key, value in table.get("recipes", {}).items()),
+        recipes={key: _recipe(key, value, path) for key, value in table.get("recipes", {}).items()},
         variables=_strings(table.get("variables", {}), f"{path}: variables"),
         lock_file=_lock_file(path, table),
     )
@@ -71,14 +71,6 @@ def located(address: str, folder: Path) -> str:
     return str((folder / user_path(address)).resolve())
 
 
-def _load(path: Path) -> dict[str, Any]:
-    table = parse_toml(read_text(path, MAX_FILE_BYTES), str(path))
-    if "format" not in table:
-        raise InputError(f"{path} is not an environment spec: one starts with `format = {FORMAT}`.")
-    take_format(table, FORMAT, str(path))
-    return table
-
-
 def _strings(table: Mapping[str, Any], where: str) -> dict[str, str]:
     for key, value in table.items():
         if not isinstance(value, str | int):
@@ -86,13 +78,13 @@ def _strings(table: Mapping[str, Any], where: str) -> dict[str, str]:
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in table.items()}
 
 
-def _recipe(name: str, table: object, path: Path) -> RecipeChoice:
+def _recipe(name: str, table: object, path: Path) -> Request:
     where = f"{path}: recipes.{name}"
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table. Write [recipes.{name}] on a line of its own.")
     check_keys(table, _RECIPE_KEYS, where)
     options = _strings(table.get("options", {}), f"{where}.options")
-    return RecipeChoice(name, located(table.get("source", ""), path.parent), table.get("ref", ""), options)
+    return Request(name, located(table.get("source", ""), path.parent), table.get("ref", ""), options)
 
 
 def _lock_file(path: Path, table: Mapping[str, Any]) -> Path | None:

@@ -6,6 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from attnbench._build.catalog import Request
 
 _PACKAGE = Path(__file__).resolve().parent
 _CHECKOUT_SPECS = _PACKAGE.parents[1] / "envs"
@@ -19,16 +23,6 @@ DEFAULT_PYTHON = "3.12"
 DEFAULT_CHANNELS = ("conda-forge",)
 # Of a file that describes an environment. Room for a thousand packages with forty hashes each.
 MAX_FILE_BYTES = 4 << 20
-
-
-@dataclass(frozen=True)
-class RecipeChoice:
-    """A package to build from source. Empty fields leave the recipe's defaults."""
-
-    name: str
-    source: str = ""
-    ref: str = ""
-    options: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,13 +51,13 @@ class Spec:
     conda: tuple[str, ...] = ()  # conda packages, Python among them; empty for the committed Python lock
     channels: tuple[str, ...] = DEFAULT_CHANNELS
     backends: tuple[str, ...] = ()  # third-party CUDA backends that the packages provide
-    recipes: tuple[RecipeChoice, ...] = ()
+    recipes: Mapping[str, Request] = field(default_factory=dict)  # by name
     variables: Mapping[str, str] = field(default_factory=dict)
     lock_file: Path | None = None  # where `env lock` writes; None for the cache
 
     @property
     def builds_triton(self) -> bool:
-        return any(choice.name == "triton" for choice in self.recipes)
+        return "triton" in self.recipes
 
 
 def names() -> list[str]:

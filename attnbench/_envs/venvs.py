@@ -70,7 +70,7 @@ def ensure(spec: Spec, report: cache.Report) -> Environment:
 
 
 def _folder(conda: CondaLock, wheels: Pins) -> Path:
-    return cache_dir() / "envs" / cache.digest(conda.digest, pins.pins_digest(wheels))
+    return cache_dir() / "envs" / cache.digest(conda.digest, cache.digest(pins.render(wheels)))
 
 
 def _with_same_torch(torch: str, site: Path) -> list[Path]:
@@ -90,10 +90,10 @@ def _link_bytecode(site: Path, others: Iterable[Path]) -> None:
     Compiling torch again takes ten times as long as installing it.
     """
     for other in others:
-        for pycache in _cache_folders(other):
-            package = site / pycache.parent.relative_to(other)
-            if package.is_dir():
-                _link_compiled(pycache, package)
+        for folder, children, _ in os.walk(other):
+            if "__pycache__" in children and (package := site / Path(folder).relative_to(other)).is_dir():
+                _link_compiled(Path(folder, "__pycache__"), package)
+            children[:] = [child for child in children if child not in ("__pycache__", "include")]
 
 
 def _require_imports(python: Path, modules: Iterable[str], name: str) -> None:
@@ -103,13 +103,6 @@ def _require_imports(python: Path, modules: Iterable[str], name: str) -> None:
     if done.returncode:
         cause = last_line(done.stderr) or f"Python ended with status {done.returncode}"
         raise ExecutionError(f"{name} was installed, but `{imports}` fails in it: {cause}. Choose other versions.")
-
-
-def _cache_folders(site: Path) -> Iterable[Path]:
-    for folder, children, _ in os.walk(site):
-        if "__pycache__" in children:
-            yield Path(folder, "__pycache__")
-        children[:] = [child for child in children if child not in ("__pycache__", "include")]
 
 
 def _link_compiled(pycache: Path, package: Path) -> None:

@@ -18,7 +18,6 @@ from attnbench._errors import InputError
 from attnbench._files import read_text, write_whole
 from attnbench._privacy import without_credentials, without_secrets
 
-_HEADER = "# Written by `attnbench env lock`. Edit the spec, not this file.\n# spec: {}\n"
 _STAMP = re.compile(r"^# spec: (\w+)", re.MULTILINE)
 
 
@@ -75,7 +74,7 @@ def _packages(spec: Spec) -> list[str]:
 
 def _stamp(spec: Spec) -> str:
     """Covers all that decides the pins, the parent's pins included, and nothing else."""
-    parent = pins.pins_digest(find(spec.parent) or {}) if spec.parent else ""
+    parent = cache.digest(pins.render(find(spec.parent) or {})) if spec.parent else ""
     indexes = list(map(without_credentials, (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)))
     flags = (spec.prereleases, spec.frozen, spec.builds_triton)
     return cache.digest(
@@ -87,7 +86,7 @@ def _choose(spec: Spec, kept: Pins, report: cache.Report) -> Pins:
     report(f"Locking {spec.name}")
     conda = conda_lock.for_spec(spec, report)
     packages = _settled(spec, conda.versions["python"], report)
-    named = {requirements.slot_of(requirements.name_of(text)) for text in packages}
+    named = requirements.slots(packages)
     without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
     python = pins.portable(conda.python_version)
     wanted = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
@@ -129,7 +128,7 @@ def _inherited_pins(spec: Spec) -> Pins:
 def _write(spec: Spec, path: Path, chosen: Pins) -> None:
     """A lock is committed, so a wheel's address goes in without its credentials. The spec gives them back."""
     hidden = list(map(without_credentials, _private_addresses(spec)))
-    write_whole(path, _HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
+    write_whole(path, conda_lock.HEADER.format(_stamp(spec)) + pins.render(pins.with_addresses(chosen, hidden)))
 
 
 def _parse(spec: Spec, text: str) -> Pins:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 from dataclasses import fields
 from xml.etree import ElementTree
@@ -13,7 +11,7 @@ from attnbench._bisect.records import Bisection, Mark, Outcome, Step
 from attnbench._compare.findings import Verdict
 from attnbench._model.protocol import plain
 from attnbench._report import blocks, diff_sections, formats, phrases
-from attnbench._report.formats.csv import safe_field
+from attnbench._report.formats import csv, junit
 from attnbench._report.formats.json import ending_in, members
 from attnbench._report.reports import Report
 from attnbench._text import one_line
@@ -28,11 +26,10 @@ def render(bisection: Bisection, form: str, *, colour: bool = False) -> str:
 
 def _report(bisection: Bisection) -> Report:
     ends, finding = bisection.ends, bisection.finding
-    differences = [blocks.Row([each.part, each.before or "-", each.after or "-"]) for each in bisection.differences]
     section = blocks.Section(
         " -> ".join(ends.labels), phrases.setting(ends.runs[1]), coverage=phrases.coverage(ends.comparisons[0])
     )
-    section.blocks.append(blocks.Table([diff_sections.DIFFERS, *ends.labels], differences, left=3))
+    section.blocks.append(diff_sections.differences_table(bisection.differences, ends.labels))
     if finding:
         section.blocks.append(blocks.Groups([diff_sections.group([finding])]))
     steps = blocks.Table(["step", "is", "because"], [_row(step) for step in bisection.steps], left=3)
@@ -53,14 +50,10 @@ def _summary(bisection: Bisection) -> dict[str, object]:
 
 
 def _json(bisection: Bisection) -> str:
-    details = {name: getattr(bisection, name) for name in ("finding", "steps", "notes", "differences")}
-    ends = {
-        "coverage": bisection.ends.comparisons[0].coverage,
-        "failing": bisection.ends.comparisons[0].failing,
-        "unchecked": bisection.ends.comparisons[0].unchecked,
-        "environments": [run.environment for run in bisection.ends.runs],
-    }
-    record = {name: value for name, value in _summary(bisection).items() if name != "verdict"} | details | ends
+    record = {name: value for name, value in _summary(bisection).items() if name != "verdict"}
+    record |= {name: getattr(bisection, name) for name in ("finding", "steps", "notes", "differences")}
+    record |= {name: getattr(bisection.ends.comparisons[0], name) for name in ("coverage", "failing", "unchecked")}
+    record["environments"] = [run.environment for run in bisection.ends.runs]
     return ending_in(Verdict(bisection.outcome.exit_code, bisection.verdict), [members(record)])
 
 
@@ -69,24 +62,17 @@ def _csv(bisection: Bisection) -> str:
     summary, finding = _summary(bisection), bisection.finding
     summary |= {"undecided": " ".join(bisection.undecided), "finding": wording.followed(finding) if finding else ""}
     columns = [each.name for each in fields(Step)]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*summary, *(f"step_{name}" for name in columns)])
-    for step in plain(bisection.steps) or [{}]:
-        values = [*summary.values(), *map(step.get, columns)]
-        writer.writerow(
-            [safe_field(json.dumps(each) if isinstance(each, bool) else str(each or "")) for each in values]
-        )
-    return text.getvalue()
+    rows = ([*summary.values(), *map(step.get, columns)] for step in plain(bisection.steps) or [{}])
+    texts = ([json.dumps(each) if isinstance(each, bool) else str(each or "") for each in row] for row in rows)
+    return csv.document([*summary, *(f"step_{name}" for name in columns)], (map(csv.safe_field, row) for row in texts))
 
 
 def _junit(bisection: Bisection) -> str:
     """One test, since a bad step is evidence and no failure of its own."""
     code, finding = bisection.outcome.exit_code, bisection.finding
     failing = not finding and any(not cell.expected for cell in bisection.ends.comparisons[0].failing)
-    counts = {"tests": "1", "failures": str(int(code == 1)), "errors": str(int(code > 1 or failing))}
-    root = ElementTree.Element("testsuites", counts, name="attnbench")
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=one_line(" -> ".join(bisection.ends.labels)))
+    root = ElementTree.Element("testsuites", name="attnbench")
+    suite = ElementTree.SubElement(root, "testsuite", name=one_line(" -> ".join(bisection.ends.labels)))
     test = ElementTree.SubElement(suite, "testcase", classname="attnbench", name="bisect")
     lines = [wording.followed(finding), finding.cause] if finding else []
     lines += [f"{wording.tested(step)}: {step.mark.value}: {step.reason}" for step in bisection.steps]
@@ -97,4 +83,4 @@ def _junit(bisection: Bisection) -> str:
         body = ElementTree.SubElement(test, tag, type=bisection.outcome.value, message=one_line(bisection.verdict))
     lines += [*bisection.notes, phrases.coverage(bisection.ends.comparisons[0]), bisection.verdict]
     body.text = "\n".join(map(one_line, lines))
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
+    return junit.document(root)

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from attnbench._compare.findings import FAILING, REGRESSIONS, Comparison, Failing, Finding, Kind, Mean, Verdict
+from attnbench._compare.findings import (
+    FAILING,
+    REGRESSIONS,
+    Comparison,
+    Difference,
+    Failing,
+    Finding,
+    Kind,
+    Mean,
+    Verdict,
+)
+from attnbench._grouping import grouped
 from attnbench._model.message import Message
 from attnbench._model.result import Status
 from attnbench._model.run import Run
@@ -26,9 +36,8 @@ _TONES: dict[str, Tone] = {
 def section(comparison: Comparison, run: Run, verdict: Verdict) -> Section:
     """`run` is the one that is compared with the baseline."""
     names, gpu = [comparison.baseline, comparison.environment], run.environment.platform != "cpu"
-    differences = [Row([each.part, each.before or "-", each.after or "-"]) for each in comparison.differences]
     blocks: list[Table | Notes | Groups] = [
-        Table([DIFFERS, *names], differences, left=3),
+        differences_table(comparison.differences, names),
         Notes(comparison.notes),
         Groups(groups(comparison, verdict, gpu=gpu)),
         extent.code_table(comparison.code),
@@ -36,6 +45,11 @@ def section(comparison: Comparison, run: Run, verdict: Verdict) -> Section:
         _means(comparison.means if gpu or _has_cpu_times_to_show(comparison) else []),
     ]
     return Section(" -> ".join(names), phrases.setting(run), blocks, phrases.coverage(comparison), names[1])
+
+
+def differences_table(differences: Sequence[Difference], names: Sequence[str]) -> Table:
+    rows = [Row([each.part, each.before or "-", each.after or "-"]) for each in differences]
+    return Table([DIFFERS, *names], rows, left=3)
 
 
 def _has_cpu_times_to_show(comparison: Comparison) -> bool:
@@ -47,9 +61,7 @@ def _has_cpu_times_to_show(comparison: Comparison) -> bool:
 def groups(comparison: Comparison, verdict: Verdict, *, gpu: bool) -> list[Group]:
     """Regressions, cells that fail anyway, the other findings, and what was not checked."""
     found = [group(findings, gpu=gpu) for findings in comparison.groups]
-    failing = defaultdict(list)
-    for cell in comparison.failing:
-        failing[cell.cause.gist, cell.before, cell.after, cell.expected].append(cell)
+    failing = grouped(comparison.failing, lambda cell: (cell.cause.gist, cell.before, cell.after, cell.expected))
     return [
         *(each for each in found if each.tone == "bad"),
         *map(_failing_group, failing.values()),

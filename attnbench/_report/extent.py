@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import astuple
 
 from attnbench._compare import summaries
 from attnbench._compare.findings import Checked, CodeChange
 from attnbench._compare.gaps import Gap, Requirement, Why
+from attnbench._grouping import grouped
 from attnbench._model.case import Case
 from attnbench._report import phrases
 from attnbench._report.blocks import Group, Member, Row, Table, Tone
@@ -22,11 +23,7 @@ _OWN_DETAILS = (Why.SMALLER_SHAPE, Why.UNSUPPORTED)
 
 def checked_table(checked: Sequence[Checked]) -> Table:
     headers = ["checked", "cells", "numerics", "smaller shape", "compiled code", "times"]
-    counts = ([each.cells, each.numerics, each.smaller_shape, each.compiled, each.timed] for each in checked)
-    rows = [
-        Row([each.backend, *(str(count or "-") for count in row)], each.backend)
-        for each, row in zip(checked, counts, strict=True)
-    ]
+    rows = [Row([str(value or "-") for value in astuple(each)], each.backend) for each in checked]
     return Table(headers, rows).without_empty_columns()
 
 
@@ -47,11 +44,8 @@ def code_table(code: Sequence[CodeChange]) -> Table:
 
 def gap_groups(gaps: Sequence[Gap], required: Collection[Requirement]) -> list[Group]:
     """Worst first. Those that `--require` refuses always list their cells."""
-    found: dict[tuple[Why, str, str], list[Gap]] = defaultdict(list)
-    for gap in gaps:
-        found[gap.why, gap.side, "" if gap.why in _OWN_DETAILS else gap.detail].append(gap)
-    ranks = list(Why)
-    return [_group(found[key], required) for key in sorted(found, key=lambda key: ranks.index(key[0]))]
+    found = grouped(gaps, lambda gap: (gap.why, gap.side, "" if gap.why in _OWN_DETAILS else gap.detail))
+    return [_group(cells, required) for why in Why for cells in found.values() if cells[0].why is why]
 
 
 def gap_text(gap: Gap) -> str:

@@ -12,12 +12,7 @@ from attnbench._errors import InputError
 from attnbench._files import read_text
 from attnbench._model.run import Run
 from attnbench._model.storage import load_run
-from attnbench._parsing import (
-    CSV_DELIMITERS,
-    csv_headers,
-    csv_rows,
-    placed,
-)
+from attnbench._parsing import CSV_DELIMITERS, csv_headers, csv_rows, placed
 
 # A sweep of tritonbench takes a few kilobytes.
 MAX_FOREIGN_BYTES = 16 << 20

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from attnbench._compare import toolchains
 from attnbench._compare.findings import REGRESSIONS, Diff, Kind
 from attnbench._compare.gaps import has_numerics
+from attnbench._grouping import side_by_side
 from attnbench._model.result import Result, Status
 from attnbench._report.blocks import Mark, Row, Table
 from attnbench._report.sheets import UNCHECKED, UNKNOWN, Reading, Sheet
@@ -37,11 +38,8 @@ def environments(sheets: Sequence[Sheet]) -> Table:
 
 def statuses(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
     """For each backend, a word or two for each run, where no diff has judged them."""
-    found: dict[str, list[list[Reading]]] = defaultdict(lambda: [[] for _ in sheets])
-    for index, sheet in enumerate(sheets):
-        for reading in sheet.readings:
-            found[reading.backend][index].append(reading)
-    return {backend: [_status(readings) for readings in columns] for backend, columns in found.items()}
+    found = side_by_side([sheet.readings for sheet in sheets], lambda reading: reading.backend)
+    return {backend: list(map(_status, columns)) for backend, columns in found.items()}
 
 
 def _status(readings: Sequence[Reading]) -> str:
@@ -76,11 +74,8 @@ def _time(reading: Reading | None) -> str | Mark:
 
 def errors(sheets: Sequence[Sheet]) -> Table:
     """For each backend and dtype, the cell that came closest to its bound."""
-    found: dict[tuple[str, str], list[list[Reading]]] = defaultdict(lambda: [[] for _ in sheets])
-    for index, sheet in enumerate(sheets):
-        for reading in sheet.readings:
-            if not reading.skipped:
-                found[reading.backend, reading.dtype][index].append(reading)
+    ran = [[reading for reading in sheet.readings if not reading.skipped] for sheet in sheets]
+    found = side_by_side(ran, lambda reading: (reading.backend, reading.dtype))
     rows = [Row([*key, *map(_worst_error, found[key])], key[0]) for key in sorted(found)]
     return Table(["backend", "dtype", *(sheet.label for sheet in sheets)], rows, left=len(sheets) + 2)
 
@@ -101,35 +96,24 @@ def _worst_error(readings: Sequence[Reading]) -> Mark:
 
 def matrix(diff: Diff) -> dict[str, list[str]]:
     """For each backend, a word or two for each run."""
-    regressions: dict[tuple[str, str], Counter[Kind]] = defaultdict(Counter)
-    for finding in diff.findings:
-        if finding.kind in REGRESSIONS:
-            regressions[finding.environment, finding.backend][finding.kind] += 1
-    by_run = [_by_backend(run.results) for run in diff.runs]
+    kinds = Counter((finding.environment, finding.backend, finding.kind) for finding in diff.findings)
     return {
         backend: [
-            _summary(results.get(backend, []), regressions[label, backend])
-            for results, label in zip(by_run, diff.labels, strict=True)
+            _summary(results, {kind: kinds[label, backend, kind] for kind in Kind if kind in REGRESSIONS})
+            for results, label in zip(columns, diff.labels, strict=True)
         ]
-        for backend in dict.fromkeys(backend for results in by_run for backend in results)
+        for backend, columns in side_by_side([run.results for run in diff.runs], lambda each: each.backend).items()
     }
 
 
-def _by_backend(results: Sequence[Result]) -> dict[str, list[Result]]:
-    grouped = defaultdict(list)
-    for result in results:
-        grouped[result.backend].append(result)
-    return grouped
-
-
-def _summary(results: Sequence[Result], regressions: Counter[Kind]) -> str:
+def _summary(results: Sequence[Result], regressions: dict[Kind, int]) -> str:
     ran = [result for result in results if not result.status.skipped]
     if not ran:
         return results[0].status.value if results else "-"
     troubles = [
         (status.value, count) for status, count in Counter(each.status for each in ran).most_common() if status.failed
     ]
-    troubles += [(kind.value, regressions[kind]) for kind in Kind if regressions[kind]]
+    troubles += [(kind.value, count) for kind, count in regressions.items() if count]
     if not troubles:
         unchecked = sum(not has_numerics(each) for each in ran)
         share = f"{unchecked}/{len(ran)} " if unchecked < len(ran) else ""

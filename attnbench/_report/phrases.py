@@ -57,7 +57,7 @@ def depth(result: Result) -> str:
 
 def run_coverage(run: Run) -> str:
     depths = Counter(depth(result) for result in run.results if result.status is Status.OK)
-    return f"Working cells: {', '.join(f'{count} {name}' for name, count in depths.items())}." if depths else ""
+    return f"Working cells: {', '.join(f'{count} {name}' for name, count in depths.items()) or 'none'}."
 
 
 def cell(item: Finding | Failing | Gap | Result) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from attnbench._compare.findings import REGRESSIONS
-from attnbench._compare.trend import Trend
+from attnbench._compare.trend import Level
 from attnbench._model.case import Case
 from attnbench._report import trend_sections
 from attnbench._report.blocks import VERDICT_TONES, Tone
@@ -180,10 +180,7 @@ def _point(reading: Reading, label: str, speeds: bool) -> Point:
 def trend_plots(report: Report) -> Iterator[Plot]:
     colours = _colours(report) if report.trends else {}
     for trend in (each for each in report.trends if each.levels):
-        series = [
-            Series(level.backend, colours[level.backend], level.backend, points=_history(trend, index))
-            for index, level in enumerate(trend.levels)
-        ]
+        series = [_history(level, trend.labels, colours[level.backend]) for level in trend.levels]
         events = [
             Event(index - 0.5, str(number), VERDICT_TONES[step.verdict.exit_code], trend_sections.changes(step))
             for number, (index, step) in enumerate(trend_sections.marked_steps(trend).items(), 1)
@@ -194,12 +191,12 @@ def trend_plots(report: Report) -> Iterator[Plot]:
         yield Plot("lines", title, subtitle, "TFLOP/s", series, ticks=ticks, events=events)
 
 
-def _history(trend: Trend, level_index: int) -> list[Point]:
-    level = trend.levels[level_index]
-    return [
+def _history(level: Level, labels: Sequence[str], colour: int) -> Series:
+    points = [
         Point(index, value, None, f"{f'{figure(value)} TFLOP/s' if value else 'not timed'}: {level.backend} in {label}")
-        for index, (value, label) in enumerate(zip(level.tflops, trend.labels, strict=True))
+        for index, (value, label) in enumerate(zip(level.tflops, labels, strict=True))
     ]
+    return Series(level.backend, colour, level.backend, points=points)
 
 
 def by_file_name(plots: Iterable[Plot]) -> dict[str, Plot]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from attnbench._report import diff_sections, overviews, phrases, run_sections, s
 from attnbench._report.blocks import Section
 from attnbench._report.foreign import Imported
 from attnbench._report.overviews import matrix
+from attnbench._text import numbered
 
 _NO_VERDICT = Verdict(3, "No verdict: a file from another tool holds no samples and no check by attnbench.")
 
@@ -89,10 +90,7 @@ def of_trends(trends: Sequence[trend.Trend], known: Sequence[Expectation] = ()) 
 
 def unjudged(sources: Sequence[Run | Imported], known: Sequence[Expectation] = ()) -> Report:
     """Files of which at least one is another tool's."""
-    counts = Counter(source.name for source in sources)
-    labels = [
-        f"{each.name} #{number}" if counts[each.name] > 1 else each.name for number, each in enumerate(sources, 1)
-    ]
+    labels = numbered([source.name for source in sources])
     report = Report(", ".join(labels), _NO_VERDICT, dict(zip(labels, sources, strict=True)), known)
     shown = list(report.sheets.values())
     if len(shown) > 1:

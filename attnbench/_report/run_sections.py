@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable
 
 from attnbench._compare.gaps import Requirement, Why
+from attnbench._grouping import grouped
 from attnbench._model.message import Message
 from attnbench._model.result import Status
 from attnbench._report import extent
@@ -28,10 +29,7 @@ def section(sheet: Sheet, *, cells: bool = True, required: Collection[Requiremen
 
 
 def cell_table(sheet: Sheet) -> Table:
-    by_case = defaultdict(list)
-    for reading in sheet.readings:
-        if not reading.skipped:
-            by_case[reading.case].append(reading)
+    by_case = grouped((each for each in sheet.readings if not each.skipped), lambda each: each.case)
     rows = [_row(reading) for readings in by_case.values() for reading in sorted(readings, key=_rank)]
     return Table(
         ["backend", "status", "time", "TFLOP/s", "memory", "error", "of bound"], rows, left=2

@@ -81,7 +81,7 @@ class Sheet:
 def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
     readings = [_of_result(result, verdicts.known_reason(result, run, known)) for result in run.results]
     notes = [*toolchains.remarks(run, label), *expectations.fixed(known, run.results, run.environment)]
-    coverage = phrases.run_coverage(run) or "Working cells: none."
+    coverage = phrases.run_coverage(run)
     return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run, gaps.of_run(run))
 
 

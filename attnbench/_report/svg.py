@@ -26,19 +26,19 @@ _EVENTS_LISTED = 8
 _Scale = Callable[[float], float]
 
 
-def style() -> str:
-    return (resources.files(__package__) / "assets" / "plot.css").read_text(encoding="utf-8")
+def asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
 def document(plot: Plot) -> str:
     root = _drawn(plot)
     root.set("xmlns", "http://www.w3.org/2000/svg")
-    SubElement(root, "style").text = style()
+    SubElement(root, "style").text = asset("plot.css")
     return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
 def inline(plot: Plot) -> str:
-    """For a page that has `style()`."""
+    """For a page that has plot.css."""
     return ElementTree.tostring(_drawn(plot), encoding="unicode")
 
 

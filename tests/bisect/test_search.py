@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from attnbench._bisect.records import Mark
-from attnbench._bisect.search import MOST_SKIPS_IN_A_ROW, Bounds, narrow
+from attnbench._bisect.search import MOST_SKIPS_IN_A_ROW, narrow
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -24,7 +24,7 @@ def search(length, first_bad, skips=(), first=()):
 def test_it_finds_the_boundary_in_logarithmic_steps(data, length):
     first_bad = data.draw(st.integers(1, length - 1))
     bounds, asked = search(length, first_bad)
-    assert bounds == Bounds(first_bad - 1, first_bad)
+    assert bounds == (first_bad - 1, first_bad)
     assert len(asked) <= math.ceil(math.log2(length))
 
 
@@ -34,10 +34,10 @@ def test_with_skips_the_range_holds_the_culprit_and_nothing_that_could_be_tested
     inner = st.integers(1, length - 2)
     first_bad, first = data.draw(st.integers(1, length - 1)), data.draw(st.sets(inner))
     skips = data.draw(st.sets(inner, max_size=MOST_SKIPS_IN_A_ROW - 1))
-    bounds, asked = search(length, first_bad, skips, first)
-    assert bounds.good < first_bad <= bounds.bad
-    assert set(range(bounds.good + 1, bounds.bad)) <= skips
-    assert not {bounds.good, bounds.bad} & skips
+    (good, bad), asked = search(length, first_bad, skips, first)
+    assert good < first_bad <= bad
+    assert set(range(good + 1, bad)) <= skips
+    assert not {good, bad} & skips
     assert len(asked) == len(set(asked))
     assert not {0, length - 1} & set(asked)
 
@@ -46,18 +46,18 @@ def test_with_skips_the_range_holds_the_culprit_and_nothing_that_could_be_tested
 @given(st.lists(st.sampled_from([Mark.GOOD, Mark.BAD]), max_size=30))
 def test_a_history_that_breaks_more_than_once_still_gives_a_true_boundary(inner):
     marks = [Mark.GOOD, *inner, Mark.BAD]
-    bounds = narrow(len(marks), marks.__getitem__)
-    assert marks[bounds.good : bounds.bad + 1] == [Mark.GOOD, Mark.BAD]
+    good, bad = narrow(len(marks), marks.__getitem__)
+    assert marks[good : bad + 1] == [Mark.GOOD, Mark.BAD]
 
 
 def test_it_gives_up_when_nothing_builds():
     bounds, asked = search(1000, 500, skips=range(1000))
-    assert (bounds, len(asked)) == (Bounds(0, 999), MOST_SKIPS_IN_A_ROW)
+    assert (bounds, len(asked)) == ((0, 999), MOST_SKIPS_IN_A_ROW)
 
 
 def test_it_steps_well_clear_of_a_broken_stretch():
     bounds, asked = search(1000, 900, skips=range(450, 550))
-    assert bounds == Bounds(899, 900)
+    assert bounds == (899, 900)
     assert sum(450 <= place < 550 for place in asked) == 1
 
 

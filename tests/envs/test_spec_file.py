@@ -33,10 +33,10 @@ def test_a_bad_spec_names_its_fault(text, message):
 def test_paths_start_at_the_spec():
     Path("lab").mkdir()
     Path("lab/env.toml").write_text('format = 1\nbase = "current"\n[recipes.fa3]\nsource = "../fa"')
-    assert catalog.find("lab/env.toml", Path()).recipes[0].source == str(Path("fa").resolve())
+    assert catalog.find("lab/env.toml", Path()).recipes["fa3"].source == str(Path("fa").resolve())
 
 
 @pytest.mark.parametrize(("packages", "recipes"), [("[]", ["triton"]), ('["triton==3.4.0"]', [])])
 def test_a_source_built_triton_carries_over_unless_swapped(packages, recipes):
     Path("env.toml").write_text(f'format = 1\nbase = "triton-main"\npackages = {packages}')
-    assert [choice.name for choice in catalog.find("env.toml", Path()).recipes] == recipes
+    assert list(catalog.find("env.toml", Path()).recipes) == recipes

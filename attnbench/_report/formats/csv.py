@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from attnbench._compare.findings import FAILING, Failing, Finding
 from attnbench._model.case import Case
@@ -28,12 +28,12 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
 
 
 def render(report: Report, *, colour: bool = False) -> str:
+    return document(COLUMNS, _rows(report))
+
+
+def document(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for fixed, rows in _by_run(report):
-        shared = {name: safe_field(value) for name, value in fixed.items()}
-        writer.writerows([shared.get(name) or safe_field(row.get(name)) for name in COLUMNS] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header, *rows])
     return text.getvalue()
 
 
@@ -43,7 +43,7 @@ def safe_field(value: str | int | float | None) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _by_run(report: Report) -> Iterator[tuple[Record, list[Record]]]:
+def _rows(report: Report) -> Iterator[list[str]]:
     comparisons = {each.environment: each for each in report.comparisons}
     for label, sheet in report.sheets.items():
         comparison = comparisons.get(label)
@@ -57,15 +57,15 @@ def _by_run(report: Report) -> Iterator[tuple[Record, list[Record]]]:
             "coverage": phrases.coverage(comparison) if comparison else sheet.coverage,
             "notes": " ".join(comparison.notes if comparison else sheet.notes),
         }
-        rows: list[Record] = []
+        shared = {name: safe_field(value) for name, value in fixed.items()}
         for each in judged_cells(sheet, comparison):
             cell = cell_record(each.reading) | {"unchecked": "; ".join(map(extent.gap_text, each.gaps))}
             found = [
                 *(_finding(finding, numbers[id(finding)]) for finding in each.findings),
                 *map(_failing, each.failing),
             ]
-            rows += [cell | record for record in found] or [cell]
-        yield fixed, rows
+            for row in [cell | record for record in found] or [cell]:
+                yield [shared.get(name) or safe_field(row.get(name)) for name in COLUMNS]
 
 
 def cell_record(reading: Reading) -> Record:

@@ -7,7 +7,6 @@ import hashlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import resources
 
 import jinja2
 from markupsafe import Markup
@@ -36,7 +35,7 @@ _LONG_ENTRY = 48
 
 
 def render(report: Report, *, colour: bool = False) -> str:
-    shown, script = plots.featured(report), _asset("filters.js")
+    shown, script = plots.featured(report), svg.asset("filters.js")
     speeds = list(itertools.islice(plots.speed_plots(report), _MOST_PLOTS + 1))
     sections = _sections(report)
     page = _templates().get_template("page.html")
@@ -54,7 +53,7 @@ def render(report: Report, *, colour: bool = False) -> str:
         errors=overviews.errors(shown),
         cells=overviews.cells(shown) if len(shown) > 1 else run_sections.cell_table(shown[0]),
         filters=_filters(shown, sections),
-        style=Markup(_asset("page.css") + svg.style()),
+        style=Markup(svg.asset("page.css") + svg.asset("plot.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         counted=counted,
@@ -64,13 +63,9 @@ def render(report: Report, *, colour: bool = False) -> str:
     return text.lstrip().encode("ascii", "xmlcharrefreplace").decode() + "\n"
 
 
-def _asset(name: str) -> str:
-    return (resources.files("attnbench._report") / "assets" / name).read_text(encoding="utf-8")
-
-
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_asset),
+        loader=jinja2.FunctionLoader(svg.asset),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -15,8 +15,6 @@ from attnbench._report.formats.csv import cell_record
 from attnbench._report.overviews import matrix
 from attnbench._report.reports import Report
 
-_LISTED_APART = ("findings", "failing", "unchecked")
-
 
 def render(report: Report, *, colour: bool = False) -> str:
     if report.diff:
@@ -46,14 +44,14 @@ def _listed(name: str, records: Iterable[object]) -> str:
 def _cells(comparisons: Sequence[Comparison]) -> list[str]:
     unchecked = ({**plain(gap), "environment": each.environment} for each in comparisons for gap in each.unchecked)
     return [
-        _listed("findings", (_finding(finding) for each in comparisons for finding in each.findings)),
+        _listed("findings", (_without(finding, "causes") for each in comparisons for finding in each.findings)),
         _listed("failing", (cell for each in comparisons for cell in each.failing)),
         _listed("unchecked", unchecked),
     ]
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
-    return {name: getattr(finding, name) for name in finding.__dataclass_fields__ if name != "causes"}
+def _without(record: Finding | Comparison, *names: str) -> dict[str, Any]:
+    return {name: value for name, value in vars(record).items() if name not in names}
 
 
 def _trends(report: Report) -> list[str]:
@@ -80,9 +78,6 @@ def _files(report: Report) -> dict[str, Any]:
 
 
 def _diff(diff: Diff) -> list[str]:
-    comparisons = [
-        {name: getattr(each, name) for name in each.__dataclass_fields__ if name not in _LISTED_APART}
-        for each in diff.comparisons
-    ]
+    comparisons = [_without(each, "findings", "failing", "unchecked") for each in diff.comparisons]
     head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": matrix(diff)}
     return [members(head), *_cells(diff.comparisons)]

@@ -30,17 +30,17 @@ def render(report: Report, *, colour: bool = False) -> str:
         test = Element("testcase", classname="attnbench", name="verdict")
         _outcome(test, "failure" if report.verdict.exit_code == 1 else "error", "verdict", report.verdict.text)
         root[0].insert(1, test)
+    ElementTree.indent(root, " ")
+    root[-1].tail = root[-1][-1].tail = None  # so that the last line holds the verdict
+    return document(root)
+
+
+def document(root: Element) -> str:
+    """With its totals, and with character references, which stay UTF-8 whatever the encoding of standard output."""
     for element in (*root, root):
         tags = Counter(each.tag for each in element.iter())
         element.attrib |= {"tests": str(tags["testcase"]), **{name: str(tags[tag]) for name, tag in _TOTALS.items()}}
-    ElementTree.indent(root, " ")
-    root[-1].tail = root[-1][-1].tail = None  # so that the last line holds the verdict
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{_ascii(root)}\n'
-
-
-def _ascii(root: Element) -> str:
-    """With character references, which stay UTF-8 whatever the encoding of standard output."""
-    return ElementTree.tostring(root, encoding="unicode").encode("ascii", "xmlcharrefreplace").decode()
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
 
 
 def _suite(
@@ -95,10 +95,8 @@ def _comparison(report: Report, comparison: Comparison) -> Element:
         else:
             _judge(test, cell, verdict)
     gpu = bool(sheet.run and sheet.run.environment.platform != "cpu")
-    name, groups = (
-        f"{comparison.baseline} -> {comparison.environment}",
-        diff_sections.groups(comparison, verdict, gpu=gpu),
-    )
+    name = f"{comparison.baseline} -> {comparison.environment}"
+    groups = diff_sections.groups(comparison, verdict, gpu=gpu)
     return _suite(name, verdict, phrases.coverage(comparison), comparison.notes, groups, tests)
 
 

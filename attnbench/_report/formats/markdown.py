@@ -107,10 +107,7 @@ class _Writer:
         yield f"## {self._text(report.verdict.headline)}"
         for label, counts in report.coverage:
             yield f"{self._text(label)}: {escaped(counts)}"
-        # Tables across environments are the best summary of many, and the bulk of a few.
-        overviews = [each for each in report.sections if not each.title and not _has_cells(each)]
-        cells = [each for each in report.sections if not each.title and _has_cells(each)]
-        for section in [*overviews, *(each for each in report.sections if each.title), *cells]:
+        for section in sorted(report.sections, key=_place):
             yield from self._section(section)
 
     def _text(self, text: str, *, in_table: bool = False) -> str:
@@ -178,8 +175,9 @@ class _Writer:
             yield _fenced([first.command], "sh")
 
 
-def _has_cells(section: Section) -> bool:
-    return any(map(_is_of_cells, section.blocks))
+def _place(section: Section) -> int:
+    """Tables across environments are the best summary of many, and the bulk of a few."""
+    return 0 if section.title else 1 if any(map(_is_of_cells, section.blocks)) else -1
 
 
 def _is_of_cells(block: object) -> bool:

@@ -51,7 +51,7 @@ def describe(arch: str) -> dict[str, str]:
     )
     if re.fullmatch(r"sm\d+", arch):
         path = ptxas_path(int(arch[2:]))
-        found.update(ptxas=_ptxas_version(path) if path else "", ptxas_path=path)
+        found.update(ptxas=ptxas_version(_run(path, "--version").stdout) if path else "", ptxas_path=path)
     return found
 
 
@@ -84,8 +84,7 @@ def ptxas_path(capability: int) -> str:
         return str(tool[0] if isinstance(tool, tuple) else tool.path)
 
 
-def _ptxas_version(path: str) -> str:
-    banner = _run(path, "--version").stdout
+def ptxas_version(banner: str) -> str:
     match = re.search(r"\bV(\d+(?:\.\d+)+)", banner) or re.search(r"release (\d+\.\d+)", banner)
     return match[1] if match else ""
 
