@@ -25,7 +25,7 @@ from attnbench._report.blocks import Group, Groups, Mark, Member, Notes, Row, Se
 from attnbench._text import figure
 
 DIFFERS = "differs"
-_TONES: dict[str, Tone] = {
+TONES: dict[str, Tone] = {
     **{status.value: "dim" if status.skipped else "bad" for status in Status},
     **{kind.value: "bad" if kind in REGRESSIONS else "good" for kind in Kind},
     Kind.INCONCLUSIVE.value: "warn",
@@ -75,7 +75,7 @@ def group(findings: Sequence[Finding], *, gpu: bool = True) -> Group:
     unsettled = [each.change for each in findings if each.change and each.kind is Kind.INCONCLUSIVE]
     return Group(
         first.kind.value,
-        "warn" if first.expected else _TONES[first.kind.value],
+        "warn" if first.expected else TONES[first.kind.value],
         phrases.unsettled(findings, unsettled, gpu=gpu) if unsettled else phrases.headline(findings),
         [_member(finding) for finding in findings],
         cause=first.cause if first.kind in (Kind.BROKE, Kind.FIXED) else "",
@@ -125,18 +125,14 @@ def _means(means: Sequence[Mean]) -> Table:
     return Table(headers, rows).without_empty_columns()
 
 
-def matrix_table(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
+def matrix_table(by_backend: Mapping[str, Sequence[Mark]], labels: Sequence[str]) -> Table:
     """The longer of the two lists runs down the page."""
     if len(labels) < len(by_backend):
         return backends_down(by_backend, labels)
-    rows = [Row([label, *map(_mark, words)]) for label, *words in zip(labels, *by_backend.values(), strict=True)]
+    rows = [Row([label, *marks]) for label, *marks in zip(labels, *by_backend.values(), strict=True)]
     return Table(["environment", *by_backend], rows, left=len(by_backend) + 1)
 
 
-def backends_down(by_backend: Mapping[str, Sequence[str]], labels: Sequence[str]) -> Table:
-    rows = [Row([backend, *map(_mark, words)], backend) for backend, words in by_backend.items()]
+def backends_down(by_backend: Mapping[str, Sequence[Mark]], labels: Sequence[str]) -> Table:
+    rows = [Row([backend, *marks], backend) for backend, marks in by_backend.items()]
     return Table(["backend", *labels], rows, left=len(labels) + 1)
-
-
-def _mark(words: str) -> Mark:
-    return Mark(words, _TONES.get(words.split()[0], ""))

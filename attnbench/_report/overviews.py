@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from attnbench._compare import toolchains
 from attnbench._compare.findings import REGRESSIONS, Diff, Kind
@@ -11,6 +11,7 @@ from attnbench._compare.gaps import has_numerics
 from attnbench._grouping import side_by_side
 from attnbench._model.result import Result, Status
 from attnbench._report.blocks import Mark, Row, Table
+from attnbench._report.diff_sections import TONES
 from attnbench._report.sheets import UNCHECKED, UNKNOWN, Reading, Sheet
 from attnbench._text import figure, microseconds, share
 
@@ -36,17 +37,26 @@ def environments(sheets: Sequence[Sheet]) -> Table:
     return Table(["part", *(sheet.label for sheet in sheets)], rows, left=len(sheets) + 1)
 
 
-def statuses(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
+def statuses(sheets: Sequence[Sheet]) -> dict[str, list[Mark]]:
     """For each backend, a word or two for each run, where no diff has judged them."""
     found = side_by_side([sheet.readings for sheet in sheets], lambda reading: reading.backend)
     return {backend: list(map(_status, columns)) for backend, columns in found.items()}
 
 
-def _status(readings: Sequence[Reading]) -> str:
+def _status(readings: Sequence[Reading]) -> Mark:
     ran = [reading for reading in readings if not reading.skipped]
-    for word, count in Counter(reading.status for reading in ran if reading.failed).most_common(1):
-        return word if count == len(ran) else f"{word} {count}/{len(ran)}"
-    return (ran or readings)[0].status if readings else "-"
+    for status, count in Counter(reading.status for reading in ran if reading.failed).most_common(1):
+        return _mark(status, _share(count, ran))
+    return _mark((ran or readings)[0].status) if readings else Mark("-")
+
+
+def _mark(name: str, remark: str = "") -> Mark:
+    """`name` is the value of a status or of a kind of finding."""
+    return Mark(f"{name} {remark}".rstrip(), TONES.get(name, ""))
+
+
+def _share(count: int, cells: Sized) -> str:
+    return f"{count}/{len(cells)}" if count != len(cells) else ""
 
 
 def cells(sheets: Sequence[Sheet]) -> Table:
@@ -94,7 +104,7 @@ def _worst_error(readings: Sequence[Reading]) -> Mark:
     return Mark(text, "bad" if wrong else "", 1.0 if wrong else min(max(used, 0.0), 1.0), worst.cell)
 
 
-def matrix(diff: Diff) -> dict[str, list[str]]:
+def matrix(diff: Diff) -> dict[str, list[Mark]]:
     """For each backend, a word or two for each run."""
     kinds = Counter((finding.environment, finding.backend, finding.kind) for finding in diff.findings)
     return {
@@ -106,17 +116,17 @@ def matrix(diff: Diff) -> dict[str, list[str]]:
     }
 
 
-def _summary(results: Sequence[Result], regressions: dict[Kind, int]) -> str:
+def _summary(results: Sequence[Result], regressions: dict[Kind, int]) -> Mark:
     ran = [result for result in results if not result.status.skipped]
     if not ran:
-        return results[0].status.value if results else "-"
+        return _mark(results[0].status.value) if results else Mark("-")
     troubles = [
         (status.value, count) for status, count in Counter(each.status for each in ran).most_common() if status.failed
     ]
     troubles += [(kind.value, count) for kind, count in regressions.items() if count]
-    if not troubles:
-        unchecked = sum(not has_numerics(each) for each in ran)
-        share = f"{unchecked}/{len(ran)} " if unchecked < len(ran) else ""
-        return f"{Status.OK.value} ({share}only compiled)" if unchecked else Status.OK.value
-    word, count = troubles[0]
-    return word if count == len(ran) else f"{word} {count}/{len(ran)}"
+    if troubles:
+        name, count = troubles[0]
+        return _mark(name, _share(count, ran))
+    unchecked = sum(not has_numerics(each) for each in ran)
+    remark = f"{_share(unchecked, ran)} only compiled".lstrip()
+    return _mark(Status.OK.value, f"({remark})" if unchecked else "")

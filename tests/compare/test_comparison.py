@@ -11,6 +11,7 @@ from attnbench._compare.findings import REGRESSIONS, Kind
 from attnbench._model.result import Check, KernelEvidence, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Reason
+from attnbench._report.blocks import Mark
 from attnbench._report.overviews import matrix
 from tests.model.builders import CASE, error, result, run
 from tests.report.records import render_diff
@@ -200,12 +201,14 @@ def test_the_command_keeps_odd_names_as_single_words():
 
 def test_the_matrix_shows_a_break_that_was_fixed():
     runs = [run(name, [result(status=status)]) for name, status in (("a", "ok"), ("b", "crash"), ("c", "ok"))]
-    assert matrix(diff_runs(runs, Rules())) == {"triton": ["ok", "crash", "ok"]}
+    assert matrix(diff_runs(runs, Rules())) == {
+        "triton": [Mark("ok", "good"), Mark("crash", "bad"), Mark("ok", "good")]
+    }
 
 
 def test_the_matrix_says_where_numerics_went_unchecked():
     runs = [run("a", [result(checks=[Check.COMPILED], unchecked="no libdevice")]), run("b", [result(status="wrong")])]
-    assert matrix(diff_runs(runs, Rules())) == {"triton": ["ok (only compiled)", "wrong"]}
+    assert matrix(diff_runs(runs, Rules())) == {"triton": [Mark("ok (only compiled)", "good"), Mark("wrong", "bad")]}
 
 
 cells = st.dictionaries(

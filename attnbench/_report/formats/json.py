@@ -79,5 +79,6 @@ def _files(report: Report) -> dict[str, Any]:
 
 def _diff(diff: Diff) -> list[str]:
     comparisons = [_without(each, "findings", "failing", "unchecked") for each in diff.comparisons]
-    head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": matrix(diff)}
+    words = {backend: list(map(str, marks)) for backend, marks in matrix(diff).items()}
+    head = {"environments": [run.environment for run in diff.runs], "comparisons": comparisons, "matrix": words}
     return [members(head), *_cells(diff.comparisons)]
