@@ -72,7 +72,7 @@ class Regression:
             )
         if self.timed:
             return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
-        if self.bad.fallback and result.fallback == self.bad.fallback != self.good.fallback:
+        if self.bad.fallback and result.fallback.gist == self.bad.fallback.gist != self.good.fallback.gist:
             return Judgement(Mark.BAD, f"it falls back, as {result.fallback}")
         if gap := self._unchecked(result):
             return Judgement(Mark.SKIP, "; ".join([gap, *result.notes]))

@@ -18,6 +18,8 @@ _SENTENCES: dict[Template, str] = {
     Reason.JOB_LOST: "not run: {reason}",
     Reason.BUILD_FAILED: "its build failed: {reason}",
     Reason.NEEDS_GPU: "it needs a real GPU: {reason}",
+    Reason.CAUGHT: "the host code caught: {reason}",
+    Reason.OTHER_PATH: "the host code takes another path",
     Reason.IN_INTERPRETER: "in the interpreter: {reason}",
     Reason.AFTER_TRIAL_LAUNCH: (
         "only after the autotuner's trial launch, which needs reset_to_zero or restore_value: {reason}"

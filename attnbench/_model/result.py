@@ -85,7 +85,7 @@ class Result:
     accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by "out", "lse", "dq", "dk", "dv"
     checked_case: Case | None = None  # where the interpreter ran a smaller one
     unchecked: str = ""  # why the interpreter gave no verdict on a kernel that compiled
-    fallback: str = ""  # with no GPU: why a Triton kernel failed to launch in a call that went on, or none was launched
+    fallback: Message = NOTHING  # with no GPU: why a Triton launch failed in a call that went on, or there was none
     inputs_hash: str = ""
     outputs_hash: str = ""
     deterministic: bool | None = None
@@ -96,6 +96,7 @@ class Result:
 
     def __post_init__(self) -> None:
         self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text
+        self.fallback = Message(self.fallback)
 
     @property
     def time_us(self) -> float | None:

@@ -24,7 +24,8 @@ MAX_FILE_BYTES = 1 << 30
 _LARGEST_NUMBER = 1e100
 _SHORTEST_SAMPLE_US = 1e-3
 
-# Beside the text of a reason and of notes, this holds what they were made from.
+# Beside the text of these fields, "typed" holds what they were made from.
+_MESSAGES = ("reason", "notes", "fallback")
 _TYPED = "typed"
 
 _T = TypeVar("_T")
@@ -99,6 +100,8 @@ def result_line(result: Result) -> str:
     kept = {name: value for name, value in record.items() if value not in (None, "", [], {}) or name == "reason"}
     if result.reason or result.notes:
         kept[_TYPED] = plain({"reason": result.reason, "notes": result.notes}, typed=True)
+    if result.fallback:
+        kept.setdefault(_TYPED, {})["fallback"] = result.fallback.record()
     if result.time_us:
         kept |= {"time_us": round(result.time_us, 3), "tflops": float(f"{result.tflops:.5g}")}
     return json.dumps(kept, allow_nan=False)
@@ -139,11 +142,11 @@ def run_from(record: dict[str, Any]) -> Run:
 
 
 def _with_messages(record: Any) -> Any:
-    """Its reason and notes as messages. They keep their stored words."""
-    if type(record) is not dict or not (record.get("reason") or record.get("notes")):
+    """Its sentences as messages. They keep their stored words."""
+    if type(record) is not dict or not any(map(record.get, _MESSAGES)):
         return record
     typed = record[_TYPED] if type(record.get(_TYPED)) is dict else {}
-    return record | {name: _message(record[name], typed.get(name)) for name in ("reason", "notes") if name in record}
+    return record | {name: _message(record[name], typed.get(name)) for name in _MESSAGES if name in record}
 
 
 def _message(text: object, typed: Any) -> object:

@@ -64,6 +64,8 @@ class Reason(Template):
     NOT_CLAIMED = "does not claim {features}"
     NOT_IMPLEMENTED = "the kernel raised NotImplementedError"
 
+    CAUGHT = "the host code caught: {reason}"
+    OTHER_PATH = "the host code takes another path"
     LOCATED = "{reason} ({location})"
     OUTCOME = "{status}: {reason}"
 

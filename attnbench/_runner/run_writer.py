@@ -49,7 +49,7 @@ class RunWriter:
         result.reason = result.reason.edited(lambda text: " ".join(shareable(text).split())[:_REASON_CHARACTERS])
         result.detail = shareable(result.detail)[-_DETAIL_CHARACTERS:]
         result.location, result.notes = shareable(result.location), [note.edited(shareable) for note in result.notes]
-        result.unchecked, result.fallback = shareable(result.unchecked), shareable(result.fallback)
+        result.unchecked, result.fallback = shareable(result.unchecked), result.fallback.edited(shareable)
         with self._lock:
             self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
             self._unsaved = True

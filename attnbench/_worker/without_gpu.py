@@ -60,10 +60,10 @@ def compiled(assignment: Assignment, backend: Backend, case: Case, ir_folder: Pa
         raise
     if recording.failures:
         cause = causes.cause_of_exception(recording.failures[0], "")
-        result.fallback = f"the host code caught: {located(cause.message, cause.location)}"
+        result.fallback = Reason.CAUGHT(reason=located(cause.message, cause.location))
         result.notes.append(Note.LAUNCH_FAILED(reason=result.fallback))
     if recording.launches == len(recording.failures):
-        result.fallback = result.fallback or "the host code takes another path"
+        result.fallback = result.fallback or Reason.OTHER_PATH()
         return Compiled(result, idle=True)
     result.checks, result.evidence = [Check.COMPILED], recording.evidence()
     result.first_call_s = round(time.perf_counter() - started, 3)

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -7,9 +8,12 @@ from attnbench._bisect.regression import Regression, regressions, same_cause
 from attnbench._compare import cells
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge
+from attnbench._model import storage
+from attnbench._model.message import Message
 from attnbench._model.result import Accuracy, Check, KernelEvidence, Status
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
+from attnbench._model.wording import Reason
 from tests.bisect.world import CASE, failing, timed, working
 
 
@@ -144,6 +148,15 @@ def test_a_step_that_falls_back_as_the_bad_end_does_is_bad():
     fell_back = working(fallback="block pointers have been removed")
     assert mark(compiled(), fell_back, fell_back) is Mark.BAD
     assert mark(compiled(), fell_back, compiled()) is Mark.GOOD
+
+
+def test_a_stored_fallback_is_known_by_its_cause_whatever_its_words():
+    caught = Reason.CAUGHT(reason="block pointers have been removed")
+    line = storage.result_line(working(fallback=Message("in other words", caught.template, caught.values)))
+    [stored] = storage.run_from({"environment": {}, "results": [json.loads(line)]}).results
+    assert stored.fallback == "in other words"
+    assert mark(compiled(), stored, working(fallback=caught)) is Mark.BAD
+    assert mark(compiled(), stored, working(fallback=Reason.CAUGHT(reason="no such call"))) is Mark.SKIP
 
 
 def test_from_an_error_to_a_wrong_result_a_step_with_that_error_is_good():

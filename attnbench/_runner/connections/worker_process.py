@@ -46,15 +46,15 @@ class Outcome:
             result["status"] in (Status.OK, Status.WRONG) and result["checks"] and not result["fallback"]
         ):
             return ()
-        return (Status(result["status"]), from_record(result["reason"]), result["fallback"])
+        return (Status(result["status"]), from_record(result["reason"]), from_record(result["fallback"]))
 
     @property
     def words(self) -> str:
         """In which a fault of the machine may show, also one that the kernel's host code caught."""
         result = self.result if self.symptom else {}
         parts = [self.trace, self.fatal, self.ending, self.failure.reason.quoted if self.failure else ""]
-        parts += [result.get(name, "") for name in ("detail", "fallback")]
-        messages = map(from_record, [*result.get("notes", ()), result.get("reason", "")])
+        parts.append(result.get("detail", ""))
+        messages = map(from_record, [*result.get("notes", ()), result.get("reason", ""), result.get("fallback", "")])
         return "\n".join([*(each.quoted for each in messages), *parts])
 
 
