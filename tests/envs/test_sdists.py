@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from attnbench._envs import catalog
 from attnbench._errors import InputError
@@ -38,3 +39,8 @@ def test_only_a_source_distribution_that_the_spec_names_is_built(tmp_path):
 
 def test_the_rocm_environment_names_it():
     assert catalog.find("pytorch-rocm", Path()).indexes.sdists == ("rocm",)
+
+
+def test_its_index_is_not_one_that_was_retired():
+    index = catalog.find("pytorch-rocm", Path()).indexes.first
+    assert Version(index.rpartition("/rocm")[2]) > Version("7.2")

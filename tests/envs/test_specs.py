@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from attnbench._envs import catalog, conda_lock, specs, wheel_lock
+from attnbench._build.pins import TRITON
+from attnbench._envs import catalog, conda_lock, manage, specs, wheel_lock
 
 TRITONS = [f"triton-3.{minor}" for minor in range(1, 10)]
 
@@ -45,3 +46,9 @@ def test_locks_name_no_host_and_hash_every_wheel():
 def test_conda_layers_are_fresh():
     assert conda_lock.shipped("python").python_version == specs.DEFAULT_PYTHON
     assert {"cuda-nvcc", "gxx", "cmake", "ninja"} <= set(conda_lock.shipped("toolchain").versions)
+
+
+def test_the_pin_of_tritons_main_is_newer_than_the_release_that_pytorch_bundles():
+    released = {"3.9.0": "2026-10-27"}  # a renewed lock needs a line here, and perhaps a newer pin
+    [bundled] = (entry.triton for entry in manage.entries() if entry.name == "pytorch")
+    assert TRITON.date > released[bundled]
