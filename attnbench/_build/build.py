@@ -17,13 +17,7 @@ from attnbench import _cache as cache
 from attnbench import _privacy as privacy
 from attnbench._build import catalog
 from attnbench._build.catalog import RECIPES, Built, Request
-from attnbench._build.compilers import (
-    DRIVER,
-    Compilers,
-    extend_path,
-    has_driver,
-    job_count,
-    plain_variables)
+from attnbench._build.compilers import DRIVER, Compilers, extend_path, has_driver, job_count, plain_variables
 from attnbench._build.log import Log
 from attnbench._build.recipe import BuildError, Recipe, is_amd
 from attnbench._build.source import Source

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 import hashlib
 import os
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from attnbench._build.git import Repository
@@ -104,5 +103,3 @@ def unzip(archive: Path, folder: Path, renamed: Callable[[str], str] = str) -> N
             path = Path(zipped.extract(member, folder))
             if member.external_attr >> 16 & 0o111:
                 path.chmod(0o755)  # zipfile drops the mode, and Triton runs the ptxas in its wheel
-
-
