@@ -38,12 +38,10 @@ def microseconds(value: float) -> str:
 
 
 def size(count: int) -> str:
-    unit, name = next(
-        each
-        for each in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (0, ""))
-        if count >= each[0] or not each[0]
-    )
-    return f"{figure(count / unit)} {name}" if unit else f"{count} B"
+    for unit, name in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
+        if count >= unit:
+            return f"{figure(count / unit)} {name}"
+    return f"{count} B"
 
 
 def share(value: float) -> str:

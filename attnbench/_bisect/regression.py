@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from attnbench._bisect.records import Judgement, Mark
-from attnbench._compare import cells, codegen
+from attnbench._compare import cells, codegen, gaps
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge
 from attnbench._model.message import Message
@@ -91,7 +91,7 @@ class Regression:
     def _unchecked(self, result: Result) -> str:
         """A cell that passes because nothing looked at it is not good."""
         kind = self.finding.kind
-        if self.about_numerics and not cells.has_numerics(result):
+        if self.about_numerics and not gaps.has_numerics(result):
             return "its numerics were not checked"
         if kind is Kind.LESS_ACCURATE and result.checked_case != self.good.checked_case:
             return "its numerics were checked on another case"

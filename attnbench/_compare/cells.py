@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from attnbench._compare import codegen
 from attnbench._compare.findings import Change, Finding, Kind
-from attnbench._compare.gaps import has_numerics as has_numerics
+from attnbench._compare.gaps import has_numerics
 from attnbench._compare.speed import Judge
 from attnbench._grouping import side_by_side
 from attnbench._model.message import Message

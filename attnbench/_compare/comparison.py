@@ -80,7 +80,6 @@ class _Pairing:
         coverage = Coverage(**Counter(_depth(*pair, judged=judge is not None) for pair in declared))
         coverage.in_one_run_only = len(matched.only_old) + len(matched.only_new) + len(pairs) - len(declared)
         working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
-        outdated = toolchains.outdated_main(self._old.environment, self._new.environment)
         return Comparison(
             *self._labels,
             self._differences,
@@ -93,7 +92,7 @@ class _Pairing:
             unchecked=list(self._gaps(matched)),
             checked=_checked(declared, findings, judged=judge is not None),
             code=_code_changes(working),
-            outdated=outdated,
+            outdated=toolchains.outdated_main(self._old.environment, self._new.environment),
         )
 
     def _judge(self, timed_cells: int) -> speed.Judge | None:
@@ -182,7 +181,7 @@ class _Pairing:
         old, new = self._old, self._new
         timed = any(before.time_us and after.time_us for before, after in pairs)
         judged = "were judged as asked" if self._rules.across_devices else "give no verdict without --across-devices"
-        unchecked = sum(cells.has_numerics(before) and not cells.has_numerics(after) for before, after in working)
+        unchecked = sum(gaps.has_numerics(before) and not gaps.has_numerics(after) for before, after in working)
         other_inputs = sum(len({before.inputs_hash, after.inputs_hash} - {""}) == 2 for before, after in working)
         targets = {(before.target, after.target) for before, after in pairs if before.target and after.target}
         remarks = {
@@ -257,7 +256,7 @@ def _depth(before: Result, after: Result, *, judged: bool) -> str:
         return "executed"
     # Beside a compiled cell, one that was executed counts as compiled only if it ran Triton kernels.
     compiled = all(Check.COMPILED in side.checks or side.evidence for side in (before, after))
-    if not (cells.has_numerics(before) and cells.has_numerics(after)):
+    if not (gaps.has_numerics(before) and gaps.has_numerics(after)):
         return "working_on_one_side" if not compiled and (before.fallback or after.fallback) else "only_compiled"
     return "compiled_and_interpreted" if compiled else "only_interpreted"
 

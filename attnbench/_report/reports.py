@@ -15,7 +15,6 @@ from attnbench._model.run import Run
 from attnbench._report import diff_sections, overviews, phrases, run_sections, sheets, trend_sections
 from attnbench._report.blocks import Section
 from attnbench._report.foreign import Imported
-from attnbench._report.overviews import matrix
 from attnbench._text import numbered
 
 _NO_VERDICT = Verdict(3, "No verdict: a file from another tool holds no samples and no check by attnbench.")
@@ -68,7 +67,7 @@ def of_diff(diff: Diff, known: Sequence[Expectation] = ()) -> Report:
     for comparison, run in zip(diff.comparisons, diff.runs[1:], strict=True):
         report.sections.append(diff_sections.section(comparison, run, diff.verdict))
     if len(diff.runs) > 2:
-        report.sections.append(Section(blocks=[diff_sections.matrix_table(matrix(diff), diff.labels)]))
+        report.sections.append(Section(blocks=[diff_sections.matrix_table(overviews.matrix(diff), diff.labels)]))
     return report
 
 

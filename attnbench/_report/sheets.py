@@ -75,7 +75,7 @@ class Sheet:
     notes: list[str]
     coverage: str
     run: Run | None = None
-    unchecked: Sequence[gaps.Gap] = ()
+    unchecked: Sequence[Gap] = ()
 
 
 def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
@@ -100,7 +100,7 @@ def _of_result(result: Result, known: str) -> Reading:
         known=known,
         notes=result.notes,
         time_us=time_us,
-        span_us=span_us(result) if time_us else None,
+        span_us=_span_us(result) if time_us else None,
         tflops=result.tflops,
         memory_bytes=result.peak_memory_bytes,
         error=max((each.overall for each in errors), default=None),
@@ -108,7 +108,7 @@ def _of_result(result: Result, known: str) -> Reading:
     )
 
 
-def span_us(result: Result) -> tuple[float, float] | None:
+def _span_us(result: Result) -> tuple[float, float] | None:
     """From the fastest round to the slowest; with one round, the middle half of its samples."""
     times = [each.typical_us for each in result.rounds]
     if len(times) == 1 and len(samples := result.rounds[0].samples_us) > 1:

@@ -14,7 +14,6 @@ from markupsafe import Markup
 from attnbench._compare.findings import Diff
 from attnbench._report import diff_sections, overviews, plots, run_sections, svg
 from attnbench._report.blocks import VERDICT_TONES, Groups, Mark, Notes, Section, Table
-from attnbench._report.overviews import matrix
 from attnbench._report.reports import Report
 from attnbench._report.sheets import Sheet
 from attnbench._text import counted, one_line, printable
@@ -92,7 +91,7 @@ def _entry(entry: str | Mark, figures: bool = False, tag: str = "td") -> Markup:
 
 def _matrix(report: Report, shown: Sequence[Sheet]) -> Table:
     labels, runs = [sheet.label for sheet in shown], [sheet.run for sheet in shown if sheet.run]
-    judged = report.comparisons and matrix(Diff(runs, labels, report.comparisons, report.verdict))
+    judged = report.comparisons and overviews.matrix(Diff(runs, labels, report.comparisons, report.verdict))
     return diff_sections.backends_down(judged or overviews.statuses(shown), labels)
 
 

@@ -18,14 +18,14 @@ _ALL = "(--format json lists all)"
 def render(report: Report, *, colour: bool = False) -> str:
     page = Page(colour=colour)
     for section in report.sections:
-        draw_section(page, section)
+        _section(page, section)
     if not report.sections[-1].coverage:
         page.line()
     page.verdict(report.verdict)
     return str(page)
 
 
-def draw_section(page: Page, section: Section) -> None:
+def _section(page: Page, section: Section) -> None:
     page.line()
     for text, style in ((section.title, "bold"), (section.setting, "")):
         if text:
@@ -47,7 +47,7 @@ def _groups(page: Page, block: Groups) -> None:
     if block.groups:
         page.line()
     for group in block.groups[:most]:
-        (_reason if block.brief else draw_group)(page, group)
+        (_reason if block.brief else _group)(page, group)
     if rest := block.beyond(most):
         page.line()
         page.line(f"and {rest} {_ALL}", "bold")
@@ -58,7 +58,7 @@ def _reason(page: Page, group: Group) -> None:
     page.line(f"{group.members[0].backend}, {cells}, {group.kind}: {group.cause}{known}", STYLES[group.tone])
 
 
-def draw_group(page: Page, group: Group) -> None:
+def _group(page: Page, group: Group) -> None:
     first = group.members[0]
     page.line()
     page.line(f"{group.title}  {group.headline}", f"bold {STYLES[group.tone]}")

@@ -95,7 +95,7 @@ class Devices:
 
     def endings(self) -> dict[str, str]:
         return {
-            name: last_line(log) if code >= 0 else ending(-code)
+            name: end_of_log(log) if code >= 0 else ending(-code)
             for name, (process, log) in self._processes.items()
             if (code := process.poll()) is not None
         }
@@ -113,7 +113,7 @@ class Devices:
                 process.wait()
 
 
-def last_line(log: Path) -> str:
+def end_of_log(log: Path) -> str:
     with contextlib.suppress(OSError):
         if text := log.read_text(errors="replace").strip():
             return text.splitlines()[-1][:300]

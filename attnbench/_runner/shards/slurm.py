@@ -17,9 +17,9 @@ from pathlib import Path
 from attnbench._envs import gpu
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError, InputError
-from attnbench._programs import run_program
+from attnbench._programs import last_line, run_program
 from attnbench._runner.shards import shard
-from attnbench._runner.shards.devices import last_line
+from attnbench._runner.shards.devices import end_of_log
 from attnbench._suites.selection import Selection
 
 DEFAULT_JOBS = 4
@@ -138,7 +138,7 @@ def _label(job_id: str) -> str:
 
 
 def _last_words(log: Path) -> str:
-    return last_line(log) if log.exists() else "it left no log, so the nodes may not see the run files' folder"
+    return end_of_log(log) if log.exists() else "it left no log, so the nodes may not see the run files' folder"
 
 
 def _option(text: str) -> tuple[str, str | bool]:
@@ -159,6 +159,6 @@ def _ask(*command: str) -> str:
     except TimeoutError:
         raise ExecutionError(f"{command[0]} gave no answer for {_COMMAND_TIMEOUT_S} s. Is the cluster up?") from None
     if done.returncode:
-        words = (done.stderr.strip().splitlines() or ["it gave no reason"])[-1]
+        words = last_line(done.stderr) or "it gave no reason"
         raise ExecutionError(f"{command[0]} failed: {words.rstrip('.')}. Is the cluster up?")
     return done.stdout
