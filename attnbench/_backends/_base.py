@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from attnbench._model.case import Case
+from attnbench._model.message import Message
 from attnbench._model.toolchain import Platform
 from attnbench._model.wording import Reason
 
@@ -28,7 +29,10 @@ class Unavailable(Exception):
 
 @dataclass
 class Inputs:
-    """q, k and v are (B, H, S, D) views of memory in the backend's layout. Packed sequences are (1, H, total, D)."""
+    """q, k and v are (B, H, S, D) views of memory in the backend's layout. Packed sequences are (1, H, total, D).
+
+    A paged k or v is a (pages, H, P, D) view of (pages, P, H, D) memory.
+    """
 
     q: Tensor
     k: Tensor
@@ -36,11 +40,11 @@ class Inputs:
     bias: Tensor | None = None  # (1, H, Sq, Sk), added to the scaled scores; it takes no gradient
     cu_seqlens_q: Tensor | None = None  # int32, B + 1 offsets
     cu_seqlens_k: Tensor | None = None
-    of_variants: dict[str, Tensor] = field(default_factory=dict)  # the bias among them
+    of_variants: dict[str, Tensor] = field(default_factory=dict)  # bias, page_table, kv_lens, sinks, alibi_slopes
 
 
 class Output(NamedTuple):
-    out: Tensor  # shaped like q; a view will do
+    out: Tensor  # shaped like q, and as wide as v; a view will do
     lse: Any = None  # in the backend's own form: see Backend.natural_lse
 
 
@@ -57,6 +61,9 @@ class Backend(abc.ABC):
     has_backward = True
 
     layout = "bhsd"  # the order of the inputs in memory: "bhsd" or "bshd"
+    copies_inputs = False  # `bind` is then called again whenever they change
+    has_reference = False  # it is checked against `reference`
+    tolerance = 0.0  # the error that it is allowed, where that is above the usual bound
     package = ""  # the third-party module without which it is `unavailable`
     uses_triton = False  # without a GPU it is then compiled for a target, and interpreted
     triton_on_gpu_only = False  # torch generates its kernels, and on a CPU does so without Triton
@@ -76,15 +83,23 @@ class Backend(abc.ABC):
             return Reason.NO_BACKWARD()
         if self.head_dims is not None and case.head_dim not in self.head_dims:
             return Reason.NO_HEAD_DIM(head_dim=case.head_dim)
-        missing = sorted(case.features.difference(self.features))
+        missing = sorted(case.needed_claims.difference(self.features))
         return Reason.NOT_CLAIMED(features=", ".join(missing)) if missing else ""
 
     @abc.abstractmethod
     def bind(self, case: Case, inputs: Inputs) -> Call:
         """Does the untimed preparation and returns the timed call. Backward goes through autograd.
 
-        q, k and v are refilled in place between calls, so keep views of them, never copies.
+        q, k and v are refilled in place between calls, so keep views of them, or set `copies_inputs`.
         """
+
+    def reference(self, case: Case, inputs: Inputs) -> Output:
+        """What it should compute, from fp32 copies of the inputs, where that is not attention as we define it."""
+        raise NotImplementedError
+
+    def notes(self) -> list[Message]:
+        """For each result, once it has been called."""
+        return []
 
     def declines(self, error: NotImplementedError) -> bool:
         """Whether this error, from either pass, means that the case is `unsupported`."""

@@ -28,12 +28,25 @@ def packed_positions(case: Case, device: torch.device) -> tuple[torch.Tensor, ..
     return (*torch.tensor(queries, device=device).T, *torch.tensor(keys, device=device).T)
 
 
+def dense_positions(case: Case, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """The diagonal of every query, and the position of every key. They broadcast to (B, H, queries, keys)."""
+    if case.varlen:
+        _, diagonal, _, key = packed_positions(case, device)
+        return diagonal[:, None], key
+    row, key = torch.arange(case.seq_len, device=device)[:, None], torch.arange(case.kv_len, device=device)
+    if not case.kv_lens:
+        return row + case.shift(case.seq_len, case.kv_len), key
+    shifts = torch.tensor([case.shift(*lengths) for lengths in case.lengths], device=device)
+    return row + shifts[:, None, None, None], key
+
+
 def dense_mask(case: Case, device: torch.device) -> torch.Tensor | None:
     """All queries against all keys, or None where every key is seen."""
     if case.varlen:
         q_sequence, diagonal, k_sequence, key = packed_positions(case, device)
         return visible(case, diagonal[:, None], key) & (q_sequence[:, None] == k_sequence)
-    if not case.masked:
+    if not case.masked and not case.kv_lens:
         return None
-    query, key = (torch.arange(length, device=device) for length in (case.seq_len, case.kv_len))
-    return visible(case, query[:, None] + case.shift(case.seq_len, case.kv_len), key)
+    diagonal, key = dense_positions(case, device)
+    seen = visible(case, diagonal, key)
+    return seen & (key < torch.tensor(case.kv_lens, device=device)[:, None, None, None]) if case.kv_lens else seen

@@ -7,7 +7,8 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -16,7 +17,9 @@ from typing import Any
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, configure_dynamo
 from attnbench._errors import suggestion
 from attnbench._model.case import FEATURES, Case
+from attnbench._model.message import Message
 from attnbench._model.toolchain import Platform
+from attnbench._model.wording import Note, Reason
 
 _DECLARABLE = (*FEATURES, "fp8")
 # What autograd says of a Function that defines only its forward pass.
@@ -46,32 +49,91 @@ class UserKernel(Backend):
             raise ValueError(f"SUPPORTS names {word!r}, which is no feature. {suggestion(word, _DECLARABLE)}")
         self.features = declared
         self.dtypes = {"fp16", "bf16", "fp32"} | (declared & {"fp8"})
+        self._reference: Any = vars(module).get("reference")
+        self.has_reference = _takes_a_case(self._reference)
+        self.tolerance = _tolerance(vars(module).get("TOLERANCE", 0.0))
         self.uses_triton = any(_holds_triton_kernels(name) for name in set(sys.modules) - before)
         return ""
 
+    def refusal(self, case: Case, platform: Platform) -> str:
+        if case.dropout and self.has_reference:
+            return Reason.REFERENCE_NO_DROPOUT()
+        if case.page and case.varlen and "cu_seqlens_q" in _parameters(self._function):
+            case = replace(case, q_lens=())  # the parameter is claim enough
+        return super().refusal(case, platform)
+
     def bind(self, case: Case, inputs: Inputs) -> Call:
-        options: dict[str, Any] = {"causal": case.causal, "scale": case.softmax_scale}
-        for name, variant in case.variants.items():
-            options |= variant.keywords(name, case, inputs.of_variants)
-        if case.varlen:
-            options |= {"cu_seqlens_q": inputs.cu_seqlens_q, "cu_seqlens_k": inputs.cu_seqlens_k}
-        if "top_left" in case.features and "align" in inspect.signature(self._function).parameters:
-            options["align"] = "top_left"
+        options = _keywords(self._function, case, inputs)
+        prepared: Callable[[], Any] | None = None
 
         def call() -> Output:
+            nonlocal prepared
             # Not before: importing Dynamo takes seconds, and a kernel may first do so inside its first call.
             if not self.uses_dynamo and "torch._dynamo" in sys.modules:
                 self.uses_dynamo = True
                 configure_dynamo()
-            returned = self._function(inputs.q, inputs.k, inputs.v, **options)
-            return Output(*returned[:2]) if isinstance(returned, (tuple, list)) and returned else Output(returned)
+            if prepared is None:
+                returned = self._function(inputs.q, inputs.k, inputs.v, **options)
+                if not callable(returned):
+                    return _output(returned)
+                # Whatever its name, it is a `prepare`. No timer counts the first call.
+                prepared, self.copies_inputs = returned, True
+            return _output(prepared())
 
         return call
+
+    def reference(self, case: Case, inputs: Inputs) -> Output:
+        return _output(self._reference(inputs.q, inputs.k, inputs.v, **_keywords(self._reference, case, inputs)))
+
+    def notes(self) -> list[Message]:
+        applying = {
+            Note.PREPARED(function=self._function_name): self.copies_inputs,
+            Note.OWN_REFERENCE(): self.has_reference,
+            Note.REFERENCE_IGNORED(): callable(self._reference) and not self.has_reference,
+            Note.OWN_TOLERANCE(tolerance=f"{self.tolerance:g}"): self.tolerance > 0,
+        }
+        return [note for note, applies in applying.items() if applies]
 
     def declines(self, error: NotImplementedError) -> bool:
         # Raised deeper down, it is the toolchain that lacks something, and that is a failure.
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
         return raised_in == self._file or str(error).startswith(_NO_BACKWARD)
+
+
+def _keywords(function: Callable[..., Any], case: Case, inputs: Inputs) -> dict[str, Any]:
+    keywords: dict[str, Any] = {"causal": case.causal, "scale": case.softmax_scale}
+    for name, variant in case.variants.items():
+        keywords |= variant.keywords(name, case, inputs.of_variants)
+    if case.varlen:
+        keywords["cu_seqlens_q"] = inputs.cu_seqlens_q
+    if case.varlen and not case.page:
+        keywords["cu_seqlens_k"] = inputs.cu_seqlens_k
+    if "top_left" in case.features and "align" in _parameters(function):
+        keywords["align"] = "top_left"
+    return keywords
+
+
+def _parameters(function: Callable[..., Any]) -> Container[str]:
+    return inspect.signature(function).parameters
+
+
+def _output(returned: Any) -> Output:
+    return Output(*returned[:2]) if isinstance(returned, (tuple, list)) and returned else Output(returned)
+
+
+def _takes_a_case(function: Any) -> bool:
+    """A file may use the name `reference` for something of its own."""
+    try:
+        inspect.signature(function).bind_partial("q", "k", "v", causal=False, scale=1.0)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _tolerance(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value < 1:
+        raise ValueError(f"TOLERANCE is {value!r:.60}. It is a relative error, under 1: write a number such as 0.05.")
+    return float(value)
 
 
 def import_file(file: Path) -> ModuleType:

@@ -14,7 +14,7 @@ from attnbench._grouping import side_by_side
 from attnbench._model.message import Message
 from attnbench._model.result import Accuracy, Check, Result, Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Cause
+from attnbench._model.wording import Cause, Note
 from attnbench._text import microseconds, size
 
 # Truncating the output instead of rounding it raises a fused kernel's error 1.6 times; a new tiling, 1.1 at most.
@@ -23,6 +23,8 @@ _ERROR_GROWTH = 1.35
 _ERROR_SPREAD = 3.0
 # Below this share of its bound, an error is float32 noise, which any reordering doubles.
 _NEGLIGIBLE_ERROR = 0.01
+# About the usual bound in fp16. A kernel's own TOLERANCE says what is wrong, and not what is noise.
+_FP16_BOUND = 0.002
 _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
 
@@ -98,13 +100,16 @@ def _accuracy_losses(before: Result, after: Result) -> list[Message]:
     return [
         Cause.ERROR_GREW(tensor=name, was=f"{old.overall:.2g}", now=f"{new.overall:.2g}")
         for name, old in before.accuracy.items()
-        if (new := after.accuracy.get(name)) and _clearly_worse(old, new, 1 if name == "lse" else after.case.head_dim)
+        if (new := after.accuracy.get(name)) and _clearly_worse(old, new, name, after)
     ]
 
 
-def _clearly_worse(old: Accuracy, new: Accuracy, row_length: int) -> bool:
+def _clearly_worse(old: Accuracy, new: Accuracy, name: str, after: Result) -> bool:
+    row_length = 1 if name == "lse" else after.case.v_dim if name in ("out", "dv") else after.case.head_dim
+    tolerated = any(note.made_from(Note.OWN_TOLERANCE) for note in after.notes)
+    bound = min(new.overall_bound, _FP16_BOUND) if tolerated else new.overall_bound
     growth = max(_ERROR_GROWTH, 1 + _ERROR_SPREAD / math.sqrt(max(new.elements / row_length, 1)))
-    return new.overall > max(old.overall * growth, new.overall_bound * _NEGLIGIBLE_ERROR)
+    return new.overall > max(old.overall * growth, bound * _NEGLIGIBLE_ERROR)
 
 
 def _evidence(before: Result, after: Result) -> list[Message]:

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 from attnbench._errors import InputError, suggestion
 from attnbench._variants import VARIANTS
-from attnbench._variants._base import Variant
+from attnbench._variants._base import Shape, Variant
 
 DTYPES = ("fp16", "bf16", "fp32", "fp8")
 MODES = ("fwd", "bwd", "fwd_bwd")
 ALIGNMENTS = ("bottom_right", "top_left")
+_FEATURE_OF = {name: variant.feature or name for name, variant in VARIANTS.items()}
 # What a case may ask for beyond dense attention with equal lengths. See Case.features.
-FEATURES = ("gqa", "cross", "bottom_right", "top_left", "varlen", *VARIANTS)
+FEATURES = ("gqa", "cross", "bottom_right", "top_left", "varlen", *_FEATURE_OF.values())
 
 # Far beyond any device's memory: a larger tensor is a typing mistake.
 MAX_ELEMENTS = 2**38
 MAX_HEAD_DIM = 4096
-# The backward pass does five matrix products to the forward's two.
-_FLOPS_IN_FORWARDS = {"fwd": 1.0, "bwd": 2.5, "fwd_bwd": 3.5}
-
+# The matrix products of a pass that are as wide as K, and those as wide as V.
+_PRODUCTS = {"fwd": (1, 1), "bwd": (3, 2), "fwd_bwd": (4, 3)}
+# How often a pass reads or writes a tensor of each input's size. The backward pass reads the inputs, the output and
+# its gradient, and writes the inputs' gradients.
+_TRANSFERS = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
+_ELEMENT_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4, "fp8": 1}
+# In the id of a paged case, so many equal lengths in a row are written as COUNTxLENGTH.
+_SHORTEST_RUN = 8
+MAX_RUN = 1 << 16
 
 # These came before the others. Their order stands in stored ids, and as arguments of Case.
 _FIRST_OPTIONS = ("window", "bias", "dropout", "scale", "strided")
+_SERVING_OPTIONS = ("page", "kv_dtype", "softcap", "sinks", "alibi", "chunk", "head_dim_v", "mla")
 # The type of each option that an id may hold after the alignment, in that order.
-_OPTIONS: dict[str, type] = dict.fromkeys(_FIRST_OPTIONS, float) | {
+_OPTIONS: dict[str, type] = dict.fromkeys((*_FIRST_OPTIONS, *_SERVING_OPTIONS), float) | {
     name: type(variant.unused) for name, variant in VARIANTS.items()
 }
 _SIZES = ("batch", "heads", "seq_len", "head_dim", "kv_len", "kv_heads")
@@ -69,7 +78,16 @@ class Case:
     strided: bool = False
     # Packed sequences, one length for each of `batch`. seq_len and kv_len are then the longest.
     q_lens: tuple[int, ...] = ()
-    kv_lens: tuple[int, ...] = ()
+    kv_lens: tuple[int, ...] = ()  # a paged case may have these alone, and q is then not packed
+    _: KW_ONLY
+    page: int = 0
+    kv_dtype: str = ""
+    softcap: float = 0.0
+    sinks: bool = False
+    alibi: bool = False
+    chunk: int = 0
+    head_dim_v: int = 0  # 0 stands for head_dim
+    mla: bool = False
 
     def __post_init__(self) -> None:
         # One problem has one spelling, so that cells of different runs match by id.
@@ -80,6 +98,9 @@ class Case:
         fill("kv_lens", tuple(_whole("kv_lens", each) for each in self.kv_lens) or self.q_lens)
         fill("kv_len", self.kv_len or max(self.kv_lens, default=self.seq_len))
         fill("kv_heads", self.kv_heads or self.heads)
+        fill("head_dim_v", 0 if self.head_dim_v == self.head_dim else self.head_dim_v)
+        if not self.q_lens and self.page and self.kv_lens.count(self.kv_len) == len(self.kv_lens) == self.batch:
+            fill("kv_lens", ())
         problem = self._size_problem() or self._option_problem()
         if problem:
             raise InputError(f"Impossible case: {problem}")
@@ -94,10 +115,15 @@ class Case:
             return f"kv_heads ({self.kv_heads}) must divide heads ({self.heads})."
         if self.head_dim > MAX_HEAD_DIM:
             return f"head_dim is {self.head_dim}, and the limit is {MAX_HEAD_DIM}. The order is B,H,S,D."
-        if self.batch * self.heads * max(self.seq_len, self.kv_len) * self.head_dim > MAX_ELEMENTS:
+        if not 0 <= self.head_dim_v <= MAX_HEAD_DIM:
+            return f"head_dim_v is {self.head_dim_v}, and must be from 1 to {MAX_HEAD_DIM}, or 0 for head_dim."
+        rows = max(self.heads * self.seq_len, self.kv_heads * self.kv_len)
+        if self.batch * rows * max(self.head_dim, self.v_dim) > MAX_ELEMENTS:
             return f"one input would hold more than {MAX_ELEMENTS:,} elements. Choose a smaller shape."
-        for lens, longest in ((self.q_lens, self.seq_len), (self.kv_lens, self.kv_len)) if self.kv_lens else ():
-            if len(lens) != self.batch or min(lens) < 0 or max(lens) != longest:
+        if self.kv_lens and not self.q_lens and not self.page:
+            return "kv_lens needs q_lens or page beside it. For one key length, write kv_len, or in an id kv."
+        for lens, longest in ((self.q_lens, self.seq_len), (self.kv_lens, self.kv_len)):
+            if lens and (len(lens) != self.batch or min(lens) < 0 or max(lens) != longest):
                 return f"give {self.batch} lengths from 0 to {longest}, with {longest} among them, not {list(lens)}."
         return ""
 
@@ -107,14 +133,20 @@ class Case:
                 return f"unknown {name} {getattr(self, name)!r}. {suggestion(getattr(self, name), known)}"
         if not 0 <= self.scale < math.inf:
             return f"scale is {self.scale}, and must be positive."
-        if self.dtype == "fp8" and self.backward:
-            return "fp8 has no backward pass. Use the mode fwd."
+        if self.forward_only and self.backward:
+            return f"{self.forward_only} has no backward pass. Use the mode fwd."
         return next(filter(None, (variant.problem(self) for variant in self.variants.values())), "")
 
-    @property
+    @functools.cached_property
     def variants(self) -> dict[str, Variant]:
         """Those that it uses, by name."""
         return {name: variant for name, variant in VARIANTS.items() if getattr(self, name) != variant.unused}
+
+    @property
+    def forward_only(self) -> str:
+        """What in it has no backward pass, or an empty string."""
+        names = (name for name, variant in self.variants.items() if not variant.has_backward)
+        return "fp8" if self.dtype == "fp8" else next(names, "")
 
     @functools.cached_property
     def _band(self) -> tuple[float, float]:
@@ -131,6 +163,17 @@ class Case:
     def varlen(self) -> bool:
         return bool(self.q_lens)
 
+    @functools.cached_property
+    def lengths(self) -> tuple[tuple[int, int], ...]:
+        """Each sequence's queries and keys."""
+        q_lens, kv_lens = self.q_lens or (self.seq_len,) * self.batch, self.kv_lens or (self.kv_len,) * self.batch
+        return tuple(zip(q_lens, kv_lens, strict=True))
+
+    @property
+    def v_dim(self) -> int:
+        """The width of V and of the output."""
+        return self.head_dim_v or self.head_dim
+
     @property
     def backward(self) -> bool:
         return self.mode != "fwd"
@@ -145,47 +188,107 @@ class Case:
 
     @property
     def _needs_alignment(self) -> bool:
-        return self._lengths_differ and self.masked
+        return self._lengths_differ and (self.masked or any(each.needs_alignment for each in self.variants.values()))
 
     @property
     def features(self) -> frozenset[str]:
-        """What a backend must claim to be given this case."""
+        """What it asks for beyond dense attention with equal lengths."""
         asked = {
             "gqa": self.kv_heads != self.heads,
             "cross": self._lengths_differ,
             self.align: self._needs_alignment,
             "varlen": self.varlen,
         }
-        return frozenset([*(name for name, wanted in asked.items() if wanted), *self.variants])
+        return frozenset(
+            [*(name for name, wanted in asked.items() if wanted), *map(_FEATURE_OF.__getitem__, self.variants)]
+        )
+
+    @property
+    def needed_claims(self) -> frozenset[str]:
+        """What a backend must claim to be given this case."""
+        return self.features.difference(*(variant.implies for variant in self.variants.values()))
+
+    def shape_of(self, name: str) -> Shape:
+        """Of q, k, v, out or dout, as a backend gets it."""
+        queries = (self.heads, sum(self.q_lens) or self.seq_len)
+        keys = (self.kv_heads, sum(self.kv_lens) or self.kv_len)
+        shape = (1 if self.varlen else self.batch, *(keys if name in ("k", "v") else queries), self.head_dim)
+        for variant in self.variants.values():
+            shape = variant.shape(self, name, shape)
+        return shape
+
+    def dtype_of(self, name: str) -> str:
+        return functools.reduce(lambda dtype, variant: variant.dtype(name, dtype), self.variants.values(), self.dtype)
+
+    def factor_of(self, name: str) -> float:
+        """What is stored of an input must be multiplied by this."""
+        return math.prod(variant.factor(self, name) for variant in self.variants.values())
+
+    def owner_of(self, name: str) -> str:
+        """The input whose memory this one lies in."""
+        return functools.reduce(lambda owner, variant: variant.owner(owner), self.variants.values(), name)
 
     def shift(self, q_len: int, kv_len: int) -> int:
         return kv_len - q_len if self.align == "bottom_right" else 0
 
     def key_range(self, row: int, q_len: int, kv_len: int) -> range:
-        """The keys in one query's band."""
+        """From the first key that one query sees to the last."""
         diagonal, (low, high) = row + self.shift(q_len, kv_len), self._band
-        return range(int(max(diagonal + low, 0)), int(max(min(diagonal + high + 1, kv_len), 0)))
+        keys = range(int(max(diagonal + low, 0)), int(max(min(diagonal + high + 1, kv_len), 0)))
+        for variant in self.variants.values():
+            keys = variant.key_range(self, keys, diagonal)
+        return keys
 
-    @property
-    def flops(self) -> float:
-        """Counted from the mask, so skipping masked blocks earns nothing."""
-        if self.varlen:
-            pairs = sum(map(self._visible_pairs, self.q_lens, self.kv_lens))
-        else:
-            pairs = self.batch * self._visible_pairs(self.seq_len, self.kv_len)
-        return 4 * pairs * self.heads * self.head_dim * _FLOPS_IN_FORWARDS[self.mode]
-
-    def _visible_pairs(self, q_len: int, kv_len: int) -> int:
+    def pairs_in_band(self, q_len: int, kv_len: int, shift: int) -> int:
         def left_of(offset: float) -> int:
             """The pairs with j < i + offset."""
             bounded = int(max(min(offset, kv_len), -q_len))
             return _ramp(bounded + q_len, kv_len) - _ramp(bounded, kv_len)
 
-        shift, (low, high) = self.shift(q_len, kv_len), self._band
-        pairs = left_of(shift + high + 1) - left_of(shift + low)
-        for variant in self.variants.values():
-            pairs = variant.visible_pairs(self, pairs, q_len, kv_len)
-        return pairs
+        low, high = self._band
+        return left_of(shift + high + 1) - left_of(shift + low)
+
+    def _summed(self, of_sequence: Callable[[int, int], int]) -> int:
+        if not self.kv_lens:
+            return self.batch * of_sequence(self.seq_len, self.kv_len)
+        return sum(itertools.starmap(of_sequence, self.lengths))
+
+    @property
+    def visible_pairs(self) -> int:
+        """The queries and keys that the mask leaves together, in one head of all sequences."""
+
+        def in_sequence(q_len: int, kv_len: int) -> int:
+            pairs = self.pairs_in_band(q_len, kv_len, self.shift(q_len, kv_len))
+            for variant in self.variants.values():
+                pairs = variant.visible_pairs(self, pairs, q_len, kv_len)
+            return pairs
+
+        return self._summed(in_sequence)
+
+    @property
+    def flops(self) -> float:
+        """Counted from the mask, so skipping masked blocks earns nothing."""
+        over_keys, over_values = _PRODUCTS[self.mode]
+        return 2.0 * self.visible_pairs * self.heads * (over_keys * self.head_dim + over_values * self.v_dim)
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least that a call reads and writes: each tensor once, less the keys that no query sees."""
+
+        def keys_seen(q_len: int, kv_len: int) -> int:
+            first, last = (self.key_range(row, q_len, kv_len) for row in (0, q_len - 1))
+            return len(range(first.start, last.stop)) if q_len else 0
+
+        queries, keys = self.heads * self._summed(lambda q_len, _: q_len), self.kv_heads * self._summed(keys_seen)
+        elements = {"q": queries * self.head_dim, "k": keys * self.head_dim, "v": keys * self.v_dim}
+        inputs = sum(
+            count * _ELEMENT_BYTES[self.dtype_of(name)]
+            for name, count in elements.items()
+            if self.owner_of(name) == name
+        )
+        wide = max(_ELEMENT_BYTES[self.dtype], 2)  # with fp8 inputs, the output and the bias have 16 bits
+        bias = self.bias * self.heads * self.visible_pairs // self.batch * wide * len(self.mode.split("_"))
+        return (inputs + queries * self.v_dim * wide) * _TRANSFERS[self.mode] + bias
 
     @functools.cached_property
     def id(self) -> str:
@@ -195,18 +298,32 @@ class Case:
             f"kv={self.kv_len}": self.kv_len != self.seq_len,
             f"kv_heads={self.kv_heads}": self.kv_heads != self.heads,
             "top_left": self.align == "top_left",
-            **{
-                name if kind is bool else f"{name}={getattr(self, name)!r}": getattr(self, name)
-                for name, kind in _OPTIONS.items()
-            },
-            f"q_lens={'+'.join(map(str, self.q_lens))}": self.varlen,
-            f"kv_lens={'+'.join(map(str, self.kv_lens))}": self.kv_lens != self.q_lens,
+            **{_word(name, value): True for name in _OPTIONS if (value := getattr(self, name))},
+            f"q_lens={self._spelt(self.q_lens)}": self.varlen,
+            f"kv_lens={self._spelt(self.kv_lens)}": self.kv_lens != self.q_lens,
         }
         shape = f"{self.batch}x{self.heads}x{self.seq_len}x{self.head_dim}"
         return "-".join([shape, self.dtype, self.mode, *(word for word, used in options.items() if used)])
 
+    def _spelt(self, lengths: tuple[int, ...]) -> str:
+        """Ids without pages were stored before runs could be written, and so keep every length."""
+        words = []
+        for length, group in itertools.groupby(lengths):
+            count = len(list(group))
+            words += (
+                [f"{count}x{length}"]
+                if self.page and count >= _SHORTEST_RUN and self.batch <= MAX_RUN
+                else [str(length)] * count
+            )
+        return "+".join(words)
+
     def __str__(self) -> str:
         return self.id
+
+
+def _word(name: str, value: object) -> str:
+    word = name if value is True else f"{name}={value}"
+    return word if name in _FIRST_OPTIONS else word.removesuffix(".0")
 
 
 def _real(name: str, value: Any) -> float:
@@ -228,7 +345,13 @@ def _switch(name: str, value: Any) -> bool:
     return bool(value)
 
 
-_CONVERTERS: dict[type, Callable[[str, Any], object]] = {float: _real, int: _whole, bool: _switch}
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"Impossible case: {name} is {value!r}, and must be a word.")
+    return str(value)
+
+
+_CONVERTERS: dict[type, Callable[[str, Any], object]] = {float: _real, int: _whole, bool: _switch, str: _text}
 
 
 def _ramp(stop: int, ceiling: int) -> int:
@@ -237,8 +360,20 @@ def _ramp(stop: int, ceiling: int) -> int:
     return rising * (rising - 1) // 2 + max(stop - ceiling, 0) * ceiling
 
 
+def read_lengths(words: Iterable[str], number: Callable[[str], int] = int) -> tuple[int, ...]:
+    """A word is a length, or COUNTxLENGTH for several."""
+    lengths: list[int] = []
+    for word in words:
+        count, times, length = word.rpartition("x")
+        repeats = number(count) if times else 1
+        if times and not 0 < repeats <= MAX_RUN - len(lengths):
+            raise ValueError(f"Lengths that are written as COUNTxLENGTH must come to between 1 and {MAX_RUN:,}.")
+        lengths += [number(length)] * repeats
+    return tuple(lengths)
+
+
 def _lengths(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split("+")))
+    return read_lengths(text.split("+"))
 
 
 _SWITCHES = ("causal", *(name for name, kind in _OPTIONS.items() if kind is bool))

@@ -28,6 +28,20 @@ class Reason(Template):
     DROPOUT_CORRELATED = "the dropout mask is not independent {between}"
     DROPOUT_REPEATS = "the dropout mask is the same in every call: it must draw on torch's generator"
 
+    # What else is known of a wrong result.
+    MATCHES = "{reason}; it matches {mistake}"
+    READS_UNUSED_SLOTS = "{reason}; it reads slots of the cache that hold no key, and is right only if they are finite"
+    USES_UNUSED_SLOTS = "{reason}; it reads slots of the cache that hold no key, and is wrong even if they hold zeros"
+
+    # A kernel file's own reference.
+    REFERENCE_SHAPE = "the file's reference() gives {found} for {tensor}, not a tensor of the shape {expected}"
+    REFERENCE_NOT_FINITE = (
+        "the file's reference() gives a tensor that is not finite, {tensor}. A row with no keys has output 0, "
+        "and a cache's unused slots hold NaN"
+    )
+    REFERENCE_NO_GRAD_FN = "no backward pass: the output of the file's reference() has no grad_fn"
+    REFERENCE_NO_DROPOUT = "dropout cannot be checked against the file's reference()"
+
     # The call in which a result was wrong, where that was not the usual one.
     ON_CALL = "on {call}, {reason}"
     IN_CALL = "in {call}, {reason}"
@@ -77,6 +91,7 @@ class Call(Template):
     TIMED = "the timed call"
     LARGE_LOGITS = "logits above 100"
     LOW_LOGITS = "logits below -100"
+    PREPARED_AGAIN = "the prepared call's second run"
     STRIDED_DOUT = "with a strided dout after a dense one"
     OTHER_LAYER = "with another layer's forward pass before the backward pass"
 
@@ -96,6 +111,11 @@ class Note(Template):
     LAUNCH_FAILED = "a Triton launch failed, and {reason}"
     OVERREAD = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
     MADE_UP_VALUES = "the host code read {what}"
+    PREPARED = "the work of the file's {function}() is not timed, only the call that it returns"
+    OWN_REFERENCE = "checked against the file's own reference(), not attnbench's"
+    REFERENCE_IGNORED = "the file's reference() was not used, since it does not take (q, k, v, *, causal, scale)"
+    REFERENCE_SKIPPED = "not compared on {call}, where the file's reference() is not finite"
+    OWN_TOLERANCE = "allowed an error of {tolerance}, by the file's TOLERANCE"
     AT_OTHER_CASE = "at {case}, which was not asked for, it is {reason}"
 
     CACHE_ENTRIES_REMOVED = "{count} of the entries in {folder} could not be trusted, and were removed."

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from attnbench._errors import InputError, suggestion
-from attnbench._model.case import Case
+from attnbench._model.case import Case, read_lengths
 from attnbench._variants import VARIANTS
 
 REQUIRED = ("batch", "heads", "seq_len", "head_dim")
@@ -79,16 +79,15 @@ def fields_named(names: Iterable[str], kind: str) -> list[str]:
 
 
 def missing(fields: Collection[str]) -> list[str]:
-    implied = ("batch", "seq_len") if "q_lens" in fields else ()
+    implied = ("batch", "seq_len") if "q_lens" in fields else ("batch",) if "kv_lens" in fields else ()
     return [field for field in REQUIRED if field not in fields and field not in implied]
 
 
 def case_of(values: Mapping[str, Any]) -> Case:
     if absent := missing(values):
         raise InputError(f"there is no value for {', '.join(absent)}. Every case needs {', '.join(REQUIRED)}.")
-    if "kv_lens" in values and "q_lens" not in values:
-        raise InputError("kv_lens needs q_lens beside it. For one key length, write kv_len.")
-    implied = {"batch": len(values["q_lens"]), "seq_len": max(values["q_lens"])} if "q_lens" in values else {}
+    implied = {"batch": len(values["kv_lens"])} if "kv_lens" in values else {}
+    implied |= {"batch": len(values["q_lens"]), "seq_len": max(values["q_lens"])} if "q_lens" in values else {}
     return Case(**{**implied, **values})
 
 
@@ -154,7 +153,7 @@ def _lengths(text: str) -> tuple[int, ...]:
     words = re.split(r"\s*[+,;]\s*|\s+", text.strip("[]() "))
     if any(re.match(r"0\d", word) for word in words):  # the tail of a number such as 1,024
         raise ValueError("Write the lengths with no separator inside them, such as 1024+67.")
-    return tuple(map(_whole, words))
+    return read_lengths(words, _whole)
 
 
 def _one_of(names: Mapping[str, str]) -> Callable[[str], str]:
@@ -177,6 +176,9 @@ _VALUE_READERS: dict[str, Callable[[str], Any]] = {
     "dtype": _one_of(_DTYPES),
     "mode": _one_of(_MODES),
     "align": _one_of(_ALIGNMENTS),
-    **{name: {bool: _switch, int: _whole, float: _real}[type(each.unused)] for name, each in VARIANTS.items()},
+    **{
+        name: {bool: _switch, int: _whole, float: _real, str: _one_of(each.words)}[type(each.unused)]
+        for name, each in VARIANTS.items()
+    },
     "scale": _scale,
 }

@@ -15,6 +15,7 @@ from attnbench._files import user_path
 
 MAX_BYTES = 16 << 20
 DEFAULT_FUNCTION = "attention"
+PREPARE = "prepare"
 _NAMED = re.compile(r"([^=/]+)=(.+)", re.DOTALL)
 _FUNCTION = re.compile(r"(.+):([^\W\d]\w*)", re.DOTALL)
 
@@ -54,7 +55,6 @@ def _split_function(text: str) -> tuple[str, str]:
 
 def _read_file(text: str) -> KernelFile:
     name, function = _split_function(text)
-    function = function or DEFAULT_FUNCTION
     path = user_path(name).resolve()
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"--kernel needs a Python file, and {name} is {'not one' if path.exists() else 'not there'}.")
@@ -64,6 +64,7 @@ def _read_file(text: str) -> KernelFile:
         tree = ast.parse(path.read_bytes(), name)
     except (SyntaxError, ValueError, OSError) as error:
         raise InputError(f"Cannot read the kernel {name}: {error}. Fix the file, and save it as UTF-8.") from None
+    function = function or (PREPARE if _prepares(tree) else DEFAULT_FUNCTION)
     if not {function, "*", "__getattr__"} & set(_bound_names(tree)):
         raise InputError(
             f"{name} has no function {function}. Define {function}(q, k, v, *, causal, scale), "
@@ -73,6 +74,19 @@ def _read_file(text: str) -> KernelFile:
     while (root / "__init__.py").exists() and root.name:
         root = root.parent
     return hashed(path, function, root)
+
+
+def _prepares(tree: ast.Module) -> bool:
+    """Beside `attention`, the name is a helper's, unless it takes a kernel's arguments and returns a call."""
+    names = set(_bound_names(tree))
+    if DEFAULT_FUNCTION not in names:
+        return PREPARE in names
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == PREPARE:
+            parameters = {each.arg for each in (*node.args.args, *node.args.kwonlyargs)}
+            makes_call = re.search(r"\b(lambda|def|partial)\b", "\n".join(map(ast.unparse, node.body)))
+            return bool(makes_call and (node.args.kwarg or {"causal", "scale"} <= parameters))
+    return False
 
 
 def hashed(path: Path, function: str, root: Path) -> KernelFile:

@@ -115,7 +115,7 @@ class Selection:
         require_few_enough(len(cases) * (len(set(self.dtypes)) or 1) * (len(set(self.modes)) or 1), "The selection")
         planned = [replace(case, **changes) for case in cases for changes in self._variants(case)]
         if not planned:
-            raise InputError("No case is left: fp8 has only the mode fwd.")
+            raise InputError(f"No case is left: {cases[0].forward_only or 'fp8'} has only the mode fwd.")
         return list(dict.fromkeys(planned))
 
     def _variants(self, case: Case) -> list[dict[str, Any]]:
@@ -124,5 +124,5 @@ class Selection:
         return [
             {"dtype": dtype, "mode": mode, "causal": causal}
             for dtype, mode in itertools.product(dtypes, modes)
-            if dtype != "fp8" or mode == "fwd"
+            if mode == "fwd" or not replace(case, dtype=dtype, mode="fwd").forward_only
         ]

@@ -9,6 +9,7 @@ from typing import Any
 
 from attnbench._model.case import Case
 from attnbench._variants import VARIANTS
+from attnbench._variants._base import Variant
 
 _PASSES = ("fwd", "bwd")
 _HALVES = ("fp16", "bf16")
@@ -16,9 +17,14 @@ _BOTH = (False, True)
 
 
 def sweep(cases: Iterable[Case], **axes: Iterable[Any]) -> list[Case]:
-    """Every case at every combination of the axes' values."""
+    """Every case at every combination of the axes' values, but for backward passes that it does not have."""
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    return [replace(case, **combination) for case in cases for combination in combinations]
+    return [
+        replace(case, **combination)
+        for case in cases
+        for combination in combinations
+        if not (case.forward_only and combination.get("mode", "fwd") != "fwd")
+    ]
 
 
 def _smoke(gpu: bool) -> list[Case]:
@@ -49,11 +55,11 @@ def _correctness(gpu: bool) -> list[Case]:
         Case(2, 8, 200, 64, kv_heads=1),
         *sweep([Case(5, 4, 200, 64, **ragged)], causal=_BOTH),
         Case(5, 4, 200, 128, "bf16", causal=True, kv_heads=2, kv_lens=(300, 40, 0, 67, 90), **ragged),
-        *(
-            case
-            for name, variant in VARIANTS.items()
-            for case in sweep([Case(2, 4, variant.test_length, 64)], **{name: [variant.test_value]}, causal=_BOTH)
-        ),
+        *(case for name, variant in VARIANTS.items() for case in sweep([_alone(name, variant)], causal=_BOTH)),
+        Case(2, 4, 100, 64, kv_len=333, causal=True, alibi=True, chunk=96),
+        Case(2, 2, 200, 192, "bf16", causal=True, head_dim_v=128),
+        Case(2, 8, 200, 64, "bf16", causal=True, kv_heads=2, window=128, sinks=True),
+        Case(5, 4, 200, 64, causal=True, kv_lens=(300, 40, 0, 67, 90), softcap=50.0, alibi=True, sinks=True, **ragged),
     ]
     forward_only = [
         Case(3, 8, 1, 128, "bf16", kv_len=4097),
@@ -61,7 +67,36 @@ def _correctness(gpu: bool) -> list[Case]:
         *sweep([Case(2, 4, 256, 128, "fp8")], causal=_BOTH),
     ]
     both = sweep([Case(2, 4, 256, 64, mode="fwd_bwd", causal=True)], dtype=_HALVES)
-    return [*sweep(cases, mode=_PASSES), *both, *forward_only]
+    return [*sweep(cases, mode=_PASSES), *both, *forward_only, *_small_served()]
+
+
+def _alone(name: str, variant: Variant) -> Case:
+    fields: dict[str, Any] = {name: variant.test_value, **variant.test_fields}
+    return replace(Case(2, 4, variant.test_length, 64), **fields)
+
+
+def _small_served() -> list[Case]:
+    """Lengths that end before, at and after the end of a page."""
+    decode = Case(4, 8, 1, 128, "bf16", kv_heads=2, kv_lens=(333, 128, 1, 129), page=16)
+    lengths: dict[str, Any] = {"q_lens": (130, 1, 4, 1, 67), "kv_lens": (130, 333, 90, 16, 200)}
+    mixed = Case(5, 8, 130, 64, causal=True, kv_heads=2, page=16, **lengths)
+    each: list[dict[str, Any]] = [
+        {"kv_dtype": "fp8"},
+        {"softcap": 50.0, "window": 100, "scale": 0.2},
+        {"sinks": True, "window": 128},
+        {"alibi": True},
+        {"chunk": 96},
+    ]
+    absorbed = replace(decode, heads=16, kv_heads=1, head_dim=576, head_dim_v=512, mla=True, page=64, scale=0.072)
+    return [
+        *sweep([decode], page=(1, 16, 128)),
+        replace(decode, kv_heads=8, head_dim=64, dtype="fp16"),
+        replace(decode, seq_len=4, kv_lens=(333, 128, 4, 129), causal=True),
+        *sweep([mixed], page=(16, 64)),
+        *(replace(case, causal=True, **fields) for fields in each for case in (decode, mixed)),
+        absorbed,
+        replace(absorbed, seq_len=2, kv_lens=(333, 128, 2, 129), causal=True),
+    ]
 
 
 def _flash(gpu: bool) -> list[Case]:

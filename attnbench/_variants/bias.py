@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from attnbench._variants._base import Block, Empty, Variant
+from attnbench._variants._base import Maker, Mistake, Place, Variant
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,12 +20,17 @@ class Bias(Variant):
     def problem(self, case: Case) -> str:
         return "packed sequences take no bias." if case.varlen else ""
 
-    def inputs(self, case: Case, empty: Empty) -> dict[str, Tensor]:
+    def inputs(self, case: Case, make: Maker) -> dict[str, Tensor]:
         shape = (1, case.heads, case.seq_len, -(-case.kv_len // _ROW_ALIGNMENT) * _ROW_ALIGNMENT)
-        return {"bias": empty(shape, "bf16" if case.dtype == "fp8" else case.dtype)[..., : case.kv_len]}
+        bias = make.empty(shape, "bf16" if case.dtype == "fp8" else case.dtype)[..., : case.kv_len]
+        return {"bias": bias.copy_(make.normal(bias.shape))}
 
-    def scores(self, case: Case, scores: Tensor, block: Block) -> Tensor:
-        return scores.add_(block.inputs["bias"][0, block.heads, block.rows, block.keys].unflatten(0, scores.shape[:2]))
+    def bias(self, place: Place, inputs: Mapping[str, Tensor]) -> Tensor:
+        return inputs["bias"][0, place.head, place.row, place.key]
+
+    def mistakes(self, case: Case, inputs: Mapping[str, Tensor]) -> Iterator[Mistake]:
+        yield Mistake("no bias", {"bias": False})
+        yield Mistake("the bias added before the scale", inputs={"bias": inputs["bias"].float() * case.softmax_scale})
 
 
 VARIANT = Bias()

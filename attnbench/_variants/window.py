@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from attnbench._variants._base import Variant
+from attnbench._variants._base import Mistake, Variant
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from attnbench._model.case import Case
 
 
@@ -23,6 +26,11 @@ class Window(Variant):
 
     def band(self, case: Case) -> tuple[float, float]:
         return 1 - case.window, case.window - 1
+
+    def mistakes(self, case: Case, inputs: Mapping[str, Tensor]) -> Iterator[Mistake]:
+        yield Mistake("no window", {"window": 0})
+        for size in filter(None, (case.window - 1, case.window + 1)):
+            yield Mistake(f"a window of {size}", {"window": size})
 
 
 VARIANT = Window()

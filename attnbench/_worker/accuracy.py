@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import torch
 
 from attnbench._model.message import Message
-from attnbench._model.result import Accuracy
+from attnbench._model.protocol import Failed, Failure
+from attnbench._model.result import Accuracy, Status
 from attnbench._model.wording import Reason
-from attnbench._worker import reference
+from attnbench._variants._base import Mistake
+from attnbench._worker import own_reference, reference
 from attnbench._worker.device import Cpu
 from attnbench._worker.reference import Piece
 from attnbench._worker.trial import Tensors, Trial
@@ -28,6 +30,14 @@ _WORST_ROW_ROUNDOFFS = 2
 _SMALLEST_ROW = 0.02
 # The plain error is the same from head to head, so it is measured on no more rows than this.
 _PLAIN_ROWS = 1 << 14
+# Rounding to few bits has heavy tails: among 100,000 rows, the worst has some four times the usual error.
+_WORST_ROW_TOLERANCES = 5
+# Rows below this are 0 in float32 arithmetic, as when a sink takes all the weight.
+_UNDERFLOW = 1e-30
+
+
+class NoAnswer(Failed):
+    """A kernel file's own reference is not finite on these inputs."""
 
 
 @dataclass
@@ -66,27 +76,58 @@ def measure(
     device: Cpu,
     q_gain: float,
     kept: Mapping[Piece, torch.Tensor],
+    mistake: Mistake | None = None,
 ) -> list[dict[str, Accuracy]]:
     """The errors of each call's results, for the inputs that `trial` now holds. One reference serves them all."""
+    case, dtype = trial.case, trial.inputs.q.dtype
+    q = trial.tensors["q"]
+    heads = torch.arange(case.heads, device=q.device).view(case.kv_heads, -1)
+    if mistake and mistake.interleaved_heads:
+        heads = heads.view(-1, case.kv_heads).T
+        q, calls = q[:, heads.flatten()], [{"out": results["out"][:, heads.flatten()]} for results in calls]
+    own = _own_answers(trial)
+    names = [name for name in calls[0] if not own or name in own]
     ours: list[dict[str, _Tally]] = [defaultdict(_Tally) for _ in calls]
     plains: dict[str, _Tally] = defaultdict(_Tally)
     for piece in pieces:
-        problem = _problem(trial, piece, kept.get(piece), device)
+        problem = _problem(trial, q, heads, piece, kept.get(piece), device)
+        problem = problem.with_mistake(mistake) if mistake else problem
         exact, terms = reference.exact(problem)
-        # Short sequences round less, so each packed one has its say.
-        plain = reference.plain(problem) if plains["out"].rows < _PLAIN_ROWS or trial.case.varlen else {}
-        for name in (name for name in calls[0] if exact[name].numel()):
-            size = exact[name].new_ones(()) if name == "lse" else _row_sizes(exact[name], terms[name])
+        theirs = {name: piece.of(name, tensor).double() for name, tensor in own.items()}
+        # Short sequences round less, so where lengths differ each has its say.
+        plain = reference.plain(problem) if plains["out"].rows < _PLAIN_ROWS or case.kv_lens else {}
+        for name in (name for name in names if exact[name].numel()):
+            wanted = (theirs or exact)[name]
+            size = wanted_size = exact[name].new_ones(()) if name == "lse" else _row_sizes(exact[name], terms[name])
+            if theirs and name != "lse":
+                wanted_size = _row_sizes(wanted, own_reference.terms(name, theirs, exact, terms[name], dtype))
             for tallies, results in zip(ours, calls, strict=True):
-                tallies[name].add(piece, name, piece.of(name, results[name]), exact[name], size)
+                tallies[name].add(piece, name, piece.of(name, results[name]), wanted, wanted_size)
             if plain:
                 # An LSE may be returned in the input type, and is then allowed that rounding.
                 stored = plain[name].to(calls[0][name].dtype) if name == "lse" else plain[name]
                 plains[name].add(piece, name, stored, exact[name], size)
-    case = trial.case
     # A score's rounding error grows with the score, and passes into the result.
-    roundoff = _ROUNDOFF[case.dtype] * max(q_gain * case.softmax_scale * math.sqrt(case.head_dim), 1.0)
-    return [{name: _bounded(tally, plains[name], roundoff) for name, tally in each.items()} for each in ours]
+    computed = mistake.fields if mistake else {}
+    scale = computed.get("scale", case.softmax_scale)
+    # Through a soft cap c, an error of e times the score comes out as at most 0.45 e c.
+    most_gain = computed.get("softcap", case.softcap) / 2 or math.inf
+    gain = max(min(q_gain * scale * math.sqrt(case.head_dim), most_gain), 1.0)
+    # A tolerance is stated for the usual call, whatever the size of its logits.
+    tolerance = trial.backend.tolerance * max(min(q_gain, most_gain), 1.0)
+    return [
+        {name: _bounded(tally, plains[name], _ROUNDOFF[case.dtype] * gain, tolerance) for name, tally in each.items()}
+        for each in ours
+    ]
+
+
+def _own_answers(trial: Trial) -> Tensors:
+    if not trial.backend.has_reference:
+        return {}
+    answers = own_reference.answers(trial)
+    if name := own_reference.first_not_finite(answers, trial.inputs.q.dtype):
+        raise NoAnswer(Failure(Status.ERROR, Reason.REFERENCE_NOT_FINITE(tensor=name)))
+    return answers
 
 
 def violation(errors: Mapping[str, Accuracy]) -> Message | None:
@@ -100,10 +141,11 @@ def violation(errors: Mapping[str, Accuracy]) -> Message | None:
     return None
 
 
-def _problem(trial: Trial, piece: Piece, kept: torch.Tensor | None, device: Cpu) -> reference.Problem:
-    q, k, v, *dout = (piece.of(name, tensor) for name, tensor in trial.tensors.items())
-    heads = slice(piece.heads("q").start, piece.heads("q").stop)
-    variants = trial.inputs.of_variants
+def _problem(
+    trial: Trial, q: torch.Tensor, heads: torch.Tensor, piece: Piece, kept: torch.Tensor | None, device: Cpu
+) -> reference.Problem:
+    q, k, v, *dout = (piece.of(name, tensor) for name, tensor in (trial.tensors | {"q": q}).items())
+    heads, variants = heads[piece.kv_heads.start : piece.kv_heads.stop], trial.inputs.of_variants
     return reference.Problem(
         trial.case, q, k, v, dout[0] if dout else None, heads, variants, kept, device.chunk_elements
     )
@@ -113,15 +155,17 @@ def _row_sizes(exact: torch.Tensor, terms: torch.Tensor) -> torch.Tensor:
     sizes = torch.hypot(exact.norm(dim=-1), terms)
     usual = sizes.square().mean().sqrt()
     # Where every row should be zero, the error is absolute.
-    return sizes.maximum(torch.where(usual > 0, _SMALLEST_ROW * usual, 1.0))
+    return sizes.maximum(torch.where(usual > _UNDERFLOW, _SMALLEST_ROW * usual, 1.0))
 
 
-def _bounded(ours: _Tally, plain: _Tally, roundoff: float) -> Accuracy:
+def _bounded(ours: _Tally, plain: _Tally, roundoff: float, tolerance: float) -> Accuracy:
     return Accuracy(
         overall=ours.overall,
-        overall_bound=PLAIN_ERRORS_ALLOWED * plain.overall + roundoff,
+        overall_bound=max(PLAIN_ERRORS_ALLOWED * plain.overall + roundoff, tolerance),
         worst_row=ours.worst,
-        worst_row_bound=PLAIN_ERRORS_ALLOWED * plain.worst + _WORST_ROW_ROUNDOFFS * roundoff,
+        worst_row_bound=max(
+            PLAIN_ERRORS_ALLOWED * plain.worst + _WORST_ROW_ROUNDOFFS * roundoff, _WORST_ROW_TOLERANCES * tolerance
+        ),
         where=ours.where,
         max_abs=ours.max_abs,
         elements=ours.elements,

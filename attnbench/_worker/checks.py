@@ -15,7 +15,7 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed
 from attnbench._model.result import Accuracy, Result
 from attnbench._model.wording import Call, Note, Reason
-from attnbench._worker import accuracy, dropout, process
+from attnbench._worker import accuracy, dropout, mistakes, process
 from attnbench._worker.device import Cpu
 from attnbench._worker.reference import Piece, all_pieces, corner_pieces, end_pieces
 from attnbench._worker.trial import Tensors, Trial, digest, same_bits, wrong
@@ -76,6 +76,7 @@ class Examination:
             self.usual = trial.evaluate()
         self.device.synchronize()
         self.result.outputs_hash = digest(self.usual.values())
+        self.result.notes += trial.backend.notes()
 
     def judge(self, *, thorough: bool) -> None:
         """Fewer calls are made unless `thorough`, for the interpreter, where each takes seconds."""
@@ -91,6 +92,18 @@ class Examination:
         pieces = list(self.masks) or end_pieces(self.case)
         return accuracy.measure(self.trial, [results], pieces, self.device, gain, self.masks)[0]
 
+    def require_right_on(self, call: Call, results: Tensors, gain: float, not_finite: Reason) -> None:
+        """For a call with logits of another size, whose inputs the trial holds."""
+        try:
+            reason = accuracy.violation(self.errors(results, gain))
+        except accuracy.NoAnswer:
+            self.result.notes.append(Note.REFERENCE_SKIPPED(call=call()))
+            return
+        _require_finite(results, not_finite)
+        if reason:
+            reason = mistakes.explained(reason, self.trial, results, self.device, gain)
+            raise wrong(Reason.ON_CALL(call=call(), reason=reason))
+
 
 def _inputs_intact(exam: Examination) -> None:
     if name := exam.trial.overwritten(SEED):
@@ -100,7 +113,9 @@ def _inputs_intact(exam: Examination) -> None:
 def _accurate(exam: Examination) -> None:
     """On every head. So are other calls on the same inputs, if their bits differ."""
     trial, result = exam.trial, exam.result
-    _require_finite(exam.usual, Reason.UNWRITTEN)
+    _require_finite(
+        exam.usual, lambda **place: mistakes.reads_unused_slots(Reason.UNWRITTEN(**place), trial, exam.device)
+    )
     others = {Call.REPEATED: trial.evaluate() if exam.thorough else {}, Call.FIRST: exam.tuned}
     others = {call: results for call, results in others.items() if exam.differs(results)}
     result.deterministic = Call.REPEATED not in others if exam.thorough else None
@@ -113,7 +128,7 @@ def _accurate(exam: Examination) -> None:
         if name in exam.large and same_bits(exam.usual[name], exam.large[name]) and accuracy.violation({name: error}):
             raise wrong(Reason.STALE(tensor=name, changed="the inputs"))
     if reason := accuracy.violation(result.accuracy):
-        raise wrong(reason)
+        raise wrong(mistakes.explained(reason, trial, exam.usual, exam.device, 1.0))
     for (call, results), own in zip(others.items(), errors, strict=True):
         _require_finite(results, functools.partial(Reason.NOT_FINITE_IN_CALL, call=call()))
         _require_accurate(own, Reason.ON_CALL, call)
@@ -148,6 +163,20 @@ def _right_as_in_a_model(exam: Examination) -> None:
             _require_accurate(exam.errors(results), Reason.WHEN, call)
 
 
+def _computed_in_the_prepared_call(exam: Examination) -> None:
+    """What `prepare` computes or clears is there for the first run of its call, and is not timed."""
+    trial = exam.trial
+    if not trial.backend.copies_inputs:
+        return
+    process.enter_stage("the prepared call's second run")
+    out = trial.forward().out.data
+    if all(out.untyped_storage().data_ptr() != each.untyped_storage().data_ptr() for each in trial.tensors.values()):
+        out.fill_(math.nan)
+    if exam.differs(results := trial.evaluate()):
+        _require_finite(results, functools.partial(Reason.NOT_FINITE_IN_CALL, call=Call.PREPARED_AGAIN()))
+        _require_accurate(exam.errors(results), Reason.IN_CALL, Call.PREPARED_AGAIN)
+
+
 def _not_stale(exam: Examination) -> None:
     """Finds results that are cached by some of the inputs, which calls that change all of them at once do not show."""
     trial = exam.trial
@@ -155,6 +184,7 @@ def _not_stale(exam: Examination) -> None:
     def change(*names: str) -> None:
         for name in names:
             trial.tensors[name].data.copy_(trial.values(name, _FRESH_SEED))
+        trial.inputs_changed()
         trial.reseed()
 
     def require_moved(before: Tensors, after: Tensors, changed: str) -> None:
@@ -180,8 +210,7 @@ def _not_stale(exam: Examination) -> None:
 
 def _right_on_large_logits(exam: Examination) -> None:
     exam.trial.fill(_LARGE_LOGITS_SEED, exam.large_gain)
-    _require_finite(exam.large, Reason.OVERFLOWS)
-    _require_accurate(exam.errors(exam.large, exam.large_gain), Reason.ON_CALL, Call.LARGE_LOGITS)
+    exam.require_right_on(Call.LARGE_LOGITS, exam.large, exam.large_gain, Reason.OVERFLOWS)
 
 
 def _right_on_low_logits(exam: Examination) -> None:
@@ -192,17 +221,24 @@ def _right_on_low_logits(exam: Examination) -> None:
     size = min(math.sqrt(_LOW_LOGITS / case.softmax_scale), _LARGEST_SHIFT_FACTOR)
     trial.fill(_LOW_LOGITS_SEED)
     for name, value in (("q", -size), ("k", size)):
-        trial.tensors[name].data[..., 0].copy_(torch.tensor(value, device=trial.device))
+        trial.tensors[name].data[..., 0].copy_(torch.tensor(value / case.factor_of(name), device=trial.device))
     process.enter_stage("the call with low logits")
     results = trial.evaluate()
-    _require_finite(results, Reason.UNDERFLOWS)
     # Twice, since a kernel may round both the scale and the scaled Q.
     gain = max(2 * size**2 / math.sqrt(case.head_dim), 1.0)
-    _require_accurate(exam.errors(results, gain), Reason.ON_CALL, Call.LOW_LOGITS)
+    exam.require_right_on(Call.LOW_LOGITS, results, gain, Reason.UNDERFLOWS)
 
 
-# In order. The first three need the second call's inputs, and the others overwrite them.
-CHECKS = (_inputs_intact, _accurate, _right_as_in_a_model, _not_stale, _right_on_large_logits, _right_on_low_logits)
+# In order. The first four need the second call's inputs, and the others overwrite them.
+CHECKS = (
+    _inputs_intact,
+    _accurate,
+    _right_as_in_a_model,
+    _computed_in_the_prepared_call,
+    _not_stale,
+    _right_on_large_logits,
+    _right_on_low_logits,
+)
 
 
 def recheck(trial: Trial, results: Tensors, device: Cpu, checked_hash: str) -> None:

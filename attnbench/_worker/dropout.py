@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections import defaultdict
@@ -41,7 +42,7 @@ _ROW_DISTANCES_ONLY_NOTED = (2, 4, 8)
 def recover(trial: Trial, pieces: list[Piece]) -> Masks:
     """Overwrites the inputs."""
     parts = []
-    for first in range(0, trial.case.kv_len, trial.case.head_dim):
+    for first in range(0, trial.case.kv_len, trial.case.v_dim):
         trial.reseed()
         parts.append(_columns_from(first, trial, pieces))
     return {piece: torch.cat([part[piece] for part in parts], -1) for piece in pieces}
@@ -50,14 +51,26 @@ def recover(trial: Trial, pieces: list[Piece]) -> Masks:
 def _columns_from(first: int, trial: Trial, pieces: list[Piece]) -> Masks:
     """With Q at zero and rows of V one-hot, an output element is one weight: zero if dropped."""
     process.enter_stage("recovering the dropout mask")
-    size, v = trial.case.head_dim, trial.tensors["v"].data
+    size, v = trial.case.v_dim, trial.tensors["v"].data
     trial.tensors["q"].data.zero_()
     v.zero_()
     for piece in pieces:
         # As large as the length, so that no weight underflows.
         piece.of("v", v)[:, :, first : first + size].diagonal(dim1=2, dim2=3).fill_(min(len(piece.keys), 1024))
-    out = trial.forward().out
+    with _without_slopes(trial):
+        out = trial.forward().out
     return {piece: piece.of("out", out)[..., : len(piece.keys[first : first + size])] != 0 for piece in pieces}
+
+
+@contextlib.contextmanager
+def _without_slopes(trial: Trial) -> Iterator[None]:
+    """ALiBi makes far weights underflow, and they would pass for dropped."""
+    slopes = trial.inputs.of_variants.get("alibi_slopes", torch.empty(0))
+    kept = slopes.clone()
+    slopes.zero_()
+    trial.inputs_changed()
+    yield
+    slopes.copy_(kept)
 
 
 def require_fresh(trial: Trial, masks: Masks) -> None:

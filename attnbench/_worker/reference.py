@@ -15,11 +15,12 @@ import torch
 
 from attnbench._backends._masks import visible
 from attnbench._model.case import Case
-from attnbench._variants._base import Block, Variant
+from attnbench._variants._base import Mistake, Place, Variant
 from attnbench._worker import process
 from attnbench._worker.trial import Tensors
 
 KEY_SIDE = ("k", "v", "dk", "dv")
+NO_MISTAKE = Mistake("")
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ class Piece:
         return range(self.kv_heads.start * group, self.kv_heads.stop * group)
 
     def of(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """A view shaped (KV heads, query heads for each, length, size)."""
+        """Shaped (KV heads, query heads for each, length, size). It is a view, unless the keys lie in pages."""
         heads, rows = self.heads(name), self.keys if name in KEY_SIDE else self.queries
+        for variant in self.case.variants.values() if name in KEY_SIDE else ():
+            if (keys := variant.gather(self.case, tensor[:, heads.start : heads.stop], self.sequence)) is not None:
+                return keys[:, None]
         batch = 0 if self.case.varlen else self.sequence
         view = tensor.detach()[batch, heads.start : heads.stop, rows.start : rows.stop]
         return (view[..., None] if name == "lse" else view).unflatten(0, (len(self.kv_heads), -1))
@@ -77,7 +81,7 @@ def corner_pieces(case: Case) -> list[Piece]:
 
 def _sequences(case: Case) -> list[tuple[range, range]]:
     if not case.varlen:
-        return [(range(case.seq_len), range(case.kv_len))] * case.batch
+        return [(range(q_len), range(kv_len)) for q_len, kv_len in case.lengths]
     queries, keys = (
         list(itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(lengths)])))
         for lengths in (case.q_lens, case.kv_lens)
@@ -94,10 +98,17 @@ class Problem:
     k: torch.Tensor
     v: torch.Tensor
     dout: torch.Tensor | None
-    heads: slice  # of the queries
+    heads: torch.Tensor  # of the queries, shaped (KV heads, query heads for each)
     of_variants: Tensors
     kept: torch.Tensor | None  # the dropout mask
     chunk_elements: int
+    mistake: Mistake = NO_MISTAKE
+
+    def with_mistake(self, mistake: Mistake) -> Problem:
+        """The forward pass that a kernel with this mistake computes."""
+        alone = {"batch": 1, "seq_len": self.q.shape[2], "kv_len": self.k.shape[2], "q_lens": (), "kv_lens": ()}
+        case = replace(self.case, **{**alone, "page": 0, "mode": "fwd", **mistake.fields})
+        return replace(self, case=case, dout=None, of_variants={**self.of_variants, **mistake.inputs}, mistake=mistake)
 
 
 def exact(problem: Problem) -> tuple[Tensors, Tensors]:
@@ -120,13 +131,25 @@ def plain(problem: Problem) -> Tensors:
 class _Solver:
     def __init__(self, problem: Problem, compute: torch.dtype, storage: tuple[torch.dtype, ...]) -> None:
         self._problem, self._case, self._storage = problem, problem.case, storage
-        self._q, self._k, self._v = (tensor.to(compute) for tensor in (problem.q, problem.k, problem.v))
+        self._q = problem.q.to(compute)
+        self._k, self._v = self._scaled("k", problem.k.to(compute)), self._scaled("v", problem.v.to(compute))
         self._dout = None if problem.dout is None else problem.dout.to(compute)
-        shapes = {"out": self._q} | ({} if self._dout is None else {"dq": self._q, "dk": self._k, "dv": self._v})
+        out = self._q[..., :1].expand(-1, -1, -1, self._v.shape[3])
+        shapes = {"out": out} | ({} if self._dout is None else {"dq": self._q, "dk": self._k, "dv": self._v})
         self._answers = {name: like.new_zeros(like.shape) for name, like in shapes.items()}
         self.term_squares = {name: like.new_zeros((*like.shape[:-1], 1)) for name, like in shapes.items()}
         self._answers["lse"] = self._q.new_full((*self._q.shape[:-1], 1), -math.inf)
         self._q2, self._k2, self._v2 = map(_squares, (self._q, self._k, self._v))
+        sinks = (variant.sink(problem.of_variants) for variant in self._case.variants.values())
+        self._sink = next(
+            (each[problem.heads][..., None, None].to(compute) for each in sinks if each is not None), None
+        )
+        if self._sink is not None:
+            self._answers["lse"].copy_(self._sink)
+
+    def _scaled(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        factor = self._case.factor_of(name) * self._problem.mistake.factors.get(name, 1.0)
+        return tensor if factor == 1 else self._stored(tensor * factor)
 
     def solve(self) -> Tensors:
         units, group, q_len, _ = self._q.shape
@@ -135,6 +158,8 @@ class _Solver:
         for start in range(0, q_len, step):
             rows = range(start, min(start + step, q_len))
             first, last = (self._case.key_range(row, q_len, kv_len) for row in (rows[0], rows[-1]))
+            if self._problem.mistake.shift or self._problem.mistake.masked_score > -math.inf:
+                first = last = range(kv_len)
             if first.start < last.stop:
                 process.enter_stage("computing the reference")
                 self._block(slice(rows.start, rows.stop), slice(first.start, last.stop))
@@ -144,10 +169,10 @@ class _Solver:
         return tensor.to(self._storage[0]).to(tensor.dtype) if self._storage else tensor
 
     def _scores(self, rows: slice, keys: slice, variants: Iterable[Variant]) -> torch.Tensor:
-        case, block = self._case, Block(self._problem.heads, rows, keys, self._problem.of_variants)
+        case = self._case
         scores = self._stored(_product(self._q[:, :, rows], self._k[:, :, keys].mT)).mul_(case.softmax_scale)
         for variant in variants:
-            scores = variant.scores(case, scores, block)
+            scores = variant.scores(case, scores)
         return scores
 
     def _through_variants(self, gradients: torch.Tensor, rows: slice, keys: slice) -> torch.Tensor:
@@ -158,19 +183,28 @@ class _Solver:
         return gradients
 
     def _probabilities(self, rows: slice, keys: slice) -> torch.Tensor:
-        case = self._case
-        scores = self._stored(self._scores(rows, keys, case.variants.values()))
+        case, mistake, kv_len = self._case, self._problem.mistake, self._k.shape[2]
+        scores = self._scores(rows, keys, case.variants.values())
+        row, key = (torch.arange(each.start, each.stop, device=scores.device) for each in (rows, keys))
+        diagonal = row[:, None] + (case.shift(self._q.shape[2], kv_len) + mistake.shift)
+        place = Place(self._problem.heads[..., None, None], row[:, None], diagonal, key)
+        for variant in case.variants.values():
+            if (bias := variant.bias(place, self._problem.of_variants)) is not None:
+                scores.add_(bias)
+        scores = self._stored(scores)
         if case.masked:
-            query, key = (torch.arange(each.start, each.stop, device=scores.device) for each in (rows, keys))
-            shift = case.shift(self._q.shape[2], self._k.shape[2])
-            scores.masked_fill_(~visible(case, query[:, None] + shift, key), -math.inf)
+            scores.masked_fill_(~visible(case, diagonal, key), mistake.masked_score)
+        if mistake.dropped_keys:
+            scores.masked_fill_(key >= kv_len - mistake.dropped_keys, -math.inf)
         top = scores.amax(-1, keepdim=True).nan_to_num_(neginf=0.0)
         weights = scores.sub_(top).exp_()
         total = weights.sum(-1, keepdim=True)
-        self._answers["lse"][:, :, rows] = top + total.log()
+        of_keys = top + total.log()
+        lse = self._answers["lse"][:, :, rows] = of_keys if self._sink is None else of_keys.logaddexp(self._sink)
         if self._storage and case.dtype == "fp8":
             weights = weights.to(self._storage[1]).to(weights.dtype)  # before they are normalised, or most would vanish
-        return self._stored(weights.div_(total.clamp_min(1.0)))  # the total is 0 with no keys, and else at least 1
+        weights.div_(total.clamp_min(1.0))  # the total is 0 with no keys, and else at least 1
+        return self._stored(weights if self._sink is None else weights.mul_((of_keys - lse).exp()))
 
     def _dropped(self, tensor: torch.Tensor, rows: slice, keys: slice) -> torch.Tensor:
         kept = self._problem.kept
@@ -198,7 +232,7 @@ class _Solver:
             return
         dout2 = _squares(self._dout[:, :, rows])
         # A score's gradient is about scale * p * |dout| * |v| / sqrt(D).
-        ds2 = dout2 * self._case.softmax_scale**2 / self._case.head_dim
+        ds2 = dout2 * self._case.softmax_scale**2 / self._case.v_dim
         squares["dq"][:, :, rows] = ds2 * _product(p2, v2 * self._k2[:, :, keys])
         squares["dk"][:, :, keys] += v2 * _summed_over_queries(p2, ds2 * self._q2[:, :, rows])
         squares["dv"][:, :, keys] += _summed_over_queries(p2, dout2)

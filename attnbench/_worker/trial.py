@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -16,15 +15,14 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed, Failure
 from attnbench._model.result import Status
 from attnbench._model.wording import Reason
+from attnbench._worker.making import TensorMaker
 
 _T = TypeVar("_T")
 Tensors = dict[str, torch.Tensor]
 Raw = tuple[Output, tuple[Any, ...]]
 
-TORCH_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32, "fp8": torch.float8_e4m3fn}
 _GRADIENTS = {"dq": "q", "dk": "k", "dv": "v"}
 _DROPOUT_SEED = 7
-_VARIANT_SEED = 11
 _OTHER_LAYER_SEED = 5
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -39,63 +37,41 @@ def wrong(reason: Message) -> Failed:
 class Trial:
     def __init__(self, backend: Backend, case: Case, device: torch.device, *, fill_variants: bool = True) -> None:
         self.backend, self.case, self.device = backend, case, device
-        self.tensors: Tensors = {name: self._empty(name, padded=True) for name in "qkv"}
+        self._make = TensorMaker(case, device, with_values=fill_variants)
+        self.tensors: Tensors = self._make.qkv(backend.layout)
         for tensor in self.tensors.values():
             tensor.requires_grad_(case.backward)
         self.inputs = Inputs(**self.tensors)
         if case.backward:
-            self.tensors["dout"] = self._empty("dout", padded=False)
-        for variant in case.variants.values():
-            self.inputs.of_variants |= variant.inputs(case, self._allocate)
+            self.tensors["dout"] = self._make.input("dout", backend.layout, padded=False)
+        self.inputs.of_variants = self._make.of_variants()
         self.inputs.bias = self.inputs.of_variants.get("bias")
-        for tensor, values in self._variant_values() if fill_variants else ():
-            tensor.copy_(values)
         if case.varlen:
             self.inputs.cu_seqlens_q, self.inputs.cu_seqlens_k = map(self._offsets, (case.q_lens, case.kv_lens))
         self._call: Callable[[], Output] | None = None
 
-    def _allocate(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
-        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
-
-    def _empty(self, name: str, *, padded: bool) -> torch.Tensor:
-        case = self.case
-        padding = sum(variant.row_padding(name) for variant in case.variants.values()) if padded else 0
-        queries = (case.heads, sum(case.q_lens) or case.seq_len)
-        heads, length = (case.kv_heads, sum(case.kv_lens) or case.kv_len) if name in ("k", "v") else queries
-        swapped = self.backend.layout == "bshd" or case.varlen or padding
-        middle = (length, heads) if swapped else (heads, length)
-        memory = self._allocate((1 if case.varlen else case.batch, *middle, case.head_dim + padding), case.dtype)
-        if padding:
-            memory.fill_(math.nan)  # a kernel that reads between the rows must not get away with it
-        view = memory[..., : case.head_dim]
-        return (view.transpose(1, 2) if swapped else view).detach()
-
-    def _variant_values(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for seed, tensor in enumerate(self.inputs.of_variants.values(), _VARIANT_SEED):
-            yield tensor, self._normal(tensor.shape, seed).to(tensor.dtype)
-
     def _offsets(self, lengths: tuple[int, ...]) -> torch.Tensor:
         return torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32, device=self.device)
 
-    def _normal(self, shape: torch.Size, seed: int) -> torch.Tensor:
-        return torch.randn(shape, generator=torch.Generator(self.device).manual_seed(seed), device=self.device)
-
     def values(self, name: str, seed: int, q_gain: float = 1.0) -> torch.Tensor:
         """The same in every layout, and for every backend."""
-        tensor = self.tensors[name]
-        values = self._normal(tensor.shape, 100 * seed + list(self.tensors).index(name))
-        return (values.mul_(q_gain) if name == "q" else values).to(tensor.dtype)
+        return self._make.values(name, seed, q_gain)
 
     def fill(self, seed: int, q_gain: float = 1.0) -> None:
         # Through .data, so that a cache keyed on address and version is exposed too.
         for name, tensor in self.tensors.items():
             tensor.data.copy_(self.values(name, seed, q_gain))
+        self.inputs_changed()
+
+    def inputs_changed(self) -> None:
+        if self.backend.copies_inputs:
+            self._call = None
 
     def overwritten(self, seed: int) -> str:
         """The first input that no longer holds what `fill` put there."""
         changed = [name for name, tensor in self.tensors.items() if not same_bits(tensor, self.values(name, seed))]
-        filled = zip(self.inputs.of_variants, self._variant_values(), strict=True)
-        changed += [name for name, pair in filled if not same_bits(*pair)]
+        given = self.inputs.of_variants
+        changed += [name for name, tensor in self._make.of_variants().items() if not same_bits(given[name], tensor)]
         return next(iter(changed), "")
 
     def reseed(self) -> None:
@@ -119,12 +95,12 @@ class Trial:
     def _backward(self, output: Output, dout: torch.Tensor | None = None) -> Raw:
         if not self.case.backward:
             return output, ()
-        if not isinstance(output.out, torch.Tensor) or output.out.shape != self.inputs.q.shape:
-            self._checked("out", output.out, self.inputs.q)
+        if not isinstance(output.out, torch.Tensor) or output.out.shape != self.tensors["dout"].shape:
+            self._checked("out", output.out, self.tensors["dout"])
         if output.out.grad_fn is None:
             raise Unsupported(Reason.NO_GRAD_FN())
         leaves = (self.inputs.q, self.inputs.k, self.inputs.v)
-        options = {"retain_graph": self.case.mode == "bwd", "allow_unused": True}
+        options = {"retain_graph": self.case.mode == "bwd" or self.backend.copies_inputs, "allow_unused": True}
         dout = self.tensors["dout"] if dout is None else dout
         return output, self._unless_declined(lambda: torch.autograd.grad(output.out, leaves, dout, **options))
 
@@ -139,7 +115,7 @@ class Trial:
     def results(self, raw: Raw) -> Tensors:
         """Copies, since a backend may write its next result over this one."""
         output, gradients = raw
-        results = {"out": self._checked("out", output.out, self.inputs.q)}
+        results = {"out": self._checked("out", output.out, self.inputs.q[..., :1].expand(self.case.shape_of("out")))}
         if output.lse is not None:
             lse = self.backend.natural_lse(self.case, output.lse)
             results["lse"] = self._checked("lse", lse, self.inputs.q[..., 0])
@@ -152,7 +128,7 @@ class Trial:
 
     def evaluate_with_strided_dout(self) -> Tensors:
         self.reseed()
-        dout = self._empty("dout", padded=True).copy_(self.tensors["dout"])
+        dout = self._make.input("dout", self.backend.layout, padded=True).copy_(self.tensors["dout"])
         return self.results(self._backward(self.forward(), dout))
 
     def evaluate_around_another_layer(self) -> Tensors:

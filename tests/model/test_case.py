@@ -14,6 +14,10 @@ options = {
     "scale": st.sampled_from([0.0, 0.2, 1e-07, 1e22]),
     "strided": st.booleans(),
     "kv_heads": st.sampled_from([0, 1, 2]),
+    "chunk": st.sampled_from([0, 0, 1, 3, 7, 50]),
+    "softcap": st.sampled_from([0.0, 50.0, 0.5, 1e20]),
+    "head_dim_v": st.sampled_from([0, 4, 8, 16]),
+    "alibi": st.booleans(),
 }
 dense = st.builds(
     Case, st.integers(1, 3), st.just(4), lengths, st.just(8), kv_len=lengths, bias=st.booleans(), **options
@@ -40,17 +44,38 @@ def test_an_id_reads_back_as_its_case(case):
 @quick
 @given(dense | packed())
 def test_flops_are_counted_from_the_mask(case):
-    pairs = 0
-    for q_len, kv_len in (
-        zip(case.q_lens, case.kv_lens, strict=True) if case.varlen else [(case.seq_len, case.kv_len)] * case.batch
-    ):
+    pairs = keys_read = 0
+    for q_len, kv_len in case.lengths:
+        read = set()
         for row in range(q_len):
             diagonal = row + (kv_len - q_len if case.align == "bottom_right" else 0)
             seen = [key for key in range(kv_len) if not (case.causal and key > diagonal)]
             seen = [key for key in seen if not case.window or abs(key - diagonal) < case.window]
+            seen = [key for key in seen if not case.chunk or key // case.chunk == diagonal // case.chunk]
+            read.update(seen)
             assert list(case.key_range(row, q_len, kv_len)) == seen
             pairs += len(seen)
-    assert case.flops == 4 * pairs * case.heads * case.head_dim
+        keys_read += len(read)
+    width, queries = case.head_dim + case.v_dim, sum(q_len for q_len, _ in case.lengths)
+    assert case.flops == 2 * pairs * case.heads * width
+    assert case.bias or case.bytes_moved == 2 * width * (queries * case.heads + keys_read * case.kv_heads)
+
+
+def test_an_fp8_cache_moves_half_the_bytes_and_absorbed_mla_reads_its_cache_once():
+    decode = "16x32x1x128-bf16-fwd-kv=8192-kv_heads=8-page=16"
+    rows, cache = 2 * 16 * 32 * 128 * 2, 2 * 16 * 8 * 8192 * 128
+    assert [parse_case(decode + more).bytes_moved for more in ("", "-kv_dtype=fp8")] == [rows + 2 * cache, rows + cache]
+    mla = parse_case("64x16x1x576-bf16-fwd-kv=8192-kv_heads=1-page=64-head_dim_v=512-mla")
+    assert mla.bytes_moved == 2 * 64 * (16 * (576 + 512) + 8192 * 576)
+    assert mla.needed_claims == {"paged", "mla"}
+
+
+def test_a_served_batch_has_one_short_id_and_older_ids_stay():
+    served = parse_case("34x8x64x64-bf16-fwd-page=16-q_lens=2x64+32x1-kv_lens=64+64+32x100")
+    assert served.id == "34x8x64x64-bf16-fwd-kv=100-page=16-q_lens=64+64+32x1-kv_lens=64+64+32x100"
+    assert parse_case("9x1x5x8-fp16-fwd-q_lens=9x5").id == "9x1x5x8-fp16-fwd-q_lens=5+5+5+5+5+5+5+5+5"
+    plain = "2x1x1x8-fp16-fwd-kv=9-scale=1.0-page=4-softcap=50"
+    assert parse_case("2x1x1x8-fp16-fwd-softcap=50.0-scale=1-page=4-kv_lens=9+9-head_dim_v=8").id == plain
 
 
 def test_backward_counts_as_two_and_a_half_forwards():
@@ -74,6 +99,13 @@ def test_alignment_is_part_of_a_case_only_where_it_matters():
         ("1x1x8x8-fp8-bwd", "no backward"),
         ("1x1x8x8-fp16-fwd-dropout=nan", "dropout is nan"),
         ("2x1x8x8-fp16-fwd-q_lens=8", "give 2 lengths"),
+        ("1x1x8x8-fp16-bwd-page=16", "page has no backward"),
+        ("1x1x8x8-fp16-fwd-causal-kv=9-top_left-page=16", "aligned bottom right"),
+        ("2x1x8x8-fp16-fwd-kv_lens=8+3", "kv_lens needs q_lens or page"),
+        ("1x1x8x8-fp16-fwd-kv_dtype=int8", "Write fp8"),
+        ("1x1x8x8-fp16-fwd-mla", "needs a head_dim_v below head_dim"),
+        ("1x1x8x8-fp16-fwd-softcap=-1", "softcap is -1"),
+        ("1x1x8x8-fp16-fwd-q_lens=99999999999x8", "cannot read"),
         ("1x1x8x8-fp16-fwd-casual", "not a case id"),
         ("", "not a case id"),
     ],
@@ -104,7 +136,7 @@ def test_a_value_of_another_kind_is_refused_by_name(field):
     ("field", "message"),
     [
         ("casual", "unknown field 'casual'. Did you mean 'causal'"),
-        ("softcap=50", "unknown field 'softcap'. Choose from: bias,"),
+        ("rotary=50", "unknown field 'rotary'. Choose from: alibi,"),
         ("window=wide", "cannot read 'window=wide'. It looks like window=100"),
         ("window", "cannot read 'window'"),
         ("causal=0", "causal takes no value"),

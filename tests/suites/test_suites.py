@@ -17,8 +17,8 @@ def test_the_default_suite_has_both_passes_masks_types_and_head_sizes(gpu):
 
 def test_the_correctness_suite_has_every_feature_in_both_passes():
     cases = SUITES["correctness"](True)
-    for mode in ("fwd", "bwd"):
-        assert {feature for case in cases if case.mode == mode for feature in case.features} == set(FEATURES)
+    for mode, left_out in (("fwd", set()), ("bwd", {"paged", "fp8_kv", "mla"})):
+        assert {feature for case in cases if case.mode == mode for feature in case.features} == set(FEATURES) - left_out
     assert {1, 19, 511} <= {case.seq_len for case in cases}
     assert {64, 80, 96, 128, 256} <= {case.head_dim for case in cases}
 

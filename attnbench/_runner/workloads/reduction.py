@@ -39,15 +39,15 @@ def confirming(case: Case) -> Case:
 
 def faithful(case: Case) -> Case:
     """For host code that chooses its path by the shape: the true length, where any number of heads affords it."""
-    batch, _, group = _counts(case)
-    fewest = _with_counts(case, (batch if case.varlen else 1, 1, min(group, 2)))
+    few = _with_few_sequences(case)
+    batch, _, group = _counts(few)
+    fewest = _with_counts(few, (batch if case.kv_lens else 1, 1, min(group, 2)))
     choices = (case, _with_few_heads(case, keep_even=True), fewest)
     return next(filter(_affordable, choices), confirming(case))
 
 
 def _affordable(case: Case) -> bool:
-    lengths = zip(case.q_lens, case.kv_lens, strict=True) if case.varlen else [(case.seq_len, case.kv_len)] * case.batch
-    scores = case.heads * sum(max(q_len, _TILE) * max(kv_len, _TILE) for q_len, kv_len in lengths)
+    scores = case.heads * sum(max(q_len, _TILE) * max(kv_len, _TILE) for q_len, kv_len in case.lengths)
     return scores * (_BACKWARD_COST if case.backward else 1) <= _AFFORDABLE_SCORES
 
 
@@ -62,6 +62,7 @@ def _with_counts(case: Case, counts: _Counts) -> Case:
 
 def _with_few_heads(case: Case, *, keep_even: bool) -> Case:
     """The fewest that keep unequal counts unequal: an index that takes one for another is right where they agree."""
+    case = _with_few_sequences(case)
     true = _counts(case)
 
     def options(count: int) -> range:
@@ -71,8 +72,24 @@ def _with_few_heads(case: Case, *, keep_even: bool) -> Case:
         hidden = sum(now and not was for now, was in zip(_ties(counts), _ties(true), strict=True))
         return hidden, math.prod(counts)
 
-    batches = [case.batch] if case.varlen else options(case.batch)
+    batches = [case.batch] if case.kv_lens else options(case.batch)
     return _with_counts(case, min(itertools.product(batches, options(true[1]), options(true[2])), key=demerits))
+
+
+def _with_few_sequences(case: Case) -> Case:
+    """Of a served batch, which has hundreds: the longest, the ends, and some of each number of queries."""
+    if not case.page or not case.kv_lens or case.batch <= _LARGEST_COUNT:
+        return case
+    q_lens, kv_lens = zip(*case.lengths, strict=True)
+    wanted = [q_lens.index(case.seq_len), kv_lens.index(case.kv_len), 0, case.batch - 1]
+    wanted += [*map(q_lens.index, sorted(set(q_lens))), *range(case.batch)]
+    return _with_lengths(case, [case.lengths[index] for index in sorted(list(dict.fromkeys(wanted))[:_LARGEST_COUNT])])
+
+
+def _with_lengths(case: Case, lengths: list[tuple[int, int]], **fields: Any) -> Case:
+    q_lens, kv_lens = zip(*lengths, strict=True)
+    sizes: dict[str, Any] = {"batch": len(lengths), "seq_len": max(q_lens), "kv_len": max(kv_lens)}
+    return replace(case, q_lens=q_lens if case.varlen else (), kv_lens=kv_lens, **sizes, **fields)
 
 
 def _ties(counts: _Counts) -> tuple[bool, ...]:
@@ -83,12 +100,10 @@ def _ties(counts: _Counts) -> tuple[bool, ...]:
 def _shortened(case: Case, about: int) -> Case:
     names = [name for name, variant in case.variants.items() if variant.is_length]
     fields: dict[str, Any] = {name: _shorter(getattr(case, name), about // 2) for name in names}
-    if not case.varlen:
+    if not case.kv_lens:
         q_len, kv_len = _shorter_pair(case.seq_len, case.kv_len, about)
         return replace(case, seq_len=q_len, kv_len=kv_len, **fields)
-    pairs = (_shorter_pair(q_len, kv_len, about) for q_len, kv_len in zip(case.q_lens, case.kv_lens, strict=True))
-    q_lens, kv_lens = zip(*pairs, strict=True)
-    return replace(case, seq_len=max(q_lens), kv_len=max(kv_lens), q_lens=q_lens, kv_lens=kv_lens, **fields)
+    return _with_lengths(case, [_shorter_pair(q_len, kv_len, about) for q_len, kv_len in case.lengths], **fields)
 
 
 def _shorter(length: int, about: int) -> int:

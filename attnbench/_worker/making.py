@@ -1,0 +1,70 @@
+"""Makes a case's tensors, in the memory and with the values that its variants ask for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from attnbench._model.case import Case
+
+TORCH_DTYPES = {
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp32": torch.float32,
+    "fp8": torch.float8_e4m3fn,
+    "int32": torch.int32,
+}
+_INPUTS = ("q", "k", "v", "dout")
+_VARIANT_SEED = 11
+
+
+class TensorMaker:
+    def __init__(self, case: Case, device: torch.device, *, with_values: bool = True) -> None:
+        """Compiling needs no random values, and its device may have no generator."""
+        self._case, self._device, self._with_values = case, device, with_values
+
+    def empty(self, shape: Sequence[int], dtype: str) -> torch.Tensor:
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=self._device)
+
+    def normal(self, shape: Sequence[int], seed: int = _VARIANT_SEED) -> torch.Tensor:
+        if not self._with_values:
+            return self.empty(shape, "fp32")
+        return torch.randn(shape, generator=torch.Generator(self._device).manual_seed(seed), device=self._device)
+
+    def constant(self, values: Sequence[Any], dtype: str) -> torch.Tensor:
+        return torch.tensor(values, dtype=TORCH_DTYPES[dtype], device=self._device)
+
+    def of_variants(self) -> dict[str, torch.Tensor]:
+        variants = self._case.variants.values()
+        return {name: tensor for variant in variants for name, tensor in variant.inputs(self._case, self).items()}
+
+    def qkv(self, layout: str) -> dict[str, torch.Tensor]:
+        tensors: dict[str, torch.Tensor] = {}
+        for name in "qkv":
+            owner, width = self._case.owner_of(name), self._case.shape_of(name)[3]
+            tensors[name] = self.input(name, layout, padded=True) if owner == name else tensors[owner][..., :width]
+        return tensors
+
+    def input(self, name: str, layout: str, *, padded: bool) -> torch.Tensor:
+        case, variants = self._case, self._case.variants.values()
+        batch, heads, rows, width = case.shape_of(name)
+        padding = sum(variant.row_padding(name) for variant in variants) if padded else 0
+        swapped = layout == "bshd" or case.varlen or padding or any(each.heads_inside_rows(name) for each in variants)
+        middle = (rows, heads) if swapped else (heads, rows)
+        memory = self.empty((batch, *middle, width + padding), case.dtype_of(name))
+        if padding:
+            memory.fill_(math.nan)  # a kernel that reads between the rows must not get away with it
+        view = memory[..., :width]
+        return (view.transpose(1, 2) if swapped else view).detach()
+
+    def values(self, name: str, seed: int, q_gain: float) -> torch.Tensor:
+        case, owner = self._case, self._case.owner_of(name)
+        values = self.normal(case.shape_of(owner), 100 * seed + _INPUTS.index(owner))
+        if (gain := (q_gain if name == "q" else 1.0) / case.factor_of(name)) != 1:
+            values.mul_(gain)
+        for variant in case.variants.values():
+            variant.poison(case, owner, values)
+        return values[..., : case.shape_of(name)[3]].to(TORCH_DTYPES[case.dtype_of(name)])

@@ -1,0 +1,140 @@
+"""What a kernel's file may hold besides `attention`: `prepare`, `reference` and `TOLERANCE`."""
+
+import pytest
+
+pytestmark = pytest.mark.integration
+
+PLAIN = """
+import time
+import torch
+
+def scores(q, k, causal, scale):
+    hidden = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).triu(1) & causal
+    return (q.float() @ k.float().mT * scale).masked_fill(hidden, -torch.inf)
+
+def plain(q, k, v, *, causal, scale):
+    return (scores(q, k, causal, scale).softmax(-1) @ v.float()).to(q.dtype)
+"""
+PREPARED = """
+SUPPORTS = {"dropout", "alibi"}
+
+def prepare(q, k, v, **keywords):
+    time.sleep(0.05)
+    order = torch.arange(k.shape[2]).flip(0)
+    q, k, v = q.clone(), k[:, :, order][:, :, order], v * 1
+    return lambda: plain(q, k, v, **keywords)
+
+def works_ahead(q, k, v, **keywords):
+    out = plain(q, k, v, **keywords)
+    return lambda: out
+
+def clears_only_once(q, k, v, **keywords):
+    total = torch.zeros_like(q)
+    return lambda: total.add_(plain(q, k, v, **keywords)).clone()
+
+def drops(q, k, v, *, causal, scale, dropout, alibi_slopes):
+    copy, place = v.clone(), torch.arange(q.shape[2])
+    logits = scores(q, k, causal, scale) - alibi_slopes[:, None, None] * (place[:, None] - place).abs()
+    return lambda: (torch.nn.functional.dropout(logits.softmax(-1), dropout) @ copy.float()).to(q.dtype)
+"""
+SIGMOID = """
+def reference(q, k, v, *, causal, scale):
+    return (scores(q, k, causal, scale) - 5).sigmoid().to(v.dtype) @ v
+
+def attention(q, k, v, *, causal, scale, bias=5):
+    return ((scores(q, k, causal, scale) - bias).sigmoid().to(q.dtype).float() @ v.float()).to(q.dtype)
+
+def slightly_off(q, k, v, **keywords):
+    return attention(q, k, v, bias=5.05, **keywords)
+"""
+LOSSY = """
+TOLERANCE = {tolerance}
+
+def rounded(x, levels):
+    step = x.float().abs().amax(-1, keepdim=True) / levels
+    return (x.float() / step).round() * step
+
+def attention(q, k, v, levels=127, **keywords):
+    return plain(rounded(q, levels), rounded(k, levels), v, **keywords).to(q.dtype)
+
+def coarser(q, k, v, **keywords):
+    return attention(q, k, v, 63, **keywords)
+
+def loses_a_row(q, k, v, **keywords):
+    out = attention(q, k, v, **keywords)
+    out[0, 0, -1] = 0
+    return out
+"""
+FORWARD, BACKWARD = "2x2x200x64-fp16-fwd-causal", "2x2x200x64-bf16-bwd-causal"
+
+
+def statuses(results):
+    return [result["status"] for result in results.values()]
+
+
+def test_prepare_is_untimed_and_is_called_again_for_new_inputs(attnbench, write):
+    cases = ("--case", "1x2x32x16-fp16-fwd", "--case", "1x2x32x16-fp16-fwd_bwd-causal", "--device", "cpu")
+    run = attnbench(
+        "run", "--env", "pytorch", "--kernel", write("mine.py", PLAIN + PREPARED), *cases, "--format", "json"
+    )
+    assert [result["status"] for result in run.of("mine")] == ["ok", "ok"]
+    for result in run.of("mine"):
+        assert result["time_us"] < 50_000
+        assert result["notes"] == ["the work of the file's prepare() is not timed, only the call that it returns"]
+
+
+def test_the_prepared_call_must_do_the_work_each_time(examine, write):
+    cells = [("works_ahead", FORWARD), ("clears_only_once", FORWARD)]
+    cells += [("drops", "1x4x200x64-fp16-fwd-dropout=0.25-alibi"), ("prepare", BACKWARD)]
+    results = examine(write("mine.py", PLAIN + PREPARED), cells)
+    assert statuses(results) == ["wrong", "wrong", "ok", "ok"]
+    assert "the prepared call's second run" in results[cells[0]]["reason"]
+
+
+def test_a_file_with_its_own_reference_is_held_to_that(examine, write):
+    cases = (FORWARD, BACKWARD, "1x2x1x64-fp16-bwd", "1x2x100x64-fp32-bwd")
+    file = write("sigmoid.py", PLAIN + SIGMOID)
+    results = examine(
+        file,
+        [
+            *(("attention", case) for case in cases),
+            ("plain", FORWARD),
+            ("slightly_off", FORWARD),
+            ("slightly_off", BACKWARD),
+        ],
+    )
+    assert statuses(results) == ["ok"] * 4 + ["wrong"] * 3, [each["reason"] for each in results.values()]
+    assert all("the file's own reference()" in each["notes"][0] for each in results.values())
+    assert set(results["attention", BACKWARD]["accuracy"]) == {"out", "dq", "dk", "dv"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("(q, k, v, **_): return q[0]", "error", "gives (2, 200, 64) for out, not a tensor of the shape"),
+        ("(q, k, v, **_): return q / 0", "error", "reference() gives a tensor that is not finite"),
+        ("(x): return x", "ok", "reference() was not used"),
+        (
+            "(q, k, v, causal, scale): w = scores(q, k, causal, scale).exp(); return w / w.sum(-1, keepdim=True) @ v",
+            "ok",
+            "not compared on logits above 100",
+        ),
+    ],
+)
+def test_a_fault_in_the_reference_is_not_laid_on_the_kernel(examine, write, body, status, words):
+    [result] = examine(write("mine.py", f"{PLAIN}\ndef reference{body}"), [("plain", FORWARD)]).values()
+    assert (result["status"], words in " ".join([result["reason"], *result["notes"]])) == (status, True), result
+
+
+def test_a_tolerance_admits_a_lossy_kernel_and_not_a_wrong_one(examine, write):
+    cells = [("attention", FORWARD), ("loses_a_row", FORWARD)]
+    tolerant, strict = (examine(write("int8.py", PLAIN + LOSSY.format(tolerance=each)), cells) for each in (0.01, 0))
+    assert (statuses(tolerant), statuses(strict)) == (["ok", "wrong"], ["wrong", "wrong"])
+    assert tolerant[cells[0]]["notes"] == ["allowed an error of 0.01, by the file's TOLERANCE"]
+
+
+def test_a_lossy_kernel_that_gets_worse_is_found_however_wide_its_tolerance(attnbench, write):
+    file = write("int8.py", PLAIN + LOSSY.format(tolerance=0.99).replace("127", "511").replace("63", "255"))
+    selection = ("--kernel", f"k={file}:attention,{file}:coarser", "--case", FORWARD, "--device", "cpu", "--rounds", 1)
+    diff = attnbench("compare", "pytorch", "pytorch", *selection, "--format", "json")
+    assert "less_accurate" in [finding["kind"] for finding in diff.json["findings"]]
