@@ -30,8 +30,7 @@ class Naive(Backend):
         read, sinks = _reader(case, inputs), inputs.of_variants.get("sinks")
 
         def call() -> Output:
-            q = inputs.q.unflatten(1, (case.kv_heads, -1))
-            scores = _product(q, read("k").unsqueeze(2).mT).flatten(1, 2) * case.softmax_scale
+            scores = _product(inputs.q, read("k").mT) * case.softmax_scale
             if case.softcap:
                 scores = (scores / case.softcap).tanh() * case.softcap
             if inputs.bias is not None:
@@ -43,8 +42,8 @@ class Naive(Backend):
             if sinks is not None:
                 scores = torch.cat([scores, sinks[:, None, None].expand_as(scores[..., :1])], -1)
             weights = scores.softmax(-1) if sinks is None else scores.softmax(-1)[..., :-1]
-            weights = torch.nn.functional.dropout(weights.to(q.dtype), case.dropout)
-            out = _product(weights.unflatten(1, (case.kv_heads, -1)), read("v").unsqueeze(2)).flatten(1, 2)
+            weights = torch.nn.functional.dropout(weights.to(inputs.q.dtype), case.dropout)
+            out = _product(weights, read("v"))
             return Output(out if keyless is None else out.masked_fill(keyless, 0))
 
         return call
@@ -69,8 +68,11 @@ def _reader(case: Case, inputs: Inputs) -> Callable[[str], torch.Tensor]:
 
 
 def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """On a CPU with no 16-bit matrix unit, torch's own 16-bit product is up to 25 times slower than this one."""
-    return (left.float() @ right.float()).to(left.dtype) if left.device.type == "cpu" else left @ right
+    """Folds the query heads of a KV head into the rows, since broadcasting would copy the cache for each."""
+    rows = left.unflatten(1, (right.shape[1], -1)).flatten(2, 3)
+    # On a CPU with no 16-bit matrix unit, torch's own 16-bit product is up to 25 times slower.
+    product = (rows.float() @ right.float()).to(left.dtype) if left.device.type == "cpu" else rows @ right
+    return product.view(*left.shape[:3], -1)
 
 
 BACKEND = Naive

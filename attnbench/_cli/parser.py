@@ -162,7 +162,7 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
         "--suite",
         default="",
         metavar="NAME|FILE",
-        help="smoke (the default), correctness, flash, models, .toml or .csv",
+        help="smoke (the default), correctness, flash, models, serving, .toml, .csv or a model's config.json",
     )
     add("--backend", **_LIST, metavar="A,B", help="default: all that suit the device, or none if there is a --kernel")
     add("--kernel", action="append", default=[], metavar="FILE.py[:FUNC]", help="yours; or NAME=OLD.py,NEW.py")

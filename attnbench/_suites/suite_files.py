@@ -1,4 +1,4 @@
-"""Reads `--suite FILE`: TOML blocks whose lists are multiplied, or a table with one case in each row."""
+"""Reads `--suite FILE`: TOML blocks whose lists are multiplied, a table with a case in each row, or a model."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from attnbench._parsing import (
 )
 from attnbench._suites import columns
 from attnbench._suites.columns import read_value
+from attnbench._suites.model_configs import model_cases
 from attnbench._suites.suites import SUITES
 
 # At a second for each cell, one backend would need more than a day for these.
@@ -47,12 +48,16 @@ _NUMBER = re.compile(r"\d+(\.0)?k?", re.IGNORECASE)
 def read_suite(name: str) -> tuple[Case, ...]:
     path = user_path(name)
     try:
+        path /= "config.json" if (path / "config.json").is_file() else ""
         size = path.stat().st_size
     except OSError as error:
         hint = f"{error.strerror}." if path.suffix or "/" in name else suggestion(name, SUITES)
         raise InputError(f"There is no suite or file {name!r}. {hint}") from None
     if not path.is_file() or path.suffix.lower() not in _READERS:
-        raise InputError(f"{name} is not a suite file. Save it as CSV or TOML, ending in {', '.join(_READERS)}.")
+        raise InputError(
+            f"{name} is not a suite file. Save it as CSV or TOML, or give a model's config.json or its folder. "
+            f"The name must end in {', '.join(_READERS)}."
+        )
     if size > MAX_SUITE_BYTES:
         raise InputError(f"{name} is over {MAX_SUITE_BYTES >> 20} MiB, the limit for a suite file. Split it.")
     text = read_text(path)
@@ -188,4 +193,4 @@ def _case(cells: list[str], fields: list[str]) -> Case:
     return columns.case_of(values)
 
 
-_READERS = {".toml": toml_cases, **dict.fromkeys((".csv", ".tsv", ".txt"), csv_cases)}
+_READERS = {".toml": toml_cases, **dict.fromkeys((".csv", ".tsv", ".txt"), csv_cases), ".json": model_cases}

@@ -130,9 +130,47 @@ def _models(gpu: bool) -> list[Case]:
     return prefill + decode
 
 
+def _serving(gpu: bool) -> list[Case]:
+    """Prefill, and decode from a paged cache, in real models' layers."""
+
+    def decode(layer: Case, batch: int, kv_len: int, **more: Any) -> Case:
+        return replace(layer, **{"batch": batch, "seq_len": 1, "kv_len": kv_len, "page": 16, **more})
+
+    def packed(layer: Case, q_lens: list[int], kv_lens: list[int], page: int) -> Case:
+        lengths: dict[str, Any] = {"q_lens": q_lens, "kv_lens": kv_lens, "kv_len": max(kv_lens)}
+        return replace(layer, batch=len(q_lens), seq_len=max(q_lens), page=page, **lengths)
+
+    llama = Case(1, 32, 4096, 128, "bf16", causal=True, kv_heads=8)  # Llama 3 8B
+    others = [
+        Case(1, 16, 8192, 256, "bf16", causal=True, kv_heads=8, window=4096, softcap=50.0),  # Gemma 2 9B
+        *sweep([Case(1, 64, 4096, 64, "bf16", causal=True, kv_heads=8, sinks=True)], window=(0, 128)),  # gpt-oss
+        Case(1, 10, 12288, 128, "bf16", causal=True, kv_heads=2, chunk=8192),  # Llama 4 Scout, on one GPU of 4
+        Case(1, 32, 2048, 128, "bf16", causal=True, alibi=True),  # MPT 7B
+    ]
+    # DeepSeek-V3, whose 128 heads are often split over 8 GPUs. Its scale is that of 192, times YaRN's factor.
+    deepseek = Case(1, 16, 8192, 192, "bf16", causal=True, scale=0.1352, head_dim_v=128)
+    absorbed = decode(deepseek, 64, 8192, head_dim=576, head_dim_v=512, mla=True, kv_heads=1, page=64)
+    prompts = [4000, 2100, 1300, 792]
+    return [
+        *(decode(llama, batch, kv_len) for batch, kv_len in ((16, 8192), (128, 2048), (1, 32768))),
+        decode(llama, 16, 8192, page=1),
+        decode(llama, 32, 8192, kv_dtype="fp8"),
+        decode(llama, 32, 4096, seq_len=4),  # speculative
+        decode(llama, 32, 16001, kv_lens=(16001, *[4099] * 8, *[517] * 23)),
+        packed(llama, prompts, prompts, 0),
+        packed(llama, [512, 512], [8192, 3000], 16),  # chunked prefill
+        packed(llama, [2048] * 2 + [1] * 32, [2048] * 2 + [1024] * 32, 16),  # 2q2k_32q1s1k in vLLM's benchmarks
+        packed(llama, [512] + [4] * 8 + [1] * 23, [2048] + [3001] * 8 + [1500] * 23, 16),
+        *(case for layer in others for case in (layer, decode(layer, 32, layer.seq_len))),
+        deepseek,
+        *sweep([absorbed], heads=(16, 128)),
+    ]
+
+
 SUITES: dict[str, Callable[[bool], list[Case]]] = {
     "smoke": _smoke,
     "correctness": _correctness,
     "flash": _flash,
     "models": _models,
+    "serving": _serving,
 }

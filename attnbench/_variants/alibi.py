@@ -17,8 +17,10 @@ class Alibi(Variant):
     needs_alignment = True
 
     def inputs(self, case: Case, make: Maker) -> dict[str, Tensor]:
-        slopes = [2 ** (-8 * (head + 1) / case.heads) for head in range(case.heads)]
-        return {"alibi_slopes": make.constant(slopes, "fp32")}
+        # The heads beyond a power of two take every other slope of the next, as in BLOOM.
+        whole = 1 << case.heads.bit_length() - 1
+        steps = [*range(1, whole + 1), *(extra + 0.5 for extra in range(case.heads - whole))]
+        return {"alibi_slopes": make.constant([2 ** (-8 * step / whole) for step in steps], "fp32")}
 
     def bias(self, place: Place, inputs: Mapping[str, Tensor]) -> Tensor:
         return -inputs["alibi_slopes"][place.head] * (place.diagonal - place.key).abs()

@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from attnbench._model.case import FEATURES
+from attnbench._runner.workloads import reduction
 from attnbench._suites.suites import SUITES
 
 
@@ -27,4 +28,21 @@ def test_the_correctness_suite_has_every_feature_in_both_passes():
 def test_no_case_stands_twice_and_some_suit_thunderkittens(name):
     cases = SUITES[name](True)
     assert len(set(cases)) == len(cases)
-    assert any(case.seq_len % 768 == 0 and case.dtype == "bf16" and case.backward for case in cases)
+    assert name == "serving" or any(
+        case.seq_len % 768 == 0 and case.dtype == "bf16" and case.backward for case in cases
+    )
+
+
+def test_serving_has_every_served_variant_and_is_small_enough_for_the_interpreter_once_reduced():
+    cases = SUITES["serving"](True)
+    assert set(FEATURES) - {feature for case in cases for feature in case.features} == {
+        "top_left",
+        "bias",
+        "dropout",
+        "strided",
+    }
+    for case in cases:
+        small = reduction.reduced(case)
+        assert small.features == case.features
+        assert small.batch <= 6 and small.kv_len <= 512
+        assert {q_len for q_len, _ in small.lengths if q_len < 9} == {q_len for q_len, _ in case.lengths if q_len < 9}
