@@ -33,6 +33,8 @@ class SelectionOptions(TypedDict, total=False):
     device: str
     targets: Iterable[str]
     timeout: float
+    budget: float
+    fresh: bool
 
 
 def run(
@@ -105,6 +107,8 @@ def _selection(options: SelectionOptions) -> Selection:
         device=options.get("device", "auto"),
         targets=_several(options.get("targets", ())),
         timeout_s=_positive("timeout", options.get("timeout", DEFAULT_TIMEOUT_S)),
+        budget_s=_positive("budget", options["budget"]) if "budget" in options else 0.0,
+        fresh=options.get("fresh", False),
     ).with_suite(os.fspath(options.get("suite", "")))
 
 

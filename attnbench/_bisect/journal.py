@@ -48,7 +48,12 @@ class Journal:
 
     def __init__(self, environments: Sequence[Environment], selection: Selection, threshold: float) -> None:
         _sweep()
-        identity = [*map(_environment, environments), repr(replace(selection, jobs=0)), threshold, _setting(selection)]
+        identity = [
+            *map(_environment, environments),
+            repr(replace(selection, jobs=0, fresh=False)),
+            threshold,
+            _setting(selection),
+        ]
         self._folder = journals_dir() / cache.digest(*identity)
 
     def ends(self) -> list[Run] | None:

@@ -18,7 +18,7 @@ from attnbench._cli import options, streams
 from attnbench._cli.parser import ABORT
 from attnbench._compare import trend
 from attnbench._compare.comparison import diff_runs
-from attnbench._compare.speed import DEFAULT_THRESHOLD
+from attnbench._compare.rules import Rules
 from attnbench._envs.gpu import detect_target
 from attnbench._envs.resolve import resolve
 from attnbench._errors import AttnbenchError, ExecutionError, InputError
@@ -28,6 +28,7 @@ from attnbench._report import formats, plots, reports, svg
 from attnbench._report.bisection import render as render_bisection
 from attnbench._report.doctor import health_text
 from attnbench._report.foreign import load, load_own
+from attnbench._report.profiles import profile_text
 from attnbench._report.reports import Report
 from attnbench._runner import progress, run_files
 from attnbench._runner.doctor import examine
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
         _emit(lambda _: "".join(f"{case}\n" for case in cases), None)
         return 0
-    [measured] = _measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], DEFAULT_THRESHOLD)
+    [measured] = _measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], Rules(known=known))
     return _show(reports.of_run(measured, known, required), args.format, None)
 
 
@@ -75,7 +76,7 @@ def compare(args: argparse.Namespace) -> int:
     run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     if args.out and args.out.resolve() in (file.resolve() for file in files):
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
-    runs = _measure_as_asked(args, names, selection, files, rules.threshold)
+    runs = _measure_as_asked(args, names, selection, files, rules)
     return _show(reports.of_diff(diff_runs(runs, rules), rules.known), args.format, args.out)
 
 
@@ -212,7 +213,7 @@ def _show(report: Report, form: str | None, out: Path | None) -> int:
 
 
 def _measure_as_asked(
-    args: argparse.Namespace, names: Sequence[str], selection: Selection, files: list[Path], threshold: float
+    args: argparse.Namespace, names: Sequence[str], selection: Selection, files: list[Path], rules: Rules
 ) -> list[Run]:
     """With the flags of `options.add_placement`. Without `files`, the runs go to the default place."""
     flag = "--out" if len(names) == 1 else "--runs"
@@ -225,12 +226,16 @@ def _measure_as_asked(
     chosen = files or (run_files.latest(names, flag) if args.resume else [])
     for file in chosen:
         run_files.require_run_file(file, selection, resume=args.resume)
-    return measure(
+    runs = measure(
         names,
         selection,
         lambda: chosen or run_files.run_paths(names, None),
-        threshold,
+        rules.threshold,
         resume=args.resume,
         launcher=launcher,
         advice=advice,
+        rules=rules,
     )
+    if args.verbose:
+        print(printable(profile_text(runs)), file=sys.stderr)
+    return runs

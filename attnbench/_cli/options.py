@@ -34,12 +34,16 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
         rounds=args.rounds,
         jobs=args.jobs,
         keep_ir=args.keep_ir and args.keep_ir.resolve(),
+        budget_s=args.budget,
+        fresh=args.fresh,
     ).with_suite(args.suite)
     selection.validate(sides)
     return selection
 
 
 def launcher_from(args: argparse.Namespace, names: Sequence[str], selection: Selection) -> dispatch.Launcher | None:
+    if (args.on == "slurm" or args.devices) and (args.budget or args.verbose):
+        raise InputError("--budget and --verbose are for a run on one device. Leave them out, or --devices and --on.")
     if args.on == "slurm" and args.devices:
         raise InputError("A Slurm job has one GPU, so --devices does not apply. For more jobs, use --slurm-jobs.")
     if args.on == "slurm":

@@ -60,6 +60,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
     _add_known(parser)
     _add_require(parser)
     _add_selection(parser)
+    _add_pace(parser)
     _add_placement(parser)
 
 
@@ -70,6 +71,7 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     _add_out(parser)
     _add_rules(parser)
     _add_selection(parser)
+    _add_pace(parser)
     _add_placement(parser)
 
 
@@ -98,7 +100,7 @@ def _bisect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--good", metavar="ENV", help=f"the end without the regression, older or newer: {ENV_HELP}")
     add("--bad", metavar="ENV", help="the end with it")
-    add("--fresh", action="store_true", help="do not resume an interrupted bisection")
+    add("--fresh", action="store_true", help="reuse no result, and do not resume an interrupted bisection")
     add("--fail-on", type=_kinds, action="extend", default=[], metavar="KINDS", help="follow only these findings")
     _add_format(parser)
     _add_out(parser)
@@ -108,7 +110,7 @@ def _bisect(parser: argparse.ArgumentParser) -> None:
     add("--predicate", metavar="triton|kernel|ENV", help=f"test this: exit 0 good, 1 bad, 125 skip, {ABORT} abort")
     add("--env", metavar="ENV", help="without --good and --bad: where git's commits are tested (default: current)")
     _add_selection(parser)
-    parser.set_defaults(format=None, baseline="", across_devices=False, require=[])
+    parser.set_defaults(budget=0.0, format=None, baseline="", across_devices=False, require=[])
     _abort_on_bad_flags(parser)
 
 
@@ -183,6 +185,13 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add("--warm-l2", action="store_true", help="do not evict the L2 cache before each call")
     add("--autotune", action="store_true", help="let attnbench's own kernels search for their tiling")
     add("--rounds", type=_positive(int), default=0, metavar="N", help="exactly this many rounds of fresh processes")
+
+
+def _add_pace(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("how long to take").add_argument
+    add("--budget", type=_positive(float), default=0.0, metavar="SECONDS", help="stop then, and say what stayed open")
+    add("--fresh", action="store_true", help="with no GPU, compile and interpret unchanged cells too")
+    add("--verbose", action="store_true", help="say where the wall time went")
 
 
 def _add_placement(parser: argparse.ArgumentParser) -> None:

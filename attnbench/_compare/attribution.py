@@ -39,7 +39,7 @@ class Attribution:
         self._shifts = {backend: statistics.geometric_mean(values) - 1 for backend, values in ratios.items()}
 
     def suspect(self, finding: Finding, before: Result, after: Result) -> Message:
-        parts = [part for part in self._parts if self._bears_on(part, finding)]
+        parts = [part for part in self._parts if self._bears_on(part, finding.backend, finding.target)]
         if before.status is not Status.OK:
             return Suspect.NEVER_RIGHT(parts=_either(["the kernel", *parts]))
         if after.status.failed and Check.COMPILED in after.checks:  # so it was the interpreter that found the fault
@@ -72,13 +72,17 @@ class Attribution:
             return Suspect.CONTROLS_STEADY(parts=_either(triton + ptxas), controls=controls)
         return Suspect.ALL_DIFFER(parts=_either(parts))
 
-    def _bears_on(self, part: Message, finding: Finding) -> bool:
-        backend, kind, name = finding.backend, part.template, part.values["name"]
+    def is_untouched(self, backend: str) -> bool:
+        """By all that differs between the two sides."""
+        return not any(self._bears_on(part, backend, "") for part in self._parts)
+
+    def _bears_on(self, part: Message, backend: str, target: str) -> bool:
+        kind, name = part.template, part.values["name"]
         if kind is Part.TOOL:
             return {
                 **dict.fromkeys(_BYSTANDERS, False),
                 **dict.fromkeys(("triton", "ptxas"), backend in self._compiled),
-                **dict.fromkeys(("device", "driver", "cuda"), not finding.target),
+                **dict.fromkeys(("device", "driver", "cuda"), not target),
                 "cudnn": "cudnn" in backend,
             }.get(name, True)
         if kind is Part.VARIABLE:

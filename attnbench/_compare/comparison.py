@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from attnbench._compare import cells, codegen, expectations, gaps, reproduction, speed, toolchains, verdicts
+from attnbench._compare import cells, codegen, drift, expectations, gaps, reproduction, speed, toolchains, verdicts
 from attnbench._compare.attribution import Attribution
 from attnbench._compare.cells import Match, Pair, match
 from attnbench._compare.findings import (
@@ -65,43 +66,55 @@ class _Pairing:
             self._incomparable = Why.OTHER_DEVICE
 
     def compare(self, matched: Match, timed_cells: int) -> Comparison:
-        pairs, judge = matched.pairs, self._judge(timed_cells)
+        pairs, judged = matched.pairs, not self._incomparable
         imports = toolchains.imported_packages(self._old.environment, self._new.environment)
         attribution = Attribution(self._differences, pairs, self._rules.threshold, imports)
+        controls = self._controls(pairs, attribution)
+        judge = functools.cache(lambda backend: self._judge(timed_cells, controls, backend))
         declared = [pair for pair in pairs if self._is_comparable(*pair)]
         findings = [
             self._explained(finding, attribution, before, after)
             for before, after in [*declared, *self._newly_wrong(matched)]
-            for finding in cells.findings(before, after, judge, same_platform=self._same_platform)
+            for finding in cells.findings(before, after, judge(after.backend), same_platform=self._same_platform)
         ]
         findings.sort(
             key=lambda each: (bool(each.expected), _RANK[each.kind], -abs(each.change.ratio - 1) if each.change else 0)
         )
-        coverage = Coverage(**Counter(_depth(*pair, judged=judge is not None) for pair in declared))
+        coverage = Coverage(**Counter(_depth(*pair, judged=judged) for pair in declared))
         coverage.in_one_run_only = len(matched.only_old) + len(matched.only_new) + len(pairs) - len(declared)
         working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
         return Comparison(
             *self._labels,
             self._differences,
-            self._notes(pairs, working),
+            self._notes(pairs, working, controls),
             findings,
             coverage,
             _means(pairs, self._rules.baseline_backend),
             bitwise_equal=sum(_bitwise_equal(*pair) for pair in working),
             failing=sorted(self._failing(matched), key=lambda each: bool(each.expected)),
             unchecked=list(self._gaps(matched)),
-            checked=_checked(declared, findings, judged=judge is not None),
+            checked=_checked(declared, findings, judged=judged),
             code=_code_changes(working),
             outdated=toolchains.outdated_main(self._old.environment, self._new.environment),
         )
 
-    def _judge(self, timed_cells: int) -> speed.Judge | None:
-        old, new = self._old, self._new
+    def _controls(self, pairs: list[Pair], attribution: Attribution) -> list[Pair]:
+        """Between a GPU's runs of different times. A user's kernel is none: it may have changed in ways unseen."""
+        if self._interleaved or self._incomparable or self._old.environment.platform == "cpu":
+            return []
+        users = {
+            name for run in (self._old, self._new) for name in run.kernel_arguments | run.environment.kernel_modules
+        }
+        backends = set(filter(attribution.is_untouched, {after.backend for _, after in pairs} - users))
+        return [pair for pair in pairs if pair[1].backend in backends]
+
+    def _judge(self, timed_cells: int, controls: list[Pair], backend: str) -> speed.Judge | None:
         if self._incomparable:
             return None
-        gpu = old.environment.platform != "cpu"
-        clock_scatter = math.hypot(speed.clock_scatter(old), speed.clock_scatter(new))
-        return speed.Judge(self._rules.threshold, timed_cells, gpu, self._interleaved, clock_scatter)
+        gpu = self._old.environment.platform != "cpu"
+        measured = drift.measure(pair for pair in controls if pair[1].backend != backend)  # none is its own control
+        clock_scatter = speed.clock_scatter(self._old, self._new, controlled=bool(measured))
+        return speed.Judge(self._rules.threshold, timed_cells, gpu, self._interleaved, clock_scatter, measured)
 
     def _is_comparable(self, before: Result, after: Result) -> bool:
         return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))
@@ -177,7 +190,7 @@ class _Pairing:
                 yield from gaps.in_numerics({new: after})
                 yield from gaps.in_timing({old: replace(before, notes=[before.outcome]), new: after})
 
-    def _notes(self, pairs: list[Pair], working: list[Pair]) -> list[str]:
+    def _notes(self, pairs: list[Pair], working: list[Pair], controls: list[Pair]) -> list[str]:
         old, new = self._old, self._new
         timed = any(before.time_us and after.time_us for before, after in pairs)
         judged = "were judged as asked" if self._rules.across_devices else "give no verdict without --across-devices"
@@ -191,9 +204,7 @@ class _Pairing:
                 timed and not self._same_timer
             ),
             "Only one side was autotuned.": old.method.autotune != new.method.autotune,
-            "The runs were not interleaved, so intervals allow for drift. `attnbench compare` narrows them.": (
-                timed and self._same_device and not self._interleaved
-            ),
+            self._drift_note(controls): timed and self._same_device and not self._interleaved,
             "The runs were compiled for different targets.": any(before != after for before, after in targets),
             f"{unchecked} cell(s) had their numerics checked only on the first side.": unchecked,
             f"{other_inputs} cell(s) had other inputs on each side: the random numbers differ.": other_inputs,
@@ -204,6 +215,21 @@ class _Pairing:
             *toolchains.remarks(new, self._labels[1]),
             *expectations.fixed(self._rules.known, new.results, new.environment),
         ]
+
+    def _drift_note(self, controls: list[Pair]) -> str:
+        if found := drift.measure(controls):
+            return (
+                f"The runs were not interleaved. {found.cells} cells of {', '.join(found.backends)}, in which nothing "
+                f"differs, moved by {math.expm1(found.shift):+.1%} with a scatter of {found.scatter:.1%}. Each change "
+                "is given without that drift."
+            )
+        note = "The runs were not interleaved, so intervals allow for drift. `attnbench compare` narrows them."
+        if self._incomparable or self._old.environment.platform == "cpu":
+            return note
+        return (
+            f"{note} So does a backend such as sdpa_flash in both runs, with one torch and {drift.FEWEST_CONTROLS} "
+            f"cases of over {drift.SHORTEST_CONTROL_US} us."
+        )
 
 
 def _undeclared(result: Result, run: Run) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 
+from attnbench._compare.drift import Drift
 from attnbench._compare.findings import Change, Kind
+from attnbench._grouping import grouped
 from attnbench._model.result import Result, Round
 from attnbench._model.run import Run
 
@@ -19,6 +21,10 @@ FAMILY_RISK = 0.05
 _CELL_RISK = 0.05
 # Three noisy rounds agree by luck in one cell of a hundred, so a change must last for this many.
 _CONFIRMING_ROUNDS = 5
+# Where rounds share processes, in so many of those.
+_CONFIRMING_PROCESSES = 3
+# An interval that spans this share of the threshold leaves open only changes that lie near it.
+_NARROW = 0.6
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
 _ROUNDS_PER_TRIM = 7
 # Between two events, the samples of even the shortest kernel scatter by this much either way.
@@ -27,6 +33,9 @@ _RESOLUTION_US = 1.0
 _LAUNCH_SCATTER = 0.02
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
 _WIDEST = 14.0
+
+# A kernel may follow the controls' drift less, or more, by this share of it. So a large drift settles nothing.
+_UNSHARED_DRIFT = 0.5
 
 # Beyond this many degrees of freedom the quantiles hardly move, and the series gets long.
 _MOST_FREEDOM = 200
@@ -43,13 +52,14 @@ class _Noise:
     """Standard deviations of the log of a ratio of times."""
 
     per_round: float  # added to what the rounds show, since a few may agree by luck
+    per_process: float  # the same, for what the rounds of one process share
     interleaved: float  # lasts through a comparison, so that no number of rounds removes it
     apart: float  # the same, between runs made at different times
 
 
-_GPU_NOISE = _Noise(per_round=0.004, interleaved=0.0, apart=0.01)
+_GPU_NOISE = _Noise(per_round=0.0035, per_process=0.002, interleaved=0.0, apart=0.01)
 # Each environment's processes share one memory layout, and a CPU's time depends on it and on its neighbours.
-_CPU_NOISE = _Noise(per_round=0.12, interleaved=0.04, apart=0.15)
+_CPU_NOISE = _Noise(per_round=0.085, per_process=0.085, interleaved=0.04, apart=0.15)
 # A neighbour on the core's other thread can halve the speed of a whole round, which fewer than so many cannot show.
 _FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.35
 
@@ -61,6 +71,7 @@ class Judge:
     gpu: bool
     interleaved: bool
     clock_scatter: float = 0.0  # which paired rounds share, and others do not
+    drift: Drift | None = None  # measured, in place of the noise that is assumed between runs of different times
 
     def weigh(self, before: Result, after: Result) -> tuple[Kind | None, Change]:
         """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
@@ -79,28 +90,58 @@ class Judge:
         own_low, own_high = estimate.interval(_CELL_RISK)
         return (None if own_low >= 1 / limit and own_high <= limit else Kind.INCONCLUSIVE), change
 
-    def is_open(self, before: Result, after: Result) -> bool:
+    def is_open(self, before: Result, after: Result, most_rounds: int = 0) -> bool:
         """Whether another round could change the verdict."""
         verdict, change = self.weigh(before, after)
-        return verdict is Kind.INCONCLUSIVE or (verdict is not None and change.rounds < _CONFIRMING_ROUNDS)
+        if verdict is Kind.INCONCLUSIVE:
+            return self.gpu or not most_rounds or self._may_become_a_change(change, most_rounds)
+        confirmed = change.rounds >= _CONFIRMING_ROUNDS and len(_by_process(after)) >= _CONFIRMING_PROCESSES
+        return verdict is not None and not confirmed
+
+    def is_noisy(self, before: Result, after: Result) -> bool:
+        """Whether the cell's own interval is still wide beside the threshold."""
+        before_us = before.time_us or 0.0
+        low, high = self._log_ratio(before, after, before_us).interval(_CELL_RISK)
+        return high - low > _NARROW * max(self.threshold, _RESOLUTION_US / before_us)
+
+    def _may_become_a_change(self, change: Change, rounds: int) -> bool:
+        """A CPU's noise is above any usual threshold, so that only a large change can be settled there."""
+        variance = (_CPU_NOISE.per_round**2 + _CPU_NOISE.per_process**2) / rounds + _CPU_NOISE.interleaved**2
+        return abs(math.log(change.ratio)) > math.sqrt(variance) or self.threshold > 2 * math.sqrt(variance)
 
     def _log_ratio(self, before: Result, after: Result, before_us: float) -> _Estimate:
         noise = _GPU_NOISE if self.gpu else _CPU_NOISE
         old, new = ({each.index: math.log(each.typical_us) for each in side.rounds} for side in (before, after))
-        paired = [new[index] - old[index] for index in old if index in new] if self.interleaved else []
+        paired = {index: new[index] - old[index] for index in old if index in new} if self.interleaved else {}
         if paired:
-            seen, lasting = _estimate(paired), noise.interleaved
+            shared = self.gpu and any(each.process is not None for each in after.rounds)
+            seen = _without_order(paired) if shared else _estimate(list(paired.values()))
+            groups = [values for each in _by_process(after) if (values := [paired[i] for i in each if i in paired])]
+            processes = _effective_count(groups)
         else:
-            seen = _estimate(list(new.values())).minus(_estimate(list(old.values())))
-            lasting = math.hypot(noise.apart, self.clock_scatter)
+            seen, groups = _estimate(list(new.values())).minus(_estimate(list(old.values()))), []
+            processes = min(_effective_count(_by_process(side)) for side in (before, after))
         launches = min(_LAUNCH_SCATTER, _RESOLUTION_US / before_us)
-        # The launches' scatter counts as one more round, so it fades as the real ones come to show it.
-        variance = seen.variance + noise.per_round**2 / seen.rounds + (launches / seen.rounds) ** 2 + lasting**2
+        # The launches' scatter counts as one more process, so it fades as the real ones come to show it.
+        assumed = noise.per_round**2 / seen.rounds + noise.per_process**2 / processes + (launches / processes) ** 2
         if not self.gpu and seen.rounds < _FEW_CPU_ROUNDS:
-            variance += _NEIGHBOUR_SCATTER**2
-        # Satterthwaite: the more of the variance that was estimated from few rounds, the wider the t.
-        freedom = seen.freedom * (variance / max(seen.variance, variance / 100)) ** 2
-        return _Estimate(seen.centre, variance, int(freedom), seen.rounds)
+            assumed += _NEIGHBOUR_SCATTER**2
+        measured, shift = [(seen.variance, seen.freedom)], 0.0
+        if paired:
+            assumed += noise.interleaved**2
+        elif self.drift:
+            shift, clocks = self.drift.shift, _clock_gap(before, after)
+            measured.append((self.drift.scatter**2 * (1 + 1 / self.drift.cells), self.drift.cells - 1))
+            assumed += (_UNSHARED_DRIFT * shift) ** 2 + clocks**2 + self.clock_scatter**2
+        else:
+            assumed += noise.apart**2 + self.clock_scatter**2
+        if 1 < len(groups) < seen.rounds:  # processes may disagree by more than was assumed
+            between = statistics.variance(map(statistics.fmean, groups)) / len(groups)
+            measured.append((max(between - assumed - seen.variance, 0.0), len(groups) - 1))
+        variance = assumed + sum(each for each, _ in measured)
+        # Satterthwaite: the more of the variance that was estimated from few values, the wider the t.
+        doubt = max(sum(each**2 / freedom for each, freedom in measured), variance**2 / _MOST_FREEDOM)
+        return _Estimate(seen.centre - shift, variance, int(variance**2 / doubt), seen.rounds)
 
 
 @dataclass(frozen=True)
@@ -120,6 +161,22 @@ class _Estimate:
         return _bounded_exp(self.centre - margin), _bounded_exp(self.centre + margin)
 
 
+def _by_process(result: Result) -> list[list[int]]:
+    """The indices of its rounds."""
+    groups = grouped(result.rounds, lambda each: each.index if each.process is None else each.process)
+    return [[each.index for each in rounds] for rounds in groups.values()]
+
+
+def _effective_count(groups: Sequence[Sized]) -> float:
+    """Kish's: a process with most of the rounds counts for more than its like."""
+    return sum(map(len, groups)) ** 2 / sum(len(each) ** 2 for each in groups)
+
+
+def _clock_gap(before: Result, after: Result) -> float:
+    clocks = [each.sm_mhz for each in (*before.rounds, *after.rounds) if each.sm_mhz] or [1]
+    return math.log(max(clocks) / min(clocks))
+
+
 def _bounded_exp(log: float) -> float:
     return math.exp(max(min(log, _WIDEST), -_WIDEST))
 
@@ -132,6 +189,16 @@ def _estimate(values: list[float]) -> _Estimate:
     middle, freedom = statistics.fmean(drawn_in), max(len(kept) - 1, 1)
     variance = sum((value - middle) ** 2 for value in drawn_in) / (len(kept) * freedom)
     return _Estimate(statistics.fmean(kept), variance, freedom, len(values))
+
+
+def _without_order(paired: dict[int, float]) -> _Estimate:
+    """The side that goes first reads up to 2 % longer in a short call's single burst. Odd and even rounds differ so."""
+    even, odd = ([value for index, value in paired.items() if index % 2 == parity] for parity in (0, 1))
+    if min(len(even), len(odd)) < 2:
+        return _estimate([*even, *odd])
+    half = (statistics.median(even) - statistics.median(odd)) / 2
+    seen = _estimate([*(value - half for value in even), *(value + half for value in odd)])
+    return _Estimate(seen.centre, seen.variance * seen.freedom / (seen.freedom - 1), seen.freedom - 1, seen.rounds)
 
 
 def critical_value(risk: float, freedom: int) -> float:
@@ -158,11 +225,20 @@ def _central_mass(angle: float, freedom: int) -> float:
     return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total
 
 
-def clock_scatter(run: Run) -> float:
-    """How far the clock may have moved its times, as a standard deviation of their logs.
+def clock_scatter(old: Run, new: Run, *, controlled: bool) -> float:
+    """How far the clocks may have moved a ratio of their times, as a standard deviation of its log.
 
-    It is of the whole run, since the clock is read after a burst, and has often recovered by then.
+    Where control backends show the drift, it matters only if a clock sagged: they may have run at another moment.
     """
+    scatters = [_clock_scatter(run) for run in (old, new)]
+    if controlled:
+        return math.hypot(*(each for each in scatters if each > _STEADY_SCATTER))
+    tops = [max(clocks) for run in (old, new) if (clocks := _clocks(run))] or [1]
+    return math.hypot(*scatters, math.log(max(tops) / min(tops)))
+
+
+def _clock_scatter(run: Run) -> float:
+    """Of the whole run, since the clock is read after a burst, and has often recovered by then."""
     if run.method.sustained:
         return _SUSTAINED_SCATTER
     clocks = _clocks(run) or [1]
@@ -177,7 +253,7 @@ def clock_warnings(run: Run) -> Iterator[str]:
     if throttled := [each for each in rounds if each.throttle]:
         reasons = ", ".join(sorted({reason for each in throttled for reason in each.throttle}))
         yield f"{len(throttled)} of {len(rounds)} rounds stayed throttled when taken again ({reasons})."
-    if clock_scatter(run) > _STEADY_SCATTER:
+    if _clock_scatter(run) > _STEADY_SCATTER:
         clocks = _clocks(run)
         top = max(clocks)
         share = f"{sum(clock < _LOW_CLOCK * top for clock in clocks)} of {len(rounds)} rounds"

@@ -12,8 +12,9 @@ from attnbench._compare.findings import Difference
 from attnbench._model.message import Message
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
-from attnbench._model.wording import Part
+from attnbench._model.wording import Note, Part
 from attnbench._parsing import parse_version
+from attnbench._text import counted
 
 _PLAIN_PARTS = ("ptxas", "cuda", "cudnn", "driver", "python", "numpy", "image")
 # Their version is Triton's, which has a row of its own.
@@ -87,6 +88,8 @@ def remarks(run: Run, label: str) -> list[str]:
     seen = run.environment
     if seen.triton and not _has_presets_triton(seen) and not _satisfies(seen.triton, seen.triton_required):
         notes.append(f"{label}: torch {seen.torch} asks for Triton {seen.triton_required}, and has {seen.triton}.")
+    if reused := sum(bool(result.reused) for result in run.results):
+        notes.append(f"{label}: {Note.REUSED(cells=counted(reused, 'unchanged cell'))}")
     if not run.complete:
         notes.append(f"{label}: the run is incomplete. `--resume` continues it.")
     return notes

@@ -36,7 +36,9 @@ def of_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], rules: Rules
     else:
         code, opening = 0, "No new regression" if any(map(_has_known, comparisons)) else "No regression"
     headline = f"{opening}: {counts}." if counts else f"{opening}."
-    return Verdict(code, " ".join([headline, *summaries.of_diff(comparisons)]), fatal, rules.require, headline)
+    return Verdict(
+        code, " ".join([headline, *summaries.of_diff(comparisons), *_left_open(runs)]), fatal, rules.require, headline
+    )
 
 
 def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Collection[Requirement] = ()) -> Verdict:
@@ -55,7 +57,14 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Co
     else:
         code, opening = 0, "Passed"
     headline = f"{opening}: {counts}."
-    return Verdict(code, " ".join([headline, *summaries.of_run(run, unchecked)]), (), tuple(require), headline)
+    return Verdict(
+        code, " ".join([headline, *summaries.of_run(run, unchecked), *_left_open([run])]), (), tuple(require), headline
+    )
+
+
+def _left_open(runs: Sequence[Run]) -> list[str]:
+    spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
+    return list(dict.fromkeys(note for run in runs for note in map(Message, run.notes) if note.template in spent))
 
 
 def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:

@@ -30,6 +30,8 @@ class Assignment:
     keep_ir: str = ""
     variables: dict[str, str] = field(default_factory=dict)
     overlays: dict[str, list[str]] = field(default_factory=dict)  # folder: the modules that should come from it
+    proved_apart: bool = False  # another process proves its hooks into Triton, and the controller waits for that
+    with_inductor: bool = False  # its fork server imports torch.compile's modules first
 
 
 class Ending(str, enum.Enum):
@@ -42,6 +44,20 @@ class Ending(str, enum.Enum):
 
 
 @dataclass
+class Reads:
+    """What a user's kernel has newly read, with no GPU."""
+
+    contents: dict[str, str] = field(default_factory=dict)  # the state of each file or folder that it opened
+    presences: dict[str, str] = field(default_factory=dict)  # of each that it only looked for
+    variables: list[str] = field(default_factory=list)
+    others: bool = False  # it ran a program, or loaded a library, whose reading cannot be seen
+
+    def joined(self, later: Reads) -> Reads:
+        contents, presences = later.contents | self.contents, later.presences | self.presences
+        return Reads(contents, presences, sorted({*self.variables, *later.variables}), self.others or later.others)
+
+
+@dataclass
 class Usage:
     """What a worker process has loaded."""
 
@@ -49,6 +65,7 @@ class Usage:
     overlays: list[str] = field(default_factory=list)  # the folders that something has newly come from
     hidden: dict[str, str] = field(default_factory=dict)  # an overlay's module: the file that was loaded in its place
     cpp_compiler: bool = False  # Inductor compiles for the CPU here
+    reads: Reads = field(default_factory=Reads)
 
 
 @dataclass
@@ -69,6 +86,7 @@ class Probe:
     memory_bytes: int
     backends: dict[str, BackendInfo]
     modules: dict[str, list[str]]  # the version and file of each module asked about
+    packages: str = ""  # with no GPU: a hash of what is installed
 
 
 @dataclass

@@ -53,7 +53,7 @@ class Accuracy:
 
 @dataclass
 class Round:
-    """The samples that one process took."""
+    """The samples that one process took at one time."""
 
     samples_us: list[float]
     index: int = 0  # the sides of one comparison take rounds of one index back to back
@@ -62,6 +62,7 @@ class Round:
     throttle: list[str] = field(default_factory=list)  # reasons that still held for the samples kept
     retaken: int = 0  # bursts thrown away
     gpu_processes: int | None = None  # on the GPU at the time, attnbench's own included
+    process: int | None = None  # where rounds share a process: the index of its first
 
     @functools.cached_property  # a diff asks some ten times, and nothing asks before the round is complete
     def typical_us(self) -> float:
@@ -93,6 +94,7 @@ class Result:
     peak_memory_bytes: int | None = None  # beyond the inputs
     evidence: list[KernelEvidence] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
+    reused: str = ""  # with no GPU: when the run began that really compiled and interpreted this unchanged cell
 
     def __post_init__(self) -> None:
         self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from attnbench._model.message import Message
+from attnbench._model.profile import Profile
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
 
@@ -56,6 +57,7 @@ class Run:
     cards: list[ShardDevice] = field(default_factory=list)  # only in a sharded run; stored under this name
     flags: Flags = field(default_factory=Flags)
     overlays_loaded: list[str] = field(default_factory=list)  # the modules of each overlay that a cell used
+    profile: Profile = field(default_factory=Profile)
 
     def __post_init__(self) -> None:
         self.notes = list(map(Message, self.notes))  # the API takes any text

@@ -124,6 +124,9 @@ class Note(Template):
     OVERLAY_UNUSED = "no cell loaded anything from the overlay {layer}"
     GPU_SHARED = "Another process was using the GPU, so the times may be disturbed."
     CPU_SHARED = "Several jobs timed their cells on one CPU at once, so the times may be disturbed."
+    BUDGET_SPENT_CHECKING = "The budget of {seconds} s ended with {unchecked} not checked. --resume goes on."
+    BUDGET_SPENT_TIMING = "The budget of {seconds} s ended with the times of {unsettled} still open. --resume goes on."
+    REUSED = "reused the results of {cells}. --fresh checks all again."
     CELLS_LOST = (
         "not run: {lost} of a job's {cells} cell(s), and the others may lack rounds: {reason}. --resume runs them."
     )

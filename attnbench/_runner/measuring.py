@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from attnbench._compare import speed
+from attnbench._compare.rules import Rules
 from attnbench._envs import resolve
 from attnbench._errors import AttnbenchError
+from attnbench._model.profile import Phase
 from attnbench._model.run import Run
 from attnbench._runner import progress, resuming, run_files, scheduler
 from attnbench._runner.shards import dispatch
@@ -24,16 +26,19 @@ def measure(
     resume: bool = False,
     launcher: dispatch.Launcher | None = None,
     advice: Callable[[list[Path]], str] | None = None,
+    rules: Rules | None = None,
 ) -> list[Run]:
     """Builds and runs. `paths` is asked once the environments are ready, so that a typo leaves no empty folder.
 
     If it gives none, nothing is saved. `advice` says how to continue, should the files be left unfinished.
+    With `rules`, findings are told as they settle.
     """
     order = resolve.build_order(names)
     with contextlib.ExitStack() as locks, progress.shown() as shown:
         files = _locked(paths(), locks) if resume else []
         earlier = resuming.load(files)
-        ready = {name: resolve.resolve(name, report=shown.say, needs=selection.needs) for name in order}
+        with shown.phase(Phase.BUILDING):
+            ready = {name: resolve.resolve(name, report=shown.say, needs=selection.needs) for name in order}
         environments = [ready[name] for name in names]
         files, unfinished = files or _locked(paths(), locks), True
         _announce(files, earlier, shown, resume=resume)
@@ -43,7 +48,9 @@ def measure(
                 runs = dispatch.execute(environments, selection, files, shown, threshold, earlier, launcher)
             else:
                 places: Sequence[Path | None] = files or [None] * len(names)
-                runs = scheduler.execute(environments, selection, places, shown, threshold, earlier, every_overlay=True)
+                runs = scheduler.execute(
+                    environments, selection, places, shown, threshold, earlier, every_overlay=True, rules=rules
+                )
             unfinished = not all(run.complete for run in runs)
             return runs
         except AttnbenchError:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.live import Live
@@ -14,6 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from attnbench._model.profile import Phase
+from attnbench._runner.profiling import Span, ending_now
 from attnbench._text import printable
 
 _LOG_INTERVAL_S = 15
@@ -22,24 +25,30 @@ _BAR_WIDTH = 16
 
 
 class Progress:
-    """Counts work, and shows nothing."""
+    """Knows the steps that are running and the time that is left, and shows nothing."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._started, self._done, self._total = time.monotonic(), 0.0, 0.0
         self._running: dict[object, tuple[float, str]] = {}
+        self._forecast: Callable[[], float] | None = None
+        self._spans: list[Span] = []
+        self.deadline = math.inf
 
     def say(self, text: str) -> None:
         """A line that stays."""
 
     def start(self, work: float) -> None:
-        self._started, self._done, self._total = time.monotonic(), 0.0, work
+        """From now on, the time left follows from the work that steps get done."""
+        self._started, self._done, self._total, self._forecast = time.monotonic(), 0.0, work, None
 
-    def expect(self, work_left: float) -> None:
-        self._total = self._done + work_left
+    def forecast(self, seconds_left: Callable[[], float]) -> None:
+        """From now on, it comes from this function."""
+        if seconds_left != self._forecast:
+            self._started, self._forecast = time.monotonic(), seconds_left
 
     @contextlib.contextmanager
-    def step(self, label: str, work: float) -> Iterator[None]:
+    def step(self, label: str, work: float = 0.0) -> Iterator[None]:
         token = object()
         with self._lock:
             self._running[token] = (time.monotonic(), label)
@@ -50,20 +59,38 @@ class Progress:
                 del self._running[token]
                 self._done += work
 
+    @contextlib.contextmanager
+    def phase(self, phase: Phase) -> Iterator[None]:
+        """For the profile of the next run."""
+        started = time.monotonic()
+        yield
+        self._spans.append(ending_now({phase: time.monotonic() - started}))
+
+    def take_spans(self) -> list[Span]:
+        spans, self._spans = self._spans, []
+        return spans
+
+    def seconds_left(self) -> float | None:
+        now = time.monotonic()
+        if self._forecast:
+            return max(min(self._forecast(), self.deadline - now), 0.0)
+        return (now - self._started) * max(self._total / self._done - 1, 0.0) if self._done else None
+
     @property
     def fraction(self) -> float:
-        return min(self._done / self._total, 1.0) if self._total else 0.0
+        spent, left = time.monotonic() - self._started, self.seconds_left()
+        return 0.0 if left is None or not spent else spent / (spent + left)
 
     def status(self) -> str:
         """Names the step that has run longest, since that is where a hang would be."""
-        now, fraction = time.monotonic(), self.fraction
+        now, seconds = time.monotonic(), self.seconds_left()
         with self._lock:
             oldest = min(self._running.values(), default=None)
         if oldest is None:
             return ""
-        left = f"about {_clock((now - self._started) * (1 - fraction) / fraction)} left" if fraction else "starting"
+        left = "starting" if seconds is None else f"about {_clock(seconds)} left"
         waited = f" (for {_clock(now - oldest[0])})" if now - oldest[0] >= _LOG_INTERVAL_S / 3 else ""
-        return f"{fraction:.0%}, {left}; {oldest[1]}{waited}"
+        return f"{self.fraction:.0%}, {left}; {oldest[1]}{waited}"
 
 
 class _Shown(Progress):

@@ -18,6 +18,7 @@ from attnbench._runner.run_writer import planned_order
 
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
 _ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
+_OF_AN_INTERRUPTION = (Note.CELLS_LOST, Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
 _AFRESH = "or leave out --resume to start afresh"
 
 Key = tuple[str, str]  # backend, case id
@@ -57,7 +58,7 @@ def salvaged(runs: list[Run]) -> list[Run]:
     """Takes out, in place, all that the interruption itself left behind."""
     for run in runs:
         run.results = [result for result in run.results if run.complete or not _is_stand_in(result)]
-        run.notes = [note for note in run.notes if note.template is not Note.CELLS_LOST]
+        run.notes = [note for note in run.notes if note.template not in _OF_AN_INTERRUPTION]
     for sides in table(runs).values():
         drop_unpaired_rounds(sides)
     return runs

@@ -6,11 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnbench._compare import speed
+from attnbench._compare.findings import Kind
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.wording import Note
 
 _FIRST_ROUNDS = 3
 _MOST_ROUNDS = {True: 14, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
+# Where rounds share processes on a GPU. A round is then one burst, and pairs of them cancel the order of the sides.
+_FIRST_SHARED_ROUNDS, _MOST_SHARED_ROUNDS = 2, 10
+# The same, while it is noise that keeps the verdict open, and not a change that is near the threshold.
+_MOST_NOISY_ROUNDS = 34
+# More would say little, since they cannot show what that process has of its own.
+ROUNDS_PER_PROCESS = 4
 
 
 def owes(result: Result, index: int) -> bool:
@@ -35,20 +42,45 @@ class Schedule:
     def most(self) -> int:
         return _MOST_ROUNDS[self.gpu] if self.sides > 1 and not self.rounds else self.sure
 
+    @property
+    def shares_processes(self) -> bool:
+        """A narrower threshold than the default needs all the processes that it can get."""
+        return self.most > self.sure and self.threshold >= speed.DEFAULT_THRESHOLD
+
     def comparable(self, results: Sequence[Result]) -> bool:
         return sum(bool(result.time_us) for result in results) >= min(self.sides, 2)
 
-    def wants(self, results: Sequence[Result], index: int, timed_cells: int) -> bool:
-        """`results` are one cell's, from every side. The more cells a diff has, the wider its intervals."""
-        if not any(owes(result, index) for result in results):
-            return False
-        if index == 0:
-            return True
+    def judge(self, timed_cells: int) -> speed.Judge:
+        """The more cells a diff has, the wider its intervals."""
+        return speed.Judge(self.threshold, timed_cells * (self.sides - 1), gpu=self.gpu, interleaved=True)
+
+    def next_round(self, results: Sequence[Result], timed_cells: int) -> int | None:
+        """The index of the round that a cell needs now, if any. `results` are its own, from every side."""
+        shared = self.gpu and any(each.process is not None for result in results for each in result.rounds)
+        sure, most = (_FIRST_SHARED_ROUNDS, _MOST_NOISY_ROUNDS) if shared else (self.sure, self.most)
+        index = next((index for index in range(most) if any(owes(result, index) for result in results)), None)
+        if not index:
+            return index
         if not self.comparable(results):
-            return False
+            return None
+        if index < sure:
+            return index
         first, *others = (result for result in results if result.time_us)
-        judge = speed.Judge(self.threshold, timed_cells * (self.sides - 1), gpu=self.gpu, interleaved=True)
-        return index < self.sure or any(judge.is_open(first, other) for other in others)
+        judge, late = self.judge(timed_cells), shared and index >= _MOST_SHARED_ROUNDS
+        open_ones = (other for other in others if judge.is_open(first, other, most))
+        return index if any(not late or judge.is_noisy(first, other) for other in open_ones) else None
+
+    def has_changed(self, results: Sequence[Result], timed_cells: int) -> bool:
+        """By the rounds so far. Only other processes can confirm that."""
+        first, *others = (result for result in results if result.time_us)
+        kinds = {self.judge(timed_cells).weigh(first, other)[0] for other in others}
+        return Kind.INCONCLUSIVE not in kinds
+
+    def urgency(self, results: Sequence[Result], timed_cells: int) -> tuple[int, float]:
+        """A key that puts cells without their first rounds first, and then those that may have slowed the most."""
+        timed, judge = [result for result in results if result.time_us], self.judge(timed_cells)
+        worst = max((judge.weigh(timed[0], other)[1].high for other in timed[1:]), default=0.0)
+        return min([_FIRST_SHARED_ROUNDS, *(len(result.rounds) for result in results)]), -worst
 
     def is_met(self, results: Sequence[Result], timed_cells: int) -> bool:
-        return not any(self.wants(results, index, timed_cells) for index in range(self.most))
+        return self.next_round(results, timed_cells) is None

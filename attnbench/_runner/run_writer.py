@@ -23,6 +23,7 @@ _REASON_CHARACTERS = 500
 # A file of thousands of cells is saved less often, so that saving takes about a twentieth of the time at most.
 _LARGE_BYTES = 4 << 20
 _REST_FACTOR = 20
+_LAZY_S = 0.5
 
 Cell = tuple[str, str, str]  # backend, case id, target
 
@@ -34,8 +35,8 @@ class RunWriter:
         self._lock = threading.RLock()
         self._rest_until, self._unsaved = 0.0, False
 
-    def get(self, backend: str, case_id: str) -> Result | None:
-        entry = self._entries.get((backend, case_id, ""))
+    def get(self, backend: str, case_id: str, target: str = "") -> Result | None:
+        entry = self._entries.get((backend, case_id, target))
         return entry[0] if entry else None
 
     def holds(self, backend: str, case_id: str, targets: Iterable[str]) -> bool:
@@ -44,8 +45,8 @@ class RunWriter:
             (backend, case_id, target) in self._entries for target in targets
         )
 
-    def record(self, result: Result) -> None:
-        """Adds a result, or saves a change to one."""
+    def record(self, result: Result, *, soon: bool = True) -> None:
+        """Adds a result, or saves a change to one. What is quickly done again need not be saved `soon`."""
         result.reason = result.reason.edited(lambda text: " ".join(shareable(text).split())[:_REASON_CHARACTERS])
         result.detail = shareable(result.detail)[-_DETAIL_CHARACTERS:]
         result.location, result.notes = shareable(result.location), [note.edited(shareable) for note in result.notes]
@@ -53,7 +54,7 @@ class RunWriter:
         with self._lock:
             self._entries[result.backend, result.case.id, result.target] = (result, storage.result_line(result))
             self._unsaved = True
-            if time.monotonic() >= self._rest_until:
+            if time.monotonic() >= self._rest_until + (0 if soon else _LAZY_S):
                 self.save()
 
     def replace(self, results: Iterable[Result]) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import threading
+import time
+from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -16,19 +19,23 @@ from attnbench._cache import digest
 from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
 from attnbench._model.message import Message
-from attnbench._model.protocol import Assignment, Failed, Probe
+from attnbench._model.profile import Phase
+from attnbench._model.protocol import Assignment, Failed, Probe, Reads
 from attnbench._model.result import Status
 from attnbench._model.run import Flags, Run
 from attnbench._model.storage import structure
 from attnbench._model.toolchain import Fingerprint
 from attnbench._runner.connections.fork_server import ForkServer, how_to_add
+from attnbench._runner.connections.inductor_server import InductorServer
 from attnbench._runner.connections.worker import Worker, value_of
 from attnbench._runner.connections.worker_process import Outcome, WorkerProcess
 from attnbench._runner.guards import faults, overlay_use
 from attnbench._runner.guards.edits import EditWatch
 from attnbench._runner.guards.machine import Machine
 from attnbench._runner.guards.overlay_use import OverlayUse
+from attnbench._runner.guards.proofs import Proofs
 from attnbench._runner.guards.scratch import Scratch
+from attnbench._runner.profiling import Span, ending_now
 from attnbench._runner.run_writer import RunWriter
 from attnbench._runner.transports import hosts
 from attnbench._suites import plugins
@@ -47,26 +54,35 @@ class Side:
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
+        self.spans: list[Span] = []
+        self._reads: dict[str, Reads] = {}
+        self._overlays: dict[str, set[str]] = {}  # the folders that each backend loaded something from
         self._unloadable: set[str] = set()
         self._modules_lock = threading.Lock()
         self._edits = EditWatch(self.kernels.values(), sees_workers_files=not environment.image)
         self.overlay_use = OverlayUse(environment)
+        self.proofs = Proofs(self.worker)
         self._scratch = Scratch(environment)
         readable = [file.root for file in self.kernels.values()]
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
         readable += self._scratch.readable
         writable = [*self._scratch.writable, *filter(None, [selection.keep_ir])]
         cpu_only = selection.wanted_device == "cpu"
-        self.fork_server = ForkServer(
-            environment, lambda: hosts.connect(self.environment, readable, writable, cpu_only=cpu_only)
-        )
+        connect = functools.partial(hosts.connect, self.environment, readable, writable, cpu_only=cpu_only)
+        self.fork_server = ForkServer(environment, connect)
+        self._inductor = InductorServer(ForkServer(environment, connect))
 
     @property
     def gpu(self) -> bool:
         return self.probe.device != "cpu"
 
+    @property
+    def compile_cache(self) -> Path:
+        return self._scratch.current.cache
+
     def open(self) -> None:
         """Starts the worker, and holds what it loads against what the environment promised."""
+        started = time.monotonic()
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
         if not self.environment.image:  # which has limits of its own
             faults.require_usable_limits()
@@ -91,9 +107,15 @@ class Side:
         self._scratch.open(self._toolchain())
         self._machine = Machine(self.environment, self.probe.fingerprint, self._scratch)
         self.fork_server.send(op="preload", device=self.probe.device, backward=backward)
+        self.spans = [ending_now({Phase.STARTING: time.monotonic() - started})]
+
+    def stop_workers(self) -> None:
+        """For good."""
+        self.fork_server.close()
+        self._inductor.fork_server.close()
 
     def close(self) -> None:
-        self.fork_server.close()
+        self.stop_workers()
         self._scratch.close()
 
     def update_run(self) -> None:
@@ -103,9 +125,13 @@ class Side:
         for note in self._scratch.notes:
             self.writer.note(note)
 
-    def _observe(self, outcome: Outcome) -> None:
+    def _observe(self, outcome: Outcome, backend: str = "") -> None:
+        self.spans.append(ending_now(outcome.seconds, backend))
         self._edits.require_unedited(outcome.usage.files)
         self.overlay_use.observe(outcome.usage)
+        with self._modules_lock:
+            self._reads[backend] = self.reads_of(backend).joined(outcome.usage.reads)
+            self._overlays[backend] = self._overlays.get(backend, set()).union(outcome.usage.overlays)
         if outcome.failure and outcome.failure.missing_module:
             outcome.failure.notes.append(Message(how_to_add(outcome.failure.missing_module, self.environment)))
 
@@ -145,7 +171,18 @@ class Side:
 
     def note_modules(self, backend: str, worker: Worker) -> None:
         """Adds to the fingerprint what a user's kernel has loaded in this worker."""
-        if hashes := self._modules_in(backend, worker) if self.is_users(backend) else {}:
+        if self.is_users(backend):
+            self.add_modules(backend, self._modules_in(backend, worker))
+
+    def reads_of(self, backend: str) -> Reads:
+        return self._reads.get(backend, Reads())
+
+    def overlays_of(self, backend: str) -> list[str]:
+        """The modules of the overlays that it used."""
+        return [name for site in self._overlays.get(backend, ()) for name in self.overlay_use.expected.get(site, ())]
+
+    def add_modules(self, backend: str, hashes: dict[str, str]) -> None:
+        if hashes:
             seen = self.writer.run.environment
             with self._modules_lock:  # and a new dict, since another thread may be saving the old one
                 seen.kernel_modules = seen.kernel_modules | {backend: hashes | seen.kernel_modules.get(backend, {})}
@@ -196,7 +233,7 @@ class Side:
         info = self.probe.backends.get(backend)
         return info is None or not info.third_party or info.installed or backend in self.environment.backends
 
-    def worker(self, backend: str, role: str = "native", target: str = "") -> Worker:
+    def worker(self, backend: str, role: str = "native", target: str = "", *, proved_apart: bool = False) -> Worker:
         file, keep_ir = self.kernels.get(backend), self._selection.keep_ir
         assignment = Assignment(
             self.probe.device,
@@ -209,8 +246,27 @@ class Side:
             keep_ir=str(keep_ir / str(self._index + 1) / backend) if keep_ir else "",
             variables=self._worker_variables(),
             overlays=self.overlay_use.expected,
+            proved_apart=proved_apart,
         )
-        return Worker(self.fork_server, assignment, self._selection.timeout_s, self._machine, self._observe)
+        observe = functools.partial(self._observe, backend=backend)
+        fork_server = self.fork_server
+        if role == "native" and (usable := self._inductor_for(backend)):
+            started = time.monotonic()
+            if usable.result():
+                fork_server, assignment = self._inductor.fork_server, replace(assignment, with_inductor=True)
+            self.spans.append(ending_now({Phase.STARTING: time.monotonic() - started}))
+        return Worker(fork_server, assignment, self._selection.timeout_s, self._machine, observe)
+
+    def is_ready_for(self, backend: str) -> bool:
+        """Whether its workers can start at once. If not, what they need is started now."""
+        usable = self._inductor_for(backend)
+        return usable is None or usable.done()
+
+    def _inductor_for(self, backend: str) -> Future[bool] | None:
+        info = self.probe.backends.get(backend)
+        if not (self.gpu and info and info.triton_on_gpu_only):
+            return None
+        return self._inductor.start(Assignment(self.probe.device, variables=self._scratch.current.variables))
 
     def _toolchain(self) -> str:
         seen = self.probe.fingerprint

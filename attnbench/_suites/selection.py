@@ -43,6 +43,8 @@ class Selection:
     rounds: int = 0  # 0: one for a single environment, and as many as the verdicts need for several
     jobs: int = 0  # processes that compile and check at once; 0: what the machine can hold
     keep_ir: Path | None = None
+    budget_s: float = 0.0  # 0: no limit
+    fresh: bool = False  # reuse no result of an earlier run
 
     def validate(self, sides: int) -> None:
         self._validate_backends(sides)

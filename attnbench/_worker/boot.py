@@ -21,6 +21,8 @@ def main() -> None:
     assert spec.loader
     sys.modules["attnbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["attnbench"])
+    if len(sys.argv) > 1:
+        importlib.import_module("attnbench._worker.bytecode").keep_in(sys.argv.pop())
     importlib.import_module("attnbench._worker.fork_server").main()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import os
 import platform
@@ -135,11 +136,19 @@ class Gpu(Cpu):
             self.api.empty_cache()
 
     def peak_memory(self, call: Callable[[], object]) -> int:
-        # Requested bytes, since the size of the block that serves a request depends on what was freed before.
-        self.api.reset_peak_memory_stats(self.torch)
-        before = self.api.memory_stats(self.torch)["requested_bytes.all.current"]
-        call()
-        self.synchronize()
+        # A block from before that is freed during the call would hide as much of its peak. Autograd's thread lets go
+        # of its last gradients late, so it is given a call whose results stay, and the garbage collector must wait.
+        kept = call()
+        gc.disable()
+        try:
+            # Requested bytes, since the size of the block that serves a request depends on what was freed before.
+            self.api.reset_peak_memory_stats(self.torch)
+            before = self.api.memory_stats(self.torch)["requested_bytes.all.current"]
+            call()
+            self.synchronize()
+        finally:
+            gc.enable()
+        del kept
         return int(self.api.memory_stats(self.torch)["requested_bytes.all.peak"] - before)
 
     @contextlib.contextmanager

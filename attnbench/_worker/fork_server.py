@@ -13,6 +13,7 @@ import os
 import selectors
 import signal
 import socket
+import sys
 import tempfile
 import time
 import traceback
@@ -129,6 +130,8 @@ class _ForkServer:
                 child.link.sendall(encode(message))
 
     def _fork(self, worker: int, assignment: Assignment) -> None:
+        if assignment.with_inductor and "torch._dynamo" not in sys.modules:
+            _preload_inductor(assignment.variables)
         ours, theirs = socket.socketpair()
         folder = assignment.variables.get("TMPDIR")
         log = tempfile.TemporaryFile("a+b", buffering=0, dir=folder)  # noqa: SIM115 (closed when the child is reaped)
@@ -191,6 +194,19 @@ def _preload(device: str, *, backward: bool) -> None:
         # Triton's interpreter must be chosen before Triton is imported.
         if importlib.import_module("attnbench._worker.probe").rules_out_cpu(device):
             importlib.import_module("attnbench._triton.inspection.identity").preload()
+
+
+def _preload_inductor(variables: dict[str, str]) -> None:
+    """Only in a fork server of its own, since a user's kernel may set what these modules read as they are imported."""
+    before = os.environ.copy()
+    # They ask whether there is a GPU, which would otherwise start CUDA, and leave it unusable in every fork.
+    os.environ.update(variables, PYTORCH_NVML_BASED_CUDA_CHECK="1")
+    with contextlib.suppress(Exception):  # the controller tries a worker before it relies on any
+        importlib.import_module("torch._inductor.compile_fx")
+        importlib.import_module("attnbench._triton.inspection.identity").preload()
+        importlib.import_module("torch._inductor.codecache").torch_key()
+    os.environ.clear()
+    os.environ.update(before)
 
 
 def main() -> None:

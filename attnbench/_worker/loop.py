@@ -17,12 +17,21 @@ import torch
 
 from attnbench._backends._base import Unavailable, Unsupported
 from attnbench._errors import ExecutionError
-from attnbench._model.protocol import Assignment, Failed, Failure, Usage, decode, encode
+from attnbench._model.profile import Phase
+from attnbench._model.protocol import Assignment, Failed, Failure, Reads, Usage, decode, encode
 from attnbench._model.result import Status
 from attnbench._triton import sources
 from attnbench._worker import causes, process
 from attnbench._worker.operations import Operations
+from attnbench._worker.reads import ReadWatch
 
+_PHASES = {
+    "load": Phase.STARTING,
+    "try_inductor": Phase.STARTING,
+    "compile": Phase.COMPILING,
+    "warm": Phase.COMPILING,
+    "time": Phase.TIMING,
+}
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|std::bad_alloc", re.IGNORECASE)
 
 
@@ -44,22 +53,27 @@ def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[byte
     for line in link.makefile("rb"):
         request = decode(line) or {}
         log.truncate(0)
-        try:
-            answer = {"value": getattr(operations, request["op"])(**request["arguments"])}
-        except ExecutionError as error:  # no fault of the kernel's, so it ends the run
-            answer = {"fatal": str(error), "trace": _trace(error, process.read_log(log))}
-        except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever a kernel raises costs one cell)
-            printed = process.read_log(log)
-            failure = _failure(error, printed)
-            if operations.device_fault():
-                # A sticky error fails every later call in this process.
-                failure.status = Status.CRASH
-            answer = {"failure": failure, "trace": _trace(error, printed)}
-        operations.release_memory()
+        with process.profiled(_PHASES.get(request["op"], Phase.CHECKING)) as seconds:
+            answer = _answer(operations, request, log)
+            operations.release_memory()
         modules = {}
         with contextlib.suppress(AttributeError):  # no backend was found
             modules = operations.modules()
-        send(**answer, usage=usage.changes(modules))
+        send(**answer, usage=usage.changes(modules), seconds=seconds)
+
+
+def _answer(operations: Operations, request: dict[str, Any], log: IO[bytes]) -> dict[str, Any]:
+    try:
+        return {"value": getattr(operations, request["op"])(**request["arguments"])}
+    except ExecutionError as error:  # no fault of the kernel's, so it ends the run
+        return {"fatal": str(error), "trace": _trace(error, process.read_log(log))}
+    except (Exception, SystemExit) as error:  # noqa: BLE001 (whatever a kernel raises costs one cell)
+        printed = process.read_log(log)
+        failure = _failure(error, printed)
+        if operations.device_fault():
+            # A sticky error fails every later call in this process.
+            failure.status = Status.CRASH
+        return {"failure": failure, "trace": _trace(error, printed)}
 
 
 def _trace(error: BaseException, log: str) -> str:
@@ -100,13 +114,16 @@ class _UsageWatch:
         self._assignment = assignment
         self._told: set[str] = set()
         self._unused = set(assignment.overlays)
+        self._reads = ReadWatch() if assignment.function and assignment.role != "native" else None
 
     def changes(self, kernel_modules: Mapping[str, str]) -> Usage:
         """`kernel_modules` has a hash of each module that the user's kernel loaded."""
         files = {file: kernel_modules[name] for name in kernel_modules.keys() - self._told if (file := _file_of(name))}
         self._told.update(kernel_modules)
         on_cpu = (self._assignment.device, self._assignment.role) == ("cpu", "native")
-        return Usage(files, self._newly_used(), self._hidden(), on_cpu and "torch._inductor.compile_fx" in sys.modules)
+        cpp_compiler = on_cpu and "torch._inductor.compile_fx" in sys.modules
+        reads = self._reads.changes() if self._reads else Reads()
+        return Usage(files, self._newly_used(), self._hidden(), cpp_compiler, reads)
 
     def _newly_used(self) -> list[str]:
         if not self._unused:

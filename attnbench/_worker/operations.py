@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
 from attnbench._errors import ExecutionError
 from attnbench._model.case import Case, parse_case
+from attnbench._model.profile import Phase
 from attnbench._model.protocol import Assignment, Compiled, Interpreted, Loaded, Probe
 from attnbench._model.result import Check, Result, Round, Status
 from attnbench._model.run import Method
@@ -32,15 +34,26 @@ class Operations:
         process.enter_stage("looking at the environment")
         return probe.probe(self._assignment.device, self._assignment.target, modules)
 
+    def try_inductor(self) -> None:
+        """Fails if importing it in the fork server went wrong."""
+        importlib.import_module("torch._inductor.compile_fx")
+        open_device(self._assignment.device)
+
     @hooks.surfacing()
     def prove(self) -> dict[str, dict[str, str]]:
         """In a process that has loaded nothing."""
         return proving.prove_all(self._assignment.device, self._assignment.target)
 
     @hooks.surfacing()
+    def require_proofs(self) -> None:
+        with process.phase(Phase.PROVING):
+            proving.require(self._assignment)
+
+    @hooks.surfacing()
     def load(self) -> Loaded:
         """Comes before every other request about a backend."""
-        proving.require(self._assignment)
+        if not self._assignment.proved_apart:
+            self.require_proofs()
         process.enter_stage("loading the backend")
         role, target = self._assignment.role, self._assignment.target
         self._device = open_device(self._assignment.device)
@@ -60,9 +73,10 @@ class Operations:
         trial = Trial(self._backend, self._claimed(case), self._device.torch)
         result = Result(self._assignment.backend, trial.case, Status.OK, checks=[Check.EXECUTED])
         examination = checks.Examination(trial, self._device, result)
-        with self._recording(case) as recording:
-            examination.first_call()
-        result.evidence = recording.evidence() if recording else []
+        with process.phase(Phase.COMPILING):
+            with self._recording(case) as recording:
+                examination.first_call()
+            result.evidence = recording.evidence() if recording else []
         examination.second_call()
         result.kernel = self._backend.kernel_name(trial.case)
         result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
@@ -100,7 +114,7 @@ class Operations:
         self._filled(case).timed_call()()
         self._device.synchronize()
 
-    def time(self, case: str, checked_hash: str) -> Round | str:
+    def time(self, case: str, checked_hash: str, bursts: int = timers.BURSTS) -> Round | str:
         """One round, or why this timer cannot take one."""
         device = self._device
         device.limit_memory(1.0)
@@ -118,12 +132,13 @@ class Operations:
             last.clear()  # first, so that the call finds the same free memory each time
             last.append(call())
 
-        taken = timers.take_round(remembered, device, self._method)
+        taken = timers.take_round(remembered, device, self._method, bursts)
         process.enter_stage("checking the timed call")
         if trial.case.dropout:  # only the mask that follows a new seed can be recovered, and never a graph's
             trial.reseed()
             last[:] = [(trial.timed_call() if self._method.timer == "graph" else call)()]
-        checks.recheck(trial, trial.results(last.pop()), device, checked_hash)
+        with process.phase(Phase.CHECKING):
+            checks.recheck(trial, trial.results(last.pop()), device, checked_hash)
         return taken
 
     def device_fault(self) -> bool:

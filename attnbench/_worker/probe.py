@@ -17,7 +17,7 @@ from attnbench._backends._base import Unavailable
 from attnbench._model.protocol import Probe
 from attnbench._model.toolchain import Fingerprint
 from attnbench._triton.inspection import identity
-from attnbench._worker import catalog
+from attnbench._worker import catalog, reads
 from attnbench._worker.device import open_device
 
 _RELEVANT = re.compile(
@@ -55,9 +55,9 @@ def probe(device_name: str, target: str, modules: list[str]) -> Probe:
     for name, value in identity.describe(device.platform.arch or target).items():
         setattr(fingerprint, name, value)
     backends = catalog.describe_all(device.platform)
-    return Probe(
-        fingerprint, str(device.torch), device.memory_bytes(), backends, {name: _module(name) for name in modules}
-    )
+    versions = {name: _module(name) for name in modules}
+    packages = reads.installed() if device.platform.kind == "cpu" else ""
+    return Probe(fingerprint, str(device.torch), device.memory_bytes(), backends, versions, packages)
 
 
 def rules_out_cpu(device_name: str) -> bool:

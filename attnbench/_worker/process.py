@@ -1,4 +1,4 @@
-"""A worker as an operating-system process: its group, its stage, its log and its end."""
+"""A worker as an operating-system process: its group, its stage and phase, its log and its end."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ import os
 import resource
 import signal
 import sys
+import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO
+
+from attnbench._model.profile import Phase
 
 STACK_DUMP_SIGNAL = signal.SIGUSR1
 _PR_SET_PDEATHSIG = 1
@@ -28,6 +32,40 @@ def enter_stage(stage: str) -> None:
     """Tells the controller what the worker is doing. Each stage restarts the timeout, and names the place of a hang."""
     if stage_listener:
         stage_listener(stage)
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: Counter[str] = Counter()
+        self.phase, self.since = Phase.STARTING, time.perf_counter()
+
+    def switch(self, phase: Phase) -> Phase:
+        before, now = self.phase, time.perf_counter()
+        self.seconds.update({before.value: now - self.since})
+        self.phase, self.since = phase, now
+        return before
+
+
+_stopwatch = _Stopwatch()
+
+
+@contextlib.contextmanager
+def phase(phase: Phase) -> Iterator[None]:
+    """Counts the time inside for the run's profile."""
+    before = _stopwatch.switch(phase)
+    try:
+        yield
+    finally:
+        _stopwatch.switch(before)
+
+
+@contextlib.contextmanager
+def profiled(outermost: Phase) -> Iterator[Counter[str]]:
+    """Gives the seconds inside, by phase."""
+    _stopwatch.switch(outermost)
+    _stopwatch.seconds = Counter()
+    yield _stopwatch.seconds
+    _stopwatch.switch(outermost)
 
 
 def detach(log: IO[bytes]) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from attnbench._model.profile import Phase
 from attnbench._model.result import Round
 from attnbench._model.run import Method
 from attnbench._worker import process
@@ -20,18 +21,18 @@ from attnbench._worker.device import Cpu, Gpu
 
 Call = Callable[[], Any]
 
-_BURSTS = 3
-# A Hopper GPU holds its top clock for tens of milliseconds of full load, if it then idles five times as long.
+BURSTS = 3
+# A Hopper GPU holds its top clock for tens of milliseconds of full load, if it then idles three times as long.
 _BURST_S = 0.004
 _MOST_CALLS = 16
-_IDLE_PER_BUSY = 5
+_IDLE_PER_BUSY = 3
 _LONGEST_IDLE_S = 0.25
 _RETAKES = 3
 # A GPU stays throttled for some tenths of a second after the work that caused it, which may be another cell's.
 _RECOVERY_S = 0.6
 _RECOVERY_POLL_S = 0.02
 _WARM_UP_CALLS = 4
-_WARM_UP_S = 0.015
+_WARM_UP_S = 0.005  # for each burst
 # Long enough for the power limiter to settle.
 _SUSTAINED_LEAD_S = 0.5
 _SUSTAINED_BURST_S = 0.05
@@ -44,7 +45,7 @@ _STARVED_RATIO, _STARVED_S = 1.5, 5e-6
 # At each retake, so that one long stall of the host does not set the length of every later spin.
 _MOST_SPIN_GROWTH = 8
 _PROFILED_CALLS = 7
-_CPU_ROUND_S = 0.03
+_CPU_BURST_S = 0.01
 _CPU_CALLS = range(3, 30)
 
 
@@ -52,19 +53,23 @@ class NotTimeable(Exception):
     """This timer cannot time this backend, which is no fault of the backend's."""
 
 
-def take_round(call: Call, device: Cpu, method: Method) -> Round:
+def take_round(call: Call, device: Cpu, method: Method, bursts: int = BURSTS) -> Round:
     gc.disable()  # a collection stalls the host for longer than the device spins
     try:
-        return _GpuTimer(call, device, method).take_round() if isinstance(device, Gpu) else _time_on_cpu(call)
+        return (
+            _GpuTimer(call, device, method, bursts).take_round()
+            if isinstance(device, Gpu)
+            else _time_on_cpu(call, bursts)
+        )
     finally:
         gc.enable()
 
 
-def _time_on_cpu(call: Call) -> Round:
+def _time_on_cpu(call: Call, bursts: int) -> Round:
     process.enter_stage("timing")
     call()
     samples: list[float] = []
-    while len(samples) < _CPU_CALLS.start or (len(samples) < _CPU_CALLS.stop and sum(samples) < _CPU_ROUND_S):
+    while len(samples) < _CPU_CALLS.start or (len(samples) < _CPU_CALLS.stop and sum(samples) < bursts * _CPU_BURST_S):
         started, queued = time.perf_counter(), _queued_seconds()
         elapsed = _seconds(call)
         # Taken over a wider span than the call, so that a wait just outside it is not subtracted from it.
@@ -111,8 +116,8 @@ def captured(make_call: Callable[[], Call], device: Gpu) -> Call:
 
 
 class _GpuTimer:
-    def __init__(self, call: Call, device: Gpu, method: Method) -> None:
-        self._call, self._device, self._method = call, device, method
+    def __init__(self, call: Call, device: Gpu, method: Method, bursts: int) -> None:
+        self._call, self._device, self._method, self._bursts = call, device, method, bursts
         self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
         process.enter_stage("timing")
         self._evict()
@@ -132,7 +137,8 @@ class _GpuTimer:
         """A long call is made only once, since several on end would throttle the GPU."""
         self._device.synchronize()
         calls: list[tuple[float, float]] = []
-        while len(calls) < _WARM_UP_CALLS and sum(total - launch for launch, total in calls) < _WARM_UP_S:
+        most_s = self._bursts * _WARM_UP_S
+        while len(calls) < _WARM_UP_CALLS and sum(total - launch for launch, total in calls) < most_s:
             calls.append(self._launch_and_total())
         return calls
 
@@ -151,7 +157,7 @@ class _GpuTimer:
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
         clocks, throttles, kept = [], set(), 0
-        while kept < _BURSTS:
+        while kept < self._bursts:
             self._lead_in(idle_s * 2**taken.retaken, first=not kept)
             samples = burst(calls)
             clock, reasons = nvml.sm_mhz(), nvml.throttles()
@@ -169,10 +175,11 @@ class _GpuTimer:
     def _lead_in(self, idle_s: float, *, first: bool) -> None:
         process.enter_stage("timing")
         if not self._method.sustained:
-            time.sleep(idle_s)
-            while self._patience_s > 0 and self._device.nvml.throttles():
-                time.sleep(_RECOVERY_POLL_S)
-                self._patience_s -= _RECOVERY_POLL_S
+            with process.phase(Phase.IDLING):
+                time.sleep(idle_s)
+                while self._patience_s > 0 and self._device.nvml.throttles():
+                    time.sleep(_RECOVERY_POLL_S)
+                    self._patience_s -= _RECOVERY_POLL_S
             return
         lead_s = _SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S
         for _ in range(math.ceil(lead_s / max(self._call_s, self._host_s))):
@@ -219,7 +226,7 @@ class _GpuTimer:
         """Sums every device event, since backward launches from autograd's own thread."""
         kind = self._device.torch.type.upper()
         samples = []
-        for _ in range(min(calls, math.ceil(_PROFILED_CALLS / _BURSTS))):
+        for _ in range(min(calls, math.ceil(_PROFILED_CALLS / BURSTS))):
             self._settle()
             with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, kind)]) as profile:
                 self._launch_and_total()

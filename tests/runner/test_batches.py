@@ -20,10 +20,11 @@ LENGTHS = [Case(1, 2, 128 * step, 64) for step in range(1, 9)]
 HEAD_SIZES = [Case(1, 2, 128, 16 * step) for step in range(1, 9)]
 
 
-def processes(name, cases, compiled=False):
-    [batch] = batches({name: cases}, COST, 16, gpu=True, compiled=compiled)
-    assert [case for task in batch for case in task.cases] == cases
-    return len(batch)
+def processes(name, cases, others=None):
+    [batch] = batches({name: cases, **(others or {})}, COST, 16, 8, gpu=True)
+    own = [task for task in batch if task.backend == name]
+    assert [case for task in own for case in task.cases] == cases
+    return len(own)
 
 
 def test_only_compiling_gets_more_processes():
@@ -33,13 +34,13 @@ def test_only_compiling_gets_more_processes():
     assert processes("a user's", LENGTHS) > 1
 
 
-def test_later_rounds_start_fewer():
-    assert processes("by_shape", LENGTHS, compiled=True) < processes("by_shape", LENGTHS)
+def test_backends_share_the_cores_by_their_work():
+    assert processes("by_head_size", HEAD_SIZES, {"by_shape": LENGTHS * 4}) < processes("by_head_size", HEAD_SIZES)
 
 
 @pytest.mark.parametrize("width", [1, 2, 5])
 def test_no_batch_is_wider_than_asked_and_no_cell_is_lost(width):
-    planned = list(batches(dict.fromkeys(KNOWN, HEAD_SIZES), COST, width, gpu=True, compiled=False))
+    planned = list(batches(dict.fromkeys(KNOWN, HEAD_SIZES), COST, width, width, gpu=True))
     assert max(map(len, planned)) <= width
     cells = [(task.backend, case) for batch in planned for task in batch for case in task.cases]
     assert cells == [(name, case) for name in KNOWN for case in HEAD_SIZES]

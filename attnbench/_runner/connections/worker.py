@@ -6,6 +6,7 @@ An outcome that is owed to the machine is never passed on: the request is made a
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -46,6 +47,7 @@ class Worker:
         self._loaded: Loaded | None = None
         self._load_failure: Failure | None = None
         self.version = ""
+        self.seconds: Counter[str] = Counter()  # by phase
 
     @property
     def alive(self) -> bool:
@@ -75,6 +77,10 @@ class Worker:
         """Without loading the backend first."""
         return self._settled(op, timeout_s, arguments, loaded=False)
 
+    def begin_stopping(self) -> None:
+        if self._process:
+            self._process.begin_stopping()
+
     def stop(self) -> None:
         process, self._process, self._loaded = self._process, None, None
         if process:
@@ -90,6 +96,7 @@ class Worker:
                 self._folders = machine.scratch.current
                 self._process = self._start(self._folders)
             outcome = self._process.request(op, timeout_s, arguments)
+            self.seconds.update(outcome.seconds)
             self._observe(outcome)
             if outcome.ending or (outcome.failure and outcome.failure.status not in _LEAVES_PROCESS_SOUND):
                 self.stop()

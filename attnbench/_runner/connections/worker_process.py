@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import queue
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from attnbench._model.message import from_record
+from attnbench._model.profile import Phase
 from attnbench._model.protocol import Assignment, Ending, Failure, Usage
 from attnbench._model.result import Status
 from attnbench._model.storage import structure
@@ -29,6 +31,7 @@ class Outcome:
     ending: str = ""  # how the process ended, if it did: a signal, an exit code or an `Ending`
     trace: str = ""  # all that an exception or a death left to read
     usage: Usage = field(default_factory=Usage)
+    seconds: dict[str, float] = field(default_factory=dict)  # by phase
 
     @property
     def result(self) -> dict[str, Any]:
@@ -62,7 +65,7 @@ class WorkerProcess:
     def __init__(self, fork_server: ForkServer, assignment: Assignment) -> None:
         self._fork_server = fork_server
         self._number, self._inbox = fork_server.start_worker(assignment)
-        self._timeout_s = 0.0
+        self._timeout_s = self._sent = 0.0
         self._gone = False
 
     @property
@@ -76,7 +79,7 @@ class WorkerProcess:
 
     def send(self, op: str, timeout_s: float, arguments: dict[str, Any]) -> None:
         """The fork server keeps the time, since only it sees whether the process is running."""
-        self._timeout_s = timeout_s
+        self._timeout_s, self._sent = timeout_s, time.monotonic()
         self._fork_server.send(op=op, worker=self._number, timeout_s=timeout_s, arguments=arguments)
 
     def outcome(self) -> Outcome:
@@ -99,15 +102,18 @@ class WorkerProcess:
         if "died" in message:
             self._gone = True
             ending, log = message["died"], message["log"]
-            return Outcome(failure=self._death(ending, log, stage), ending=ending, trace=log)
+            seconds = {Phase.CHECKING.value: time.monotonic() - self._sent}
+            return Outcome(failure=self._death(ending, log, stage), ending=ending, trace=log, seconds=seconds)
         return structure({name: part for name, part in message.items() if name != "worker"}, Outcome)
+
+    def begin_stopping(self) -> None:
+        if not self._gone:
+            self._fork_server.send(op="stop", worker=self._number)
 
     def stop(self) -> None:
         """Waits for the process to be gone."""
-        if self._gone:
-            return
-        self._fork_server.send(op="stop", worker=self._number)
-        self._gone = bool(self._last_message())
+        self.begin_stopping()
+        self._gone = self._gone or bool(self._last_message())
 
     def _last_message(self) -> dict[str, Any]:
         with contextlib.suppress(queue.Empty):

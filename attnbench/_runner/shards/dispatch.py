@@ -26,6 +26,8 @@ from attnbench._suites.selection import Selection
 
 # A node may fail twice by chance. A third loss has a cause that another try would meet again.
 MOST_ATTEMPTS = 3
+# For the estimate of the time left, in checks.
+_ROUND_WORK = 0.2
 _POLL_S = 0.5
 
 
@@ -174,11 +176,11 @@ class _Dispatch:
         if not self._merger.planned:
             return 0.0
         runs = self._merger.runs
-        done = sum(1 + len(result.rounds) * scheduler.ROUND_WORK for run in runs for result in run.results)
+        done = sum(1 + len(result.rounds) * _ROUND_WORK for run in runs for result in run.results)
         if self._counted_work is None:
             rounds = Schedule(len(runs), self._order.selection.rounds, False, self._order.threshold).sure
             cells = len(runs) * size(self._merger.planned)
-            self._progress.start(max(cells * (1 + rounds * scheduler.ROUND_WORK) - done, 0))
+            self._progress.start(max(cells * (1 + rounds * _ROUND_WORK) - done, 0))
             self._counted_work = done
         new = max(done - self._counted_work, 0)
         self._counted_work += new

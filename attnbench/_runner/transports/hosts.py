@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from attnbench._cache import cache_dir
 from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError
 
@@ -78,7 +79,7 @@ class _LocalProcess:
         try:
             # In a session of its own: Ctrl-C goes to the controller alone, which saves and then closes the pipe.
             self._process = subprocess.Popen(
-                [environment.python, str(BOOT)],
+                [environment.python, str(BOOT), str(cache_dir() / "compiled" / "bytecode")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -42,19 +43,25 @@ class CellRunner(abc.ABC):
     def __init__(self, side: Side, backend: str) -> None:
         self.side, self.backend = side, backend
         self.workers: dict[tuple[str, str], Worker] = {}
+        self._first_rounds: dict[Case, int] = {}
 
     @abc.abstractmethod
     def check(self, case: Case, memory_fraction: float) -> list[Result]:
         """One result, or with no GPU one for each target."""
 
+    def shares_rounds(self, result: Result) -> bool:
+        """Whether one process may take several rounds: only if the code is known to make no choice that lasts."""
+        return False
+
     def warm(self, case: Case, memory_fraction: float) -> None:
         with contextlib.suppress(Failed):  # a real fault comes back when the cell is timed, and is recorded then
             self.worker().ask("warm", case=case.id, memory_fraction=memory_fraction)
 
-    def time(self, result: Result, index: int) -> Result:
-        """The result with one more round, or the failure that replaces it."""
+    def time(self, result: Result, index: int, *, shared: bool = False) -> Result:
+        """The result with one more round, or the failure that replaces it. A round that is `shared` is one burst."""
+        options = {"bursts": 1} if shared else {}
         try:
-            answer = self.worker().ask("time", case=result.case.id, checked_hash=result.outputs_hash)
+            answer = self.worker().ask("time", case=result.case.id, checked_hash=result.outputs_hash, **options)
         except Failed as error:
             failed = error.failure.result(self.backend, result.case)
             failed.notes.append(Note.FAILED_IN_TIMING(round=index + 1))
@@ -63,7 +70,8 @@ class CellRunner(abc.ABC):
             result.notes.append(Note.NOT_TIMED(reason=answer))
             self.worker().stop()
             return result
-        result.rounds.append(structure({**answer, "index": index}, Round))
+        process = self._first_rounds.setdefault(result.case, index) if shared else None
+        result.rounds.append(structure({**answer, "index": index, "process": process}, Round))
         result.checks = [Check.EXECUTED, Check.TIMED]
         return result
 
@@ -71,6 +79,14 @@ class CellRunner(abc.ABC):
         if (role, target) not in self.workers:
             self.workers[role, target] = self.side.worker(self.backend, role, target)
         return self.workers[role, target]
+
+    def seconds(self) -> Counter[str]:
+        """That its workers have spent, by phase."""
+        return sum((worker.seconds for worker in self.workers.values()), Counter())
+
+    def begin_closing(self) -> None:
+        for worker in self.workers.values():
+            worker.begin_stopping()
 
     def close(self) -> None:
         for worker in self.workers.values():

@@ -10,6 +10,7 @@ from attnbench._model.protocol import Failed
 from attnbench._model.result import Result, Status
 from attnbench._model.storage import structure
 from attnbench._model.wording import Reason
+from attnbench._runner.reuse import Reuse
 from attnbench._runner.side import Side
 from attnbench._runner.workloads import CellRunner, Cells, CompileCost
 from attnbench._runner.workloads.without_gpu import TargetCheck, wants_a_gpu
@@ -38,25 +39,43 @@ class Attention:
         return CompileCost(len(cases), info.compile_seconds if info else _USER_COMPILE_SECONDS)
 
     def runner(self, side: Side, backend: str) -> CellRunner:
-        return _Runner(side, backend, self._selection.planned_targets)
+        return _Runner(side, backend, self._selection)
 
 
 class _Runner(CellRunner):
-    def __init__(self, side: Side, backend: str, targets: tuple[str, ...]) -> None:
+    def __init__(self, side: Side, backend: str, selection: Selection) -> None:
         super().__init__(side, backend)
-        self._targets = [TargetCheck(backend, target, self.worker) for target in targets]
+        self._selection, self._reuse = selection, Reuse(side, backend, selection)
+        self._targets = [TargetCheck(backend, target, self.worker) for target in selection.planned_targets]
+
+    def shares_rounds(self, result: Result) -> bool:
+        selection, ours = self._selection, self.backend not in self.side.kernels
+        tuned = selection.method.autotune or any(kernel.autotuned for kernel in result.evidence)
+        return ours and not tuned and not selection.method.sustained
 
     def check(self, case: Case, memory_fraction: float) -> list[Result]:
         if cause := self.side.environment.build_failures.get(self.backend):
             return [Result(self.backend, case, Status.ERROR, Reason.BUILD_FAILED(reason=cause))]
-        results = [self._executed(case, memory_fraction)] if self.side.gpu else self._without_gpu(case, memory_fraction)
-        results += self._generated_by_inductor(case)
+        info = self.side.probe.backends.get(self.backend)
+        by_inductor, kept = bool(info and info.triton_on_gpu_only), self._reuse.recall(case)
+        if kept and not by_inductor:
+            return kept
+        results = [self._on_gpu(case, memory_fraction)] if self.side.gpu else self._without_gpu(case, memory_fraction)
+        for_targets = results if all(result.target for result in results) else []
+        if by_inductor:
+            for_targets = kept or list(self._generated_by_inductor(case))
+            results += for_targets
+        self._note_what_was_loaded()
+        if not kept:
+            self._reuse.keep(case, for_targets)
+        return results
+
+    def _note_what_was_loaded(self) -> None:
         for worker in self.workers.values():
             if worker.alive:
                 self.side.note_modules(self.backend, worker)
         if version := next((worker.version for worker in self.workers.values() if worker.version), ""):
             self.side.writer.run.environment.backends[self.backend] = version
-        return results
 
     def _needs_gpu(self) -> bool:
         """Whether it is a Triton kernel on a machine that cannot run one."""
@@ -69,6 +88,14 @@ class _Runner(CellRunner):
         except Failed:
             return False
 
+    def _on_gpu(self, case: Case, memory_fraction: float) -> Result:
+        if not self.workers:
+            self.workers["native", ""] = self.side.worker(self.backend, proved_apart=True)
+            if result := self.side.proofs.beside(self.backend, lambda: self._executed(case, memory_fraction)):
+                return result
+            self.workers.pop(("native", "")).stop()  # the next one tries the proof itself, and says why it fails
+        return self._executed(case, memory_fraction)
+
     def _executed(self, case: Case, memory_fraction: float) -> Result:
         if not self.worker().alive:  # the call may be the end of the process
             self.side.note_modules(self.backend, self.worker())
@@ -79,9 +106,8 @@ class _Runner(CellRunner):
 
     def _generated_by_inductor(self, case: Case) -> Iterator[Result]:
         """With no GPU, the Triton kernels that torch would generate: cells of their own, beside the CPU's."""
-        info = self.side.probe.backends.get(self.backend)
         # Autograd's engine asks the real driver, so there is no backward pass to compile.
-        if self.side.gpu or not info or not info.triton_on_gpu_only or case.backward:
+        if self.side.gpu or case.backward:
             return
         for target in self._targets:
             compiled = target.compile(case, "inductor")

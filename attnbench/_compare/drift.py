@@ -1,0 +1,37 @@
+"""What two runs of different times share, and the noise that is left: measured on backends that did not change."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from attnbench._model.result import Result
+
+# Shorter calls scatter with their launches, which would drown a drift.
+SHORTEST_CONTROL_US = 100
+FEWEST_CONTROLS = 6
+
+
+@dataclass(frozen=True)
+class Drift:
+    """In logs of ratios of times."""
+
+    shift: float
+    scatter: float  # of the control cells about that shift
+    cells: int
+    backends: tuple[str, ...]
+
+
+def measure(controls: Iterable[tuple[Result, Result]]) -> Drift | None:
+    ratios = [
+        (before.backend, math.log(after.time_us / before.time_us))
+        for before, after in controls
+        if before.time_us and after.time_us and before.time_us >= SHORTEST_CONTROL_US
+    ]
+    if len(ratios) < FEWEST_CONTROLS:
+        return None
+    backends, logs = zip(*ratios, strict=True)
+    # Not a robust scatter: what disturbed one control may have disturbed any cell.
+    return Drift(statistics.median(logs), statistics.stdev(logs), len(logs), tuple(sorted(set(backends))))

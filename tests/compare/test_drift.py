@@ -1,0 +1,84 @@
+"""Runs of different times on one GPU. The recorded ones lie four minutes apart, on an H200."""
+
+import dataclasses
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from attnbench._compare.comparison import Rules, diff_runs
+from attnbench._model.storage import load_run
+from tests.model.builders import result, run
+
+RECORDED = Path(__file__).parents[1] / "fixtures" / "h200"
+
+
+def kinds(*runs):
+    return Counter((each.backend, each.kind.value) for each in diff_runs(runs, Rules()).findings)
+
+
+def recorded(name):
+    return load_run(RECORDED / f"stored-{name}.json")
+
+
+def test_recorded_runs_of_the_same_code_are_settled_as_unchanged():
+    assert not kinds(recorded("baseline"), recorded("again"))
+
+
+def test_a_planted_five_percent_is_found_between_recorded_runs():
+    assert kinds(recorded("baseline"), recorded("planted")) == {
+        ("planted", "slower"): 39,
+        ("planted", "inconclusive"): 1,
+        ("sdpa_flash", "inconclusive"): 3,
+    }
+
+
+def stored(triton=500.0, control=500.0, mhz=1980, **seen):
+    times = {"triton": triton, "sdpa_flash": control}
+    results = [
+        result(backend, f"1x2x{128 * step}x64-fp16-fwd", times=[time_us * (1 + step % 2 / 500)])
+        for backend, time_us in times.items()
+        for step in range(1, 9)
+    ]
+    for each in results:
+        each.rounds[0].sm_mhz = mhz
+    return run("env", results, comparison="", **seen)
+
+
+def of_triton(*runs):
+    return {kind for backend, kind in kinds(*runs) if backend == "triton"}
+
+
+def test_what_the_controls_share_is_taken_out_and_told():
+    found = diff_runs([stored(), stored(triton=500 * 1.06, control=500 * 1.01)], Rules())
+    ratios = [each.change.ratio for each in found.findings if each.backend == "triton"]
+    assert ratios == pytest.approx([1.06 / 1.01] * 8)
+    assert "not interleaved" in " ".join(found.comparisons[0].notes)
+
+
+def test_a_large_drift_is_neither_a_regression_nor_a_pass():
+    assert of_triton(stored(), stored(triton=530, control=530)) == {"inconclusive"}
+
+
+def test_no_backend_is_its_own_control():
+    before, after = stored(), stored(triton=550)
+    for each in (before, after):
+        each.results = [one for one in each.results if one.backend == "triton"]
+    assert of_triton(before, after) == {"slower"}
+
+
+@pytest.mark.parametrize("changed", [{"torch": "2.12.0"}, {"driver": "590"}])
+def test_a_backend_whose_code_may_have_changed_is_no_control(changed):
+    assert of_triton(stored(), stored(triton=550, control=550, **changed)) == {"slower"}
+    assert of_triton(stored(), stored(**changed)) == {"inconclusive"}
+    assert of_triton(stored(), stored()) == set()
+
+
+def test_a_users_kernel_is_no_control():
+    runs = [dataclasses.replace(each, kernel_arguments={"sdpa_flash": "k.py"}) for each in (stored(), stored(550, 550))]
+    assert of_triton(*runs) == {"slower"}
+
+
+@pytest.mark.parametrize("seen", [{}, {"torch": "2.12.0"}])
+def test_a_clock_that_was_set_lower_is_no_regression(seen):
+    assert of_triton(stored(), stored(triton=600, mhz=1410, **seen)) == {"inconclusive"}

@@ -1,0 +1,85 @@
+"""Rounds that share processes, with noise as an H200 shows it."""
+
+import itertools
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from attnbench._compare.findings import Kind
+from attnbench._model.result import Round
+from attnbench._runner.rounds import Schedule
+from tests.model.builders import result
+
+SCHEDULE, CELLS = Schedule(sides=2, rounds=0, gpu=True, threshold=0.02), 1000
+# The time, and the scatter of a ratio by burst and by process, and what going first adds.
+NOISE = [(28, 0.012, 0.012, 0.005), (50, 0.01, 0.01, 0.013), (180, 0.006, 0.002, 0.007), (500, 0.003, 0.001, 0.001)]
+
+
+def sides(time_us, *processes):
+    """Each process is a list of ratios."""
+    before, after = result(times=[1]), result(times=[1])
+    before.rounds, after.rounds = [], []
+    for ratios in processes:
+        first = len(after.rounds)
+        for index, ratio in enumerate(ratios, first):
+            before.rounds.append(Round([time_us], index, process=first))
+            after.rounds.append(Round([time_us * ratio], index, process=first))
+    return [before, after]
+
+
+def verdict(results):
+    return SCHEDULE.judge(CELLS).weigh(*results)[0]
+
+
+def simulated(noise, factor, cells):
+    (time_us, by_burst, by_process, by_order), rng, verdicts = noise, random.Random(0), Counter()
+    for _ in range(cells):
+        processes = []
+        for index in itertools.count():
+            if index % 4 == 0:
+                processes.append([])
+                own = rng.gauss(0, by_process)
+            processes[-1].append(factor * math.exp(own + rng.gauss(0, by_burst) + by_order * (-1) ** index))
+            if SCHEDULE.next_round(results := sides(time_us, *processes), CELLS) is None:
+                break
+        verdicts[verdict(results)] += 1
+    return verdicts
+
+
+@pytest.mark.parametrize("noise", NOISE)
+def test_unchanged_cells_are_settled(noise):
+    assert simulated(noise, 1.0, 60) == {None: 60}
+
+
+@pytest.mark.parametrize("noise", NOISE)
+def test_half_as_much_again_as_the_threshold_never_passes_for_unchanged(noise):
+    verdicts = simulated(noise, 1 + 1.5 * max(0.02, 1 / noise[0]), 20)
+    assert not verdicts[None]
+    assert verdicts[Kind.SLOWER] >= 15
+
+
+def test_a_change_needs_three_processes():
+    assert SCHEDULE.next_round(sides(500, [1.1] * 4, [1.1] * 4), CELLS) == 8
+    assert SCHEDULE.next_round(sides(500, [1.1] * 2, [1.1] * 2, [1.1]), CELLS) is None
+
+
+def test_what_one_process_has_of_its_own_is_no_change():
+    assert verdict(sides(500, [1.08] * 4, [1.0] * 2, [1.0])) is Kind.INCONCLUSIVE
+
+
+def test_the_order_of_the_sides_is_no_noise():
+    assert verdict(sides(500, [1.03, 0.97] * 2)) is None
+    assert verdict(sides(500, [1.03, 1.03, 0.97, 0.97])) is Kind.INCONCLUSIVE
+
+
+def test_only_noise_gets_more_than_ten_rounds():
+    assert SCHEDULE.next_round(sides(500, [1.019] * 2, [1.019] * 4, [1.019] * 4), CELLS) is None
+    assert SCHEDULE.next_round(sides(50, [1.02] * 2, [0.99] * 4, [1.02] * 4), CELLS) == 10
+
+
+@pytest.mark.parametrize("options", [{"threshold": 0.005}, {"rounds": 5}, {"sides": 1}])
+def test_a_narrow_threshold_fixed_rounds_and_a_single_run_keep_fresh_processes(options):
+    assert SCHEDULE.shares_processes
+    assert not Schedule(**vars(SCHEDULE) | options).shares_processes
