@@ -1,4 +1,4 @@
-"""One Triton kernel, with and without extra work: it goes over 1 in 32 of its key blocks a second time, masked out."""
+"""One Triton kernel, with and without extra work: it goes over some of its key blocks a second time, masked out."""
 
 import torch
 import triton
@@ -46,3 +46,11 @@ def lean(q, k, v, *, causal, scale):
 
 def padded(q, k, v, *, causal, scale):
     return _launch(q, k, v, causal, scale, 1 / 32)
+
+
+def plus_1_percent(q, k, v, *, causal, scale):
+    return _launch(q, k, v, causal, scale, 0.01)
+
+
+def plus_5_percent(q, k, v, *, causal, scale):
+    return _launch(q, k, v, causal, scale, 0.05)

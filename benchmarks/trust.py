@@ -9,8 +9,6 @@ import argparse
 import json
 import statistics
 import sys
-import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,9 @@ from harness import Stopped, attnbench, figures, main, shapes
 
 PLANTED = Path(__file__).with_name("planted.py")
 SHORT_US = 100
+# 96 blocks of keys, so that one more is 1 %, and five are 5 %.
+PLANTED_CASES = ["--dtype", "fp16,bf16", "--mode", "fwd", "--no-causal"]
+PLANTED_CASES += shapes((1, heads, 6144, size) for heads in (5, 6, 7, 8, 10, 11, 13, 16, 22, 27) for size in (64, 128))
 
 
 def compare(out: Path, *arguments: str) -> tuple[Any, list[float]]:
@@ -29,8 +30,14 @@ def compare(out: Path, *arguments: str) -> tuple[Any, list[float]]:
 
 
 def against_itself(args: argparse.Namespace, out: Path) -> str:
-    sizes = ((2, 16, length, size) for length in (256, 511, 1024, 2048, 2560, 3072, 4096) for size in (64, 128))
-    selection = ["--backend", "sdpa_flash,sdpa_efficient,fa3,triton", "--dtype", "bf16", *shapes(sizes)]
+    sizes = ((2, 8, length, size) for length in range(128, 3201, 128) for size in (64, 128))
+    selection = [
+        "--backend",
+        "sdpa_flash,sdpa_efficient,sdpa_cudnn,triton,triton_tma",
+        "--dtype",
+        "bf16",
+        *shapes(sizes),
+    ]
     diff, times = compare(out, args.env, args.env, *selection)
     kinds = Counter(finding["kind"] for finding in diff["findings"])
     short = sum(each < SHORT_US for each in times)
@@ -42,10 +49,44 @@ def planted(args: argparse.Namespace, out: Path) -> str:
     sizes = ((1, count, length, size) for length in heads for count in heads[length] for size in (64, 128))
     selection = ["--kernel", f"planted={PLANTED}:lean,{PLANTED}:padded", "--dtype", "fp16,bf16", "--mode", "fwd"]
     diff, times = compare(out, args.env, args.env, *selection, "--no-causal", *shapes(sizes))
-    kinds = Counter(finding["kind"] for finding in diff["findings"])
-    changes = [finding["change"]["ratio"] - 1 for finding in diff["findings"] if finding["change"]] or [0]
-    spread = f"{min(changes):.1%} to {max(changes):.1%}, median {statistics.median(changes):.1%}"
-    return f"{len(times)} cells of {min(times):.0f} to {max(times):.0f} us. Findings: {dict(kinds)}; measured {spread}"
+    return f"{len(times)} cells of {min(times):.0f} to {max(times):.0f} us. {planted_findings(diff)}"
+
+
+def planted_1_percent(args: argparse.Namespace, out: Path) -> str:
+    kernel = f"planted={PLANTED}:lean,{PLANTED}:plus_1_percent"
+    diff, times = compare(out, args.env, args.env, "--kernel", kernel, *PLANTED_CASES, "--threshold=0.5")
+    return f"{len(times)} cells of {min(times):.0f} to {max(times):.0f} us. {planted_findings(diff)}"
+
+
+def planted_findings(diff: Any) -> str:
+    findings = [finding for finding in diff["findings"] if finding["backend"] == "planted"]
+    kinds = dict(Counter(finding["kind"] for finding in findings))
+    changes = [finding["change"]["ratio"] - 1 for finding in findings if finding["change"]] or [0]
+    return (
+        f"Findings: {kinds}; measured {min(changes):.1%} to {max(changes):.1%}, median {statistics.median(changes):.1%}"
+    )
+
+
+def stored_run(args: argparse.Namespace, file: Path, function: str) -> int:
+    selection = ["--backend", "sdpa_flash,sdpa_efficient", "--kernel", f"planted={PLANTED}:{function}", *PLANTED_CASES]
+    return len(figures(attnbench("run", "--env", args.env, *selection, "--out", file), "time_us"))
+
+
+def stored_baseline(args: argparse.Namespace, out: Path) -> str:
+    """First, so that the other experiments lie between it and `stored`."""
+    return f"{stored_run(args, out / 'lean.json', 'lean')} cells timed"
+
+
+def stored(args: argparse.Namespace, out: Path) -> str:
+    baseline, lines = out.with_name("stored_baseline") / "lean.json", []
+    if not baseline.exists():
+        raise Stopped("run stored_baseline first, with the same --out")
+    for function in ("plus_5_percent", "lean"):
+        cells = stored_run(args, out / f"{function}.json", function)
+        diff = attnbench("diff", baseline, out / f"{function}.json")
+        others = dict(Counter(each["kind"] for each in diff["findings"] if each["backend"] != "planted"))
+        lines.append(f"{function}, {cells} cells. {planted_findings(diff)}. In the other backends: {others}")
+    return "\n  ".join(["", *lines])
 
 
 def short_backward(args: argparse.Namespace, out: Path) -> str:
@@ -55,17 +96,6 @@ def short_backward(args: argparse.Namespace, out: Path) -> str:
         run = attnbench("run", *selection, "--timer", timer, "--out", out / f"{timer}.json")
         times += [f"{timer} {time_us} us" for time_us in figures(run, "time_us").values()]
     return ", ".join(times)
-
-
-def cold_sweep(args: argparse.Namespace, out: Path) -> str:
-    """The compile caches are empty, so --env must be one that needs no building: `current`, a path, or an overlay."""
-    selection = ["--backend", "sdpa_flash,sdpa_cudnn,fa3,triton", "--dtype", "bf16", "--mode", "fwd", "--no-causal"]
-    selection += shapes((4, 16, 128 << power, 128) for power in range(8))
-    with tempfile.TemporaryDirectory() as cache:
-        started = time.perf_counter()
-        run = attnbench("run", "--env", args.env, *selection, "--out", out / "run.json", ATTNBENCH_CACHE=cache)
-        seconds = time.perf_counter() - started
-    return f"{seconds:.1f} s for {len(figures(run, 'time_us'))} cells"
 
 
 def flex_backward(args: argparse.Namespace, out: Path) -> str:
@@ -82,4 +112,5 @@ def flex_backward(args: argparse.Namespace, out: Path) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--other", default="current+triton==3.9.0", help="the second side of flex_backward")
-    sys.exit(main(parser, against_itself, planted, short_backward, cold_sweep, flex_backward))
+    experiments = (stored_baseline, against_itself, planted, planted_1_percent, short_backward, flex_backward)
+    sys.exit(main(parser, *experiments, stored))

@@ -13,7 +13,15 @@ from attnbench._cli.main import main
 
 ROOT = Path(__file__).parents[1]
 EXPERIMENTS = {
-    "trust": ["against_itself", "planted", "short_backward", "cold_sweep", "flex_backward"],
+    "trust": [
+        "stored_baseline",
+        "against_itself",
+        "planted",
+        "planted_1_percent",
+        "short_backward",
+        "flex_backward",
+        "stored",
+    ],
     "peers": ["speed", "memory", "flash"],
     "parity": ["fa3", "models"],
 }
@@ -32,6 +40,7 @@ def planned(load, monkeypatch, capsys, tmp_path):
     def cases(script, experiment):
         def list_only(command, *arguments, **variables):
             selection = [str(word) for word in (arguments[2:-2] if command == "compare" else arguments)]
+            selection = [word for word in selection if not word.startswith("--threshold=")]
             first_side = [word.split(",")[0] if ".py:" in word else word for word in selection]
             assert main(["run", "--list", *first_side]) == 0
             raise stopped
@@ -48,10 +57,11 @@ def planned(load, monkeypatch, capsys, tmp_path):
 @pytest.mark.parametrize(
     ("script", "experiment", "count"),
     [
-        ("trust", "against_itself", 56),
+        ("trust", "against_itself", 200),
         ("trust", "planted", 48),
         ("trust", "short_backward", 1),
-        ("trust", "cold_sweep", 8),
+        ("trust", "planted_1_percent", 40),
+        ("trust", "stored_baseline", 40),
         ("trust", "flex_backward", 2),
         ("peers", "speed", 8),
         ("peers", "memory", 4),
