@@ -1,7 +1,7 @@
 """Regenerates the table of tilings for the GPU at hand: `python benchmarks/tune.py`, where torch and Triton load.
 
-Every candidate is compiled and checked on a small ragged case, in parallel. Those that pass are then taken one at a
-time, checked on the full-size case, and timed on it. A candidate that hangs or faults costs only its own process.
+Every candidate is compiled and checked on a small ragged case, in parallel. One that hangs or faults costs only its own
+process. Those that pass are then checked on the full-size case, and timed on it, one at a time.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import argparse
 import collections
 import contextlib
 import dataclasses
-import functools
 import importlib
 import json
 import multiprocessing
@@ -28,45 +27,57 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from attnbench._backends._base import Inputs
 from attnbench._kernels import tilings
 from attnbench._kernels.tilings import Tiling
 from attnbench._model.case import Case
 from attnbench._model.run import Method
 from attnbench._model.toolchain import Platform
-from attnbench._worker.device import Gpu
+from attnbench._suites.suites import SUITES
+from attnbench._worker import accuracy
+from attnbench._worker.device import Cpu, Gpu
+from attnbench._worker.reference import all_pieces
 from attnbench._worker.timers import take_round
+from attnbench._worker.trial import Trial
 
 KERNELS = {
     "triton": ("forward", "dq", "dkdv", "decode"),
-    "triton_tma": ("forward", "dq", "dkdv"),
+    "triton_tma": ("forward", "dq", "dkdv", "decode"),
     "gluon": ("forward", "backward", "decode"),
 }
-# Of the worst row, relative to its own size plus the typical row's. A right causal dQ in bf16 reaches half of this.
-MAX_ERROR = 0.15
+HEAD_DIMS = (64, 128, 256, 512)
 
 
-class Trial(NamedTuple):
+class Race(NamedTuple):
     backend: str
     kernel: str
     case: Case
-    tiling: Tiling
+    tilings: tuple[Tiling, ...]
+
+    @property
+    def key(self) -> str:
+        return tilings.table_key(self.backend, self.kernel, self.case)
 
 
-def full_case(kernel: str, head_dim: int, causal: bool) -> Case:
-    if kernel == "decode":
-        return Case(8, 32, 1, head_dim, "bf16", "fwd", causal, kv_len=16384, kv_heads=8)
-    return Case(3, 2048 // head_dim, 6144, head_dim, "bf16", "fwd" if kernel == "forward" else "bwd", causal)
-
-
-def short_case(case: Case) -> Case:
-    return dataclasses.replace(case, batch=16, seq_len=tilings.SHORT // 2, kv_len=tilings.SHORT // 2)
+def full_cases(kernel: str) -> Iterator[Case]:
+    """The first that has a key of the table stands for it."""
+    for size in HEAD_DIMS:
+        if kernel == "decode":
+            yield Case(8, 32, 1, size, "bf16", kv_len=16384, kv_heads=8)
+            continue
+        for batch, length in ((3, 6144), (16, tilings.SHORT)):
+            for causal in (False, True):
+                yield Case(batch, 2048 // size, length, size, "bf16", "fwd" if kernel == "forward" else "bwd", causal)
+    for case in SUITES["serving"](True):
+        if kernel == ("decode" if case.seq_len <= tilings.MAX_DECODE_QUERIES else "forward"):
+            yield case
 
 
 def small_case(case: Case) -> Case:
-    """It compiles to the same binary, and ends inside a block."""
-    group = case.heads // case.kv_heads
-    return dataclasses.replace(case, heads=2 * group, kv_heads=2, seq_len=min(case.seq_len, 601), kv_len=777)
+    """It mostly compiles to the same binary, and ends inside a block."""
+    heads = {"heads": 2 * case.heads // case.kv_heads, "kv_heads": 2}
+    queries = min(case.seq_len, 601)
+    lengths: dict[str, Any] = {"q_lens": case.q_lens and (queries, 3), "kv_lens": case.kv_lens and (777, 70)}
+    return dataclasses.replace(case, batch=2, seq_len=queries, kv_len=777, **heads, **lengths)
 
 
 def this_platform() -> Platform:
@@ -85,72 +96,44 @@ def try_tilings(name: str, head_dims: Sequence[int]) -> dict[str, Any]:
 
     backend, platform = load(name), this_platform()
     usable = platform.kind in backend.platforms and (not platform.sm or platform.sm >= backend.min_sm)
-    cases = [
-        (kernel, full_case(kernel, d, causal))
-        for kernel in KERNELS[name]
-        for d in head_dims
-        for causal in (False, True)
-    ]
-    if name == "gluon":
-        cases += [(kernel, short_case(case)) for kernel, case in cases if kernel == "forward"]
-    trials = [
-        Trial(name, kernel, case, tiling)
-        for kernel, case in cases
-        if usable and not backend.refusal(case, platform) and not (kernel == "decode" and case.causal)
-        for tiling in tilings.candidates(name, kernel, platform.arch, case)
-    ]
-    return {"arch": platform.arch, "gpu": torch.cuda.get_device_name(), "triton": triton.__version__, "trials": trials}
+    races: dict[str, Race] = {}
+    for kernel in KERNELS[name]:
+        for case in full_cases(kernel):
+            if (
+                usable
+                and not backend.refusal(case, platform)
+                and tilings.size_class(case) in map(HEAD_DIMS.index, head_dims)
+            ):
+                race = Race(name, kernel, case, tilings.candidates(name, kernel, platform.arch, case))
+                races.setdefault(race.key, race)
+    found = {"arch": platform.arch, "gpu": torch.cuda.get_device_name(), "triton": triton.__version__}
+    return {**found, "races": list(races.values())}
 
 
-@functools.lru_cache(maxsize=1)
-def known_answers(case: Case) -> tuple[Inputs, torch.Tensor, list[torch.Tensor]]:
-    """Inputs, a gradient for the output, and in fp32 the output and, for a backward case, the three gradients."""
-    by_queries = (case.batch, case.heads, case.seq_len, case.head_dim)
-    by_keys = (case.batch, case.kv_heads, case.kv_len, case.head_dim)
-    shapes = by_queries, by_keys, by_keys, by_queries
-    q, k, v, dout = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes)
-    hidden = torch.ones(case.seq_len, case.kv_len, dtype=torch.bool, device="cuda")
-    hidden = hidden.triu(case.kv_len - case.seq_len + 1) & bool(case.causal)
-    heads = []
-    for *head, head_dout in zip(*(x.view(case.batch * case.kv_heads, -1, *x.shape[2:]) for x in (q, k, v, dout))):  # noqa: B905
-        exact = [x.float().requires_grad_(case.backward) for x in head]
-        out = (exact[0] * case.softmax_scale @ exact[1].mT).masked_fill(hidden, -torch.inf).softmax(-1) @ exact[2]
-        heads.append([out.detach(), *(torch.autograd.grad(out, exact, head_dout.float()) if case.backward else ())])
-    inputs = Inputs(*(x.requires_grad_(case.backward) for x in (q, k, v)))
-    return inputs, dout, [torch.cat(parts) for parts in zip(*heads, strict=True)]
+def measure(race: Race, *, timed: bool = True) -> list[float | str]:
+    """For each tiling, the microseconds of the whole pass, or what is wrong with its results on any head."""
+    device, backend = Gpu("cuda"), load(race.backend)
+    in_use: dict[str, Tiling] = {}
+    backend.tilings = in_use
+    trial = Trial(backend, race.case, device.torch)
+    trial.fill(0)
+    calls = []
+    for tiling in race.tilings:
+        in_use[race.kernel] = tiling
+        with Cpu().poisoned(0):  # or one could inherit memory that holds the right answer
+            calls.append(trial.evaluate())
+    errors = accuracy.measure(trial, calls, all_pieces(race.case, device.chunk_elements), device, 1.0, {})
+    outcomes: list[float | str] = []
+    for tiling, results, error in zip(race.tilings, calls, errors, strict=True):
+        in_use[race.kernel] = tiling
+        fault = "NaN" if any(tensor.isnan().any() for tensor in results.values()) else accuracy.violation(error)
+        outcomes.append(fault or (take_round(trial.timed_call(), device, Method()).typical_us if timed else 0.0))
+    return outcomes
 
 
-def check(trial: Trial) -> Callable[[], Any]:
-    """Raises unless the trial's results are right, and returns the very call that gave them."""
-    inputs, dout, expected = known_answers(trial.case)
-    backend = load(trial.backend)
-    backend.tilings = {trial.kernel: trial.tiling}
-    call: Callable[[], Any] = backend.bind(trial.case, inputs)
-    results = [call().out]
-    if trial.case.backward:
-        call = functools.partial(
-            torch.autograd.grad, results[0], (inputs.q, inputs.k, inputs.v), dout, retain_graph=True
-        )
-        results += call()
-    for name, result, exact in zip(("out", "dq", "dk", "dv"), results, expected, strict=False):
-        sizes = exact.norm(dim=-1)
-        error = float(((result.detach().reshape(exact.shape) - exact).norm(dim=-1) / (sizes + sizes.mean())).max())
-        result.data.fill_(torch.nan)  # or the next trial could inherit this memory, with the right answer in it
-        if not error < MAX_ERROR:
-            raise ArithmeticError(f"wrong {name}: error {error:.2g}")
-    if trial.case.backward:
-        results[0].data.copy_(expected[0].view_as(dout))  # the timed call reads the output
-    return call
-
-
-def screen(trial: Trial) -> float:
-    check(trial._replace(case=small_case(trial.case)))
-    return 0.0
-
-
-def measure(trial: Trial) -> float:
-    """Milliseconds for the whole pass."""
-    return take_round(check(trial), Gpu("cuda"), Method()).typical_us / 1000
+def screen(race: Race) -> float | str:
+    (outcome,) = measure(race._replace(case=small_case(race.case)), timed=False)
+    return outcome
 
 
 def _serve(function: Callable[[Any], Any], pipe: Any) -> None:
@@ -196,27 +179,30 @@ def isolated(
         process.join()
 
 
-def race(trials: Sequence[Trial], timeout: float) -> dict[str, Tiling]:
+def fastest(races: Sequence[Race], timeout: float) -> dict[str, Tiling]:
     """The fastest right tiling under each key of the table."""
-    passed = set()
-    for trial, result in isolated(screen, trials, len(os.sched_getaffinity(0)), timeout):
-        if isinstance(result, str):
-            report(trial, result)
+    alone = [race._replace(tilings=(tiling,)) for race in races for tiling in race.tilings]
+    passed: dict[str, tuple[Tiling, ...]] = collections.defaultdict(tuple)
+    for race, outcome in isolated(screen, alone, len(os.sched_getaffinity(0)), timeout):
+        if isinstance(outcome, str):
+            report(race, race.tilings[0], outcome)
         else:
-            passed.add(trial)
-    by_case = sorted((trial for trial in trials if trial in passed), key=lambda trial: trial.case.id)
-    times = collections.defaultdict(list)
-    for trial, result in isolated(measure, by_case, 1, timeout):
-        if isinstance(result, str):
-            report(trial, result)
-        else:
-            report(trial, f"{result:.3f} ms, {trial.case.flops / result / 1e9:.0f} TFLOP/s")
-            times[tilings.table_key(trial.backend, trial.kernel, trial.case)].append((result, trial.tiling))
-    return {key: min(entries)[1] for key, entries in times.items()}
+            passed[race.key] += race.tilings
+    winners = {}
+    finals = [race._replace(tilings=passed[race.key]) for race in races if passed[race.key]]
+    for race, answer in isolated(measure, finals, 1, timeout):
+        outcomes = dict(
+            zip(race.tilings, [answer] * len(race.tilings) if isinstance(answer, str) else answer, strict=True)
+        )
+        for tiling, outcome in outcomes.items():
+            report(race, tiling, outcome if isinstance(outcome, str) else f"{outcome:.1f} us")
+        if times := [(outcome, tiling) for tiling, outcome in outcomes.items() if not isinstance(outcome, str)]:
+            winners[race.key] = min(times)[1]
+    return winners
 
 
-def report(trial: Trial, outcome: str) -> None:
-    print(f"{tilings.table_key(trial.backend, trial.kernel, trial.case)} {list(trial.tiling)}: {outcome}", flush=True)
+def report(race: Race, tiling: Tiling, outcome: str) -> None:
+    print(f"{race.key} {list(tiling)}: {outcome}", flush=True)
 
 
 def save(path: Path, found: dict[str, Any], winners: dict[str, Tiling]) -> None:
@@ -231,8 +217,8 @@ def save(path: Path, found: dict[str, Any], winners: dict[str, Tiling]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", nargs="+", choices=KERNELS, default=list(KERNELS))
-    parser.add_argument("--head-dim", nargs="+", type=int, choices=(64, 128, 256), default=[64, 128, 256])
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for one candidate")
+    parser.add_argument("--head-dim", nargs="+", type=int, choices=HEAD_DIMS, default=HEAD_DIMS, help="512 is MLA")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for one step")
     parser.add_argument("--out", type=Path, default=tilings.TABLE, help="default: the table in the package")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Attempting to run cuBLAS")  # from autograd's thread, in every process
@@ -242,7 +228,7 @@ def main() -> int:
     )
     for name in [name for name, found in tried.items() if isinstance(found, str)]:
         print(f"{name} cannot be tuned here: {tried.pop(name)}", file=sys.stderr)
-    winners = race([trial for found in tried.values() for trial in found["trials"]], options.timeout)
+    winners = fastest([race for found in tried.values() for race in found["races"]], options.timeout)
     if not winners:
         print("Nothing was tuned.", file=sys.stderr)
         return 3

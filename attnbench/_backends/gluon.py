@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from attnbench._backends.triton_tma import TritonTma
+from attnbench._kernels import support
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
 
 
 class Gluon(TritonTma):
     default_on = ()
+    features = support.FEATURES["gluon"]
 
     family = "gluon"
     passes_module = "attnbench._kernels.hopper.passes"

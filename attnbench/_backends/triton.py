@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 
 from attnbench._backends._base import GPUS, Backend, Call, Inputs, Output, Unavailable
+from attnbench._kernels import support
 from attnbench._kernels.tilings import Tiling
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
@@ -23,8 +24,7 @@ class Triton(Backend):
     default_on: Collection[str] = (*GPUS, "cpu")
     min_sm = 80
     dtypes: Collection[str] = ("fp16", "bf16", "fp32", "fp8")
-    features: Collection[str] = ("gqa", "cross", "bottom_right", "top_left", "window", "bias", "varlen", "strided")
-    head_dims: Container[int] = range(1, 257)
+    features: Collection[str] = support.FEATURES["triton"]
     package = "triton"
     uses_triton = True
     sources = ("_kernels",)
@@ -46,9 +46,9 @@ class Triton(Backend):
         return ""
 
     def refusal(self, case: Case, platform: Platform) -> str:
-        if case.dtype == "fp8" and platform.sm < _FP8_MIN_SM:
+        if "fp8" in (case.dtype, case.kv_dtype) and platform.sm < _FP8_MIN_SM:
             return f"no fp8 before sm{_FP8_MIN_SM}"
-        return super().refusal(case, platform)
+        return super().refusal(case, platform) or support.refusal(self.family, case)
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         from attnbench._kernels.autograd import attention
@@ -59,9 +59,9 @@ class Triton(Backend):
             self.family,
             self.arch,
             inputs.q.device,
-            inputs.bias,
             inputs.cu_seqlens_q,
             inputs.cu_seqlens_k,
+            inputs.of_variants,
             autotune=os.environ.get(AUTOTUNE_VARIABLE) == "1",
             tilings=self.tilings,
         )

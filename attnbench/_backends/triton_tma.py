@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container
+from collections.abc import Collection
 
 from attnbench._backends.triton import Triton
+from attnbench._kernels import support
 
 
 class TritonTma(Triton):
@@ -12,9 +13,7 @@ class TritonTma(Triton):
     default_on: Collection[str] = ("cuda",)
     min_sm = 90
     dtypes = ("fp16", "bf16")
-    # A descriptor clips at the end of the tensor, not at the end of one packed sequence.
-    features: Collection[str] = ("gqa", "cross", "bottom_right", "top_left", "window", "strided")
-    head_dims: Container[int] = range(8, 257, 8)  # rows start on 16 bytes
+    features: Collection[str] = support.FEATURES["triton_tma"]
 
     family = "triton_tma"
     min_triton = (3, 4)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from attnbench._kernels.problem import Problem, Saved
+from attnbench._kernels.problem import Problem, Results, Saved
 
 _TMA_ALIGNMENT = 16
 
 
 class Passes(NamedTuple):
-    forward: Callable[[Problem, torch.Tensor, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
+    forward: Callable[[Problem, torch.Tensor, torch.Tensor, torch.Tensor, Results], None]
     backward: Callable[[Problem, Saved, torch.Tensor], tuple[torch.Tensor, ...]]
 
 
@@ -36,7 +36,8 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, passes: Passes, problem: Problem, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         q, k, v = (_addressable(x, problem) for x in inputs)
-        out, lse = passes.forward(problem, q, k, v)
+        out, lse = results = problem.new_results(q)
+        passes.forward(problem, q, k, v, results)
         ctx.passes, ctx.problem = passes, problem
         ctx.save_for_backward(q, k, v, out, lse)
         ctx.mark_non_differentiable(lse)

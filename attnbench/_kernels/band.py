@@ -1,7 +1,7 @@
 """The mask, and the order of the tiles.
 
 Every mask is a band: row r sees the columns from r + low to r + high that exist. The two numbers arrive at run time,
-so dense, causal and windowed attention share one compiled kernel.
+so dense, causal and windowed attention share one compiled kernel. Chunks narrow the band, row by row.
 """
 
 import triton
@@ -11,9 +11,22 @@ from triton.language import constexpr, tensor
 
 @triton.jit
 def band_edges(q_len: tensor, kv_len: tensor, left: tensor, right: tensor, bottom_right: tensor) -> tuple[tensor, ...]:
-    """`low` and `high` with queries as rows. With keys as rows they are `-high` and `-low`."""
-    shift = (kv_len - q_len) * bottom_right
-    return shift - left, shift + right
+    """`low`, `high` and the first query's position among the keys. With keys as rows the edges are `-high`, `-low`."""
+    diagonal = (kv_len - q_len) * bottom_right
+    return diagonal - left, diagonal + right, diagonal
+
+
+@triton.jit
+def within_chunk(
+    rows: tensor, low: tensor, high: tensor, chunk: tensor, row_shift: tensor, column_shift: tensor
+) -> tuple[tensor, ...]:
+    """`low` and `high` for each of the rows, or for one. The shifts make positions of rows and of columns."""
+    if chunk is not None:
+        positions = rows + row_shift
+        opening = tl.where(positions < 0, -chunk, positions // chunk * chunk) - column_shift - rows
+        low = tl.maximum(low, opening)
+        high = tl.minimum(high, opening + chunk - 1)
+    return low, high
 
 
 @triton.jit
@@ -34,15 +47,18 @@ def inner_span(
 
 @triton.jit
 def sweep(
-    first: tensor, rows: tensor, low: tensor, high: tensor, length: tensor, BLOCK: constexpr, EDGES: constexpr
-) -> tuple[tensor, ...]:
+    first: tensor, rows: tensor, low: tensor, high: tensor, chunk: tensor, row_shift: tensor, column_shift: tensor,
+    length: tensor, BLOCK: constexpr, EDGES: constexpr,
+) -> tuple[tensor, ...]:  # fmt: skip
     """A loop over the blocks on the band's edges, or over those inside it, which need no mask.
 
     Returns the loop's bounds, then the start and size of the gap that the inner blocks leave between the edges.
     One loop with a branch would be simpler, but Triton 3.1 and 3.2 cannot pipeline that.
     """
-    begin, end = band_span(first, rows, low, high, length, BLOCK)
-    inner_first, inner_last = inner_span(first, rows, low, high, length, BLOCK)
+    first_low, first_high = within_chunk(first, low, high, chunk, row_shift, column_shift)
+    last_low, last_high = within_chunk(first + rows - 1, low, high, chunk, row_shift, column_shift)
+    begin, end = band_span(first, rows, first_low, last_high, length, BLOCK)
+    inner_first, inner_last = inner_span(first, rows, last_low, first_high, length, BLOCK)
     inner_begin = (tl.maximum(inner_first, 0) + BLOCK - 1) // BLOCK * BLOCK
     inner_size = tl.maximum((inner_last + BLOCK) // BLOCK * BLOCK - inner_begin, 0)
     if EDGES:
@@ -88,14 +104,3 @@ def locate_tile(tile: tensor, blocks: tensor, batches: tensor, heads: tensor, co
     place = tile - leader * blocks
     member = leader + place % members
     return member // heads, member % heads, place // members
-
-
-@triton.jit
-def sequence_extent(Offsets: tensor, batch: tensor, longest: tensor) -> tuple[tensor, ...]:
-    """The first row and the length of a sequence. `Offsets` is None unless sequences are packed."""
-    origin = batch * 0
-    length = longest
-    if Offsets is not None:
-        origin = tl.load(Offsets + batch)
-        length = tl.load(Offsets + batch + 1) - origin
-    return origin, length

@@ -26,18 +26,21 @@ class Launch:
         self.tiling = problem.tilings.get(name) or tilings.choose(problem.family, name, problem.arch, problem.case)
 
     def by_queries(self, x: torch.Tensor) -> tuple[Any, ...]:
-        return self._operand(x, self.tiling.block_m)
+        """The four arguments that stand for one tensor: a pointer and three strides, or a descriptor and three 0s."""
+        return self._described(x, self.tiling.block_m) if self.problem.tma else (x, *self.problem.strides(x))
 
     def by_keys(self, x: torch.Tensor) -> tuple[Any, ...]:
-        return self._operand(x, self.tiling.block_n)
+        return self._described(x, self.tiling.block_n) if self.problem.tma else (x, *self.problem.key_strides(x))
 
-    def _operand(self, x: torch.Tensor, rows: int) -> tuple[Any, ...]:
-        """The four arguments that stand for one tensor: a pointer and three strides, or a descriptor and three 0s."""
-        if not self.problem.tma:
-            return x, *self.problem.strides(x)
+    def keys_and_values(self, k: torch.Tensor, v: torch.Tensor) -> tuple[Any, ...]:
+        """For the forward kernels, which do not load values that came with the keys."""
+        return *self.by_keys(k), *((None,) * 4 if self.problem.v_in_k else self.by_keys(v))
+
+    def _described(self, x: torch.Tensor, rows: int) -> tuple[Any, ...]:
         from triton.tools.tensor_descriptor import TensorDescriptor  # from Triton 3.4
 
-        return TensorDescriptor(x, list(x.shape), list(x.stride()), [1, 1, rows, self.problem.block_d]), 0, 0, 0
+        block = [1, 1, rows, tilings.padded(x.shape[3], self.problem.case)]
+        return TensorDescriptor(x, list(x.shape), list(x.stride()), block), 0, 0, 0
 
     def __call__(self, grid: Grid, *args: Any, **constants: Any) -> None:
         if self.problem.autotune:

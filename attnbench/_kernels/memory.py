@@ -1,12 +1,25 @@
 """Tiles of (B, H, S, D) tensors, through pointers or, with TMA, through tensor descriptors.
 
 This is all that sets `triton_tma` apart from `triton`. Either way, what lies past an edge reads as zero and is never
-written. All offsets are 64-bit.
+written, and so does the tail of a sequence's last page. All offsets are 64-bit.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
+
+
+@triton.jit
+def sequence_extent(Offsets: tensor, batch: tensor, longest: tensor, Lengths: tensor) -> tuple[tensor, ...]:
+    """The first row and the length of a sequence. Packed sequences have `Offsets`, and paged ones `Lengths`."""
+    origin = batch * 0
+    length = longest
+    if Offsets is not None:
+        origin = tl.load(Offsets + batch)
+        length = tl.load(Offsets + batch + 1) - origin
+    if Lengths is not None:
+        length = tl.load(Lengths + batch)
+    return origin, length
 
 
 @triton.jit
@@ -22,15 +35,38 @@ def seek(
 
 @triton.jit
 def _addresses(
-    X: tensor, start: tensor, length: tensor, stride: tensor, ROWS: constexpr, HEAD_DIM: constexpr, BLOCK_D: constexpr
-) -> tuple[tensor, ...]:
+    X: tensor, start: tensor, length: tensor, stride: tensor, ROWS: constexpr, HEAD_DIM: constexpr, BLOCK_D: constexpr,
+    Table: tensor, stride_p: tensor, PAGE: constexpr,
+) -> tuple[tensor, ...]:  # fmt: skip
     # Offsets within the tile, added to a moving corner, would hold two registers for each load throughout a loop.
     rows = start + tl.arange(0, ROWS)[:, None]
     dims = tl.arange(0, BLOCK_D)[None, :]
     inside = rows < length
-    if HEAD_DIM != BLOCK_D:
+    if Table is not None:
+        if PAGE % ROWS == 0:  # tiles start on multiples of their size, so this one lies in one page
+            X += tl.load(Table + start // PAGE).to(tl.int64) * stride_p
+            rows = start % PAGE + tl.arange(0, ROWS)[:, None]
+        else:
+            X += tl.load(Table + rows // PAGE, mask=inside, other=0).to(tl.int64) * stride_p
+            rows %= PAGE
+    if HEAD_DIM < BLOCK_D:
         inside = inside & (dims < HEAD_DIM)
     return X + dims + rows.to(tl.int64) * stride, inside
+
+
+@triton.jit
+def load_paged_tile(
+    X: tensor, batch: tensor, head: tensor, start: tensor, length: tensor, stride: tensor,
+    ROWS: constexpr, HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr,
+    Table: tensor, stride_p: tensor, PAGE: constexpr,
+) -> tensor:  # fmt: skip
+    """With a `Table`, which lists this sequence's pages, X points into page 0."""
+    if TMA:
+        tile = X.load([batch, head, start, 0]).reshape(ROWS, BLOCK_D)
+    else:
+        addresses, inside = _addresses(X, start, length, stride, ROWS, HEAD_DIM, BLOCK_D, Table, stride_p, PAGE)
+        tile = tl.load(addresses, mask=inside, other=0.0)
+    return tile
 
 
 @triton.jit
@@ -38,12 +74,7 @@ def load_tile(
     X: tensor, batch: tensor, head: tensor, start: tensor, length: tensor, stride: tensor,
     ROWS: constexpr, HEAD_DIM: constexpr, BLOCK_D: constexpr, TMA: constexpr,
 ) -> tensor:  # fmt: skip
-    if TMA:
-        tile = X.load([batch, head, start, 0]).reshape(ROWS, BLOCK_D)
-    else:
-        addresses, inside = _addresses(X, start, length, stride, ROWS, HEAD_DIM, BLOCK_D)
-        tile = tl.load(addresses, mask=inside, other=0.0)
-    return tile
+    return load_paged_tile(X, batch, head, start, length, stride, ROWS, HEAD_DIM, BLOCK_D, TMA, None, None, 0)
 
 
 @triton.jit
@@ -54,15 +85,5 @@ def store_tile(
     if TMA:
         X.store([batch, head, start, 0], tile.to(X.dtype).reshape(1, 1, ROWS, BLOCK_D))
     else:
-        addresses, inside = _addresses(X, start, length, stride, ROWS, HEAD_DIM, BLOCK_D)
+        addresses, inside = _addresses(X, start, length, stride, ROWS, HEAD_DIM, BLOCK_D, None, None, 0)
         tl.store(addresses, tile.to(X.dtype.element_ty), mask=inside)
-
-
-@triton.jit
-def load_bias(
-    Bias: tensor, head: tensor, queries: tensor, keys: tensor, q_len: tensor, kv_len: tensor,
-    stride_h: tensor, stride_s: tensor,
-) -> tensor:  # fmt: skip
-    """`queries` and `keys` broadcast against each other, in either orientation."""
-    addresses = Bias + head.to(tl.int64) * stride_h + queries.to(tl.int64) * stride_s + keys
-    return tl.load(addresses, mask=(queries < q_len) & (keys < kv_len), other=0.0).to(tl.float32)

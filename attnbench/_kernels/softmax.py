@@ -17,16 +17,19 @@ def absorb(scores: tensor, v: tensor, acc: tensor, peak: tensor, total: tensor, 
     weights = tl.exp2(scores * scale_2 - new_peak[:, None])
     decay = tl.exp2(peak - new_peak)
     total = total * decay + tl.sum(weights, 1)
-    if v.dtype.is_fp8():
-        # Weights in 8 bits would lose far more than the inputs did.
-        v = v.to(tl.float16)
     acc = tl.dot(weights.to(v.dtype), v, acc * decay[:, None], input_precision="ieee")
     return acc, new_peak, total
 
 
 @triton.jit
-def normalise(acc: tensor, peak: tensor, total: tensor) -> tuple[tensor, ...]:
-    """The output and the natural log-sum-exp: 0 and -inf for a row that saw no key."""
+def normalise(acc: tensor, peak: tensor, total: tensor, sink: tensor, v_scale: tensor) -> tuple[tensor, ...]:
+    """The output and the natural log-sum-exp: 0 and -inf for a row that saw no key. A sink is a key with no value."""
+    if sink is not None:
+        new_peak = tl.maximum(peak, sink * LOG2_E)
+        decay = tl.exp2(peak - new_peak)
+        acc, peak, total = acc * decay[:, None], new_peak, total * decay + tl.exp2(sink * LOG2_E - new_peak)
+    if v_scale is not None:
+        acc *= v_scale
     empty = total == 0.0
     total = tl.where(empty, 1.0, total)
     lse = tl.where(empty, float("-inf"), (peak + tl.log2(total)) * (1.0 / LOG2_E))

@@ -30,6 +30,10 @@ def test_uneven_shapes_are_right(attnbench):
         "3x40x2300x64-fp16-fwd_bwd-causal-kv=900",
         "2x71x2048x64-bf16-bwd-causal-kv_heads=1",
         "2x71x5x64-fp16-fwd-causal-kv=700-kv_heads=1-strided",
+        "2x4x700x64-fp16-fwd-causal-kv=3000-scale=0.6",  # peaks that rise in some steps and rows only
+        "3x16x3x64-fp16-fwd-causal-kv=900-kv_heads=2-window=300-page=48-kv_lens=900+0+47",
+        "3x80x1x576-fp16-fwd-kv=900-kv_heads=1-page=16-head_dim_v=512-mla-kv_lens=900+0+47",
+        "2x16x3x576-bf16-fwd-causal-kv=333-kv_heads=1-head_dim_v=512-mla",
     ]
     results = run(attnbench, *(word for case in cases for word in ("--case", case)))
     assert all("executed" in result["checks"] for result in results)

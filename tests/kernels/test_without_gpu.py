@@ -22,6 +22,14 @@ POINTERS_ONLY = [
     "1x1x40x24-fp32-fwd",
 ]
 DECODE = ["2x4x1x64-fp16-fwd-kv=300-kv_heads=2", "1x8x3x64-fp16-fwd-causal-kv=400-kv_heads=1-window=150"]
+# Many variants in one case, since each combination is compiled anew. `correctness` has each alone.
+MIXED_BATCH = (
+    "4x2x40x64-fp16-fwd-causal-kv=200-kv_heads=1-page=16-kv_dtype=fp8-softcap=10-sinks-alibi-chunk=96"
+    "-q_lens=40+1+4+0-kv_lens=130+200+90+16"
+)
+WITH_GRADIENTS = "1x2x70x96-fp16-fwd_bwd-causal-kv=150-softcap=10-sinks-alibi-chunk=48-head_dim_v=32"
+MLA = "2x4x2x576-bf16-fwd-causal-kv=200-kv_heads=1-page=64-head_dim_v=512-mla-kv_lens=200+2"
+PAGED = "2x4x1x128-bf16-fwd-kv=200-kv_heads=2-page=16-kv_lens=200+17"
 
 
 def run(attnbench, env, backends, cases, target="sm90"):
@@ -33,6 +41,10 @@ def run(attnbench, env, backends, cases, target="sm90"):
 def assert_ok(result, *checks):
     assert (result["status"], result["reason"]) == ("ok", "")
     assert set(checks) <= set(result["checks"])
+
+
+def names(result):
+    return [kernel["name"] for kernel in result["evidence"]]
 
 
 @pytest.fixture(scope="module")
@@ -50,15 +62,44 @@ def test_triton_tma_is_right(results, case):
     assert_ok(results["triton_tma", case], "compiled", "interpreted")
 
 
+@pytest.mark.parametrize("backend", ["triton", "triton_tma"])
 @pytest.mark.parametrize("case", DECODE)
-def test_decode_splits_the_keys(results, case):
-    assert [kernel["name"] for kernel in results["triton", case]["evidence"]] == ["attention_split", "attention_merge"]
+def test_decode_splits_the_keys(results, backend, case):
+    assert names(results[backend, case]) == ["attention_split", "attention_merge"]
+
+
+def test_served_attention_is_right(attnbench):
+    results = run(attnbench, "pytorch", "triton", [MIXED_BATCH, WITH_GRADIENTS, MLA])
+    for result in results.values():
+        assert_ok(result, "compiled", "interpreted")
+    assert names(results["triton", MIXED_BATCH]) == ["attention_forward", "attention_split", "attention_merge"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "backend", "target", "cases"),
+    [
+        ("triton-3.1", "triton", "sm90", [MIXED_BATCH, WITH_GRADIENTS, MLA]),
+        ("pytorch", "triton_tma", "sm90", [WITH_GRADIENTS]),
+        ("pytorch", "triton", "gfx942", [PAGED, MLA]),
+    ],
+)
+def test_served_attention_is_right_elsewhere(attnbench, env, backend, target, cases):
+    for result in run(attnbench, env, backend, cases, target).values():
+        assert_ok(result, "compiled", "interpreted")
+
+
+@pytest.mark.slow
+def test_a_wide_head_sums_dk_and_dv_apart(attnbench):
+    for result in run(attnbench, "pytorch", "triton,triton_tma", ["1x1x140x256-fp16-bwd-causal"]).values():
+        assert_ok(result, "compiled", "interpreted")
+        assert names(result).count("attention_dkdv") == 2
 
 
 @pytest.mark.parametrize("backend", ["triton", "triton_tma"])
 def test_few_keys_split_the_heads_of_a_group(results, backend):
     grouped = next(case for case in MASKS if "kv_heads" in case)
-    assert "attention_add_parts" in [kernel["name"] for kernel in results[backend, grouped]["evidence"]]
+    assert "attention_add_parts" in names(results[backend, grouped])
 
 
 @pytest.mark.parametrize(("backend", "load"), [("triton", "async_copy"), ("triton_tma", "tma")])
@@ -80,9 +121,11 @@ def test_gluon_compiles_to_overlapping_wgmma(attnbench):
 
 
 def test_gluon_decode_splits_the_keys(attnbench):
-    (result,) = run(attnbench, "pytorch", "gluon", DECODE[:1]).values()
-    assert_ok(result, "compiled")
-    assert [kernel["name"] for kernel in result["evidence"]] == ["hopper_split", "attention_merge"]
+    kernels = {DECODE[0]: "hopper_split", PAGED: "hopper_split", MLA: "hopper_mla"}
+    for (_, case), result in run(attnbench, "pytorch", "gluon", kernels).items():
+        assert_ok(result, "compiled")
+        assert names(result) == [kernels[case], "attention_merge"]
+        assert not result["evidence"][0].get("notes")
 
 
 def test_an_old_triton_runs_the_portable_kernel_alone(attnbench):

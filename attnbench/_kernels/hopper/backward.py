@@ -343,7 +343,7 @@ class _Launch(PersistentLaunch):
 
 def backward(problem: Problem, saved: Saved, dout: torch.Tensor) -> tuple[torch.Tensor, ...]:
     q, k, v, out, lse = saved
-    dk, dv = groups.new_parts(problem, k)
+    dk, dv = groups.new_parts(problem, k, v)
     dq_sum, shift, delta = prepare(problem, out, dout, lse)
     launch = _Launch(hopper_backward, "backward", problem)
     describe = launch.describe

@@ -1,8 +1,11 @@
 """The forward pass: one persistent program on each processor, with two producer warps and two or three consumers.
 
 A consumer is a warpgroup that owns 64 queries. In each step it issues the scores of one block of keys together with
-the output of the block before. That block may belong to the tile before, so the pipeline never drains. The consumers
-take turns at issuing, so that one's softmax falls under another's products.
+the output of the block before. That block may belong to the tile before, so the pipeline never drains. With a narrow
+head the consumers take turns at issuing, so that one's softmax falls under another's products.
+
+Most steps seek no maximum and rescale nothing. They weigh the scores against the peak that the row has, and only if a
+weight comes out too large is that done again with a higher peak.
 """
 
 from typing import Any, NamedTuple
@@ -21,15 +24,24 @@ from attnbench._kernels.hopper.barriers import Ring
 from attnbench._kernels.hopper.launch import PersistentLaunch
 from attnbench._kernels.hopper.plan import Hand
 from attnbench._kernels.hopper.primitives import ROWS
-from attnbench._kernels.hopper.scores import Band, absorb, by_row, conclude, hide_at_edges, row_maxima, thread_sums
-from attnbench._kernels.problem import Problem
+from attnbench._kernels.hopper.scores import (
+    Band,
+    by_row,
+    conclude,
+    hide_at_edges,
+    raise_peak,
+    thread_sums,
+    too_heavy,
+    weigh,
+)
+from attnbench._kernels.problem import Problem, Results
 from attnbench._kernels.schedule import Tile
 from attnbench._kernels.softmax import NO_PEAK
 
 # A named barrier for each consumer, at which it meets the one before it.
 _TURN = gl.constexpr(sync.FIRST_SPARE)
 # With a larger head the softmax is short beside the products, and turns only delay them.
-_WIDEST_IN_TURNS = gl.constexpr(128)
+_WIDEST_IN_TURNS = gl.constexpr(64)
 # More than the slots can hold, and a power of two.
 _STEPS_AHEAD = gl.constexpr(4)
 
@@ -134,15 +146,13 @@ def _consume(
     BLOCK_D: constexpr = buffers.keys.shape[4]
     SCORES: constexpr = hw.accumulator_layout(BLOCK_N)
     QUERIES: constexpr = gl.DotOperandLayout(0, SCORES, 2)
-    # Both of these pay only where they are on.
-    HOLD_QUERIES: constexpr = BLOCK_D == 64 and CONSUMERS == 2  # in registers
-    DECAY_LATE: constexpr = CONSUMERS == 3  # under the next scores
+    HOLD_QUERIES: constexpr = BLOCK_D == 64 and CONSUMERS == 2  # in registers, which pays only here
     held = gl.zeros([ROWS, BLOCK_D], gl.int32, QUERIES)
     weights = gl.zeros([ROWS, BLOCK_N], gl.int32, SCORES)
     totals = thread_sums(weights.to(gl.float32))
     acc = gl.zeros([ROWS, BLOCK_D], gl.float32, hw.accumulator_layout(BLOCK_D))
     no_peak = gl.full([ROWS], NO_PEAK, gl.float32, gl.SliceLayout(1, SCORES))
-    peak, decay = no_peak, gl.zeros_like(no_peak)
+    peak = no_peak
     if CONSUMER == CONSUMERS - 1:
         _pass_turn(buffers, CONSUMER)
     sync.wait(buffers.k_ready, 0)
@@ -163,29 +173,29 @@ def _consume(
         scores = hw.start_product(q, k.permute([1, 0]))
         hw.sync_warpgroup()  # Triton wants one in each step, and would put it amid the softmax
         sync.wait(buffers.v_ready, step)
-        if DECAY_LATE:
-            acc *= by_row(decay, acc)
         acc = _start_output(buffers, 2 * step + 1, weights, acc)
         _pass_turn(buffers, CONSUMER)
 
         scores = warpgroup_mma_wait(1, deps=[scores])
         sync.release(buffers.keys, 2 * step, CONSUMERS)
         scores = hide_at_edges(scores, band, first, start, False)
-        maxima = hw.pin(row_maxima(scores))
         sync.wait(buffers.k_ready, step + 1)  # a loop, which also keeps ptxas from hoisting the next wait
         acc = warpgroup_mma_wait(0, deps=[acc])
         sync.release(buffers.keys, 2 * step + 1, CONSUMERS)
         if opening & (index > 0):
             _write(hand, band, buffers, Lse, heads, index - 1, acc, peak, totals, CONSUMER)
             acc, peak, totals = gl.zeros_like(acc), no_peak, gl.zeros_like(totals)
-        exact, decay, peak, totals = absorb(scores, maxima, peak, totals, scale)
-        weights = hw.pack(exact, DTYPE)
-        if not DECAY_LATE:
-            acc *= by_row(decay, acc)
+        rising, sums = opening, totals
+        if not opening:
+            weights, sums = weigh(scores, peak, scale, DTYPE)
+            rising = too_heavy(sums)
+        if rising:
+            peak, decay = raise_peak(scores, peak, scale)
+            weights, sums = weigh(scores, peak, scale, DTYPE)
+            acc, totals = acc * by_row(decay, acc), totals * by_row(decay, totals)
+        totals += sums
         step, steps_left, start = step + 1, steps_left - 1, start + BLOCK_N
 
-    if DECAY_LATE:
-        acc *= by_row(decay, acc)
     acc = warpgroup_mma_wait(0, deps=[_start_output(buffers, 2 * step, weights, acc)])
     _write(hand, band, buffers, Lse, heads, index, acc, peak, totals, CONSUMER)
 
@@ -239,9 +249,8 @@ class _Launch(PersistentLaunch):
         return plan.table(schedule.forward, problem, queries, keys, ROWS.value)
 
 
-def forward(problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    out, lse = problem.new_outputs(q)
+def forward(problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, results: Results) -> None:
+    out, lse = results
     launch = _Launch(hopper_forward, "forward", problem)
     keys = launch.tiling.block_n
     launch.persistent(launch.describe(q), launch.describe(k, keys), launch.describe(v, keys), launch.describe(out), lse)
-    return out, lse

@@ -60,6 +60,23 @@ def pin(value: tensor) -> tensor:
     return gl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [value], value.dtype, False, 1)
 
 
+_VOTE = gl.constexpr(
+    "{ .reg .pred any; setp.gt.f32 any, $2, $4; setp.gt.or.f32 any, $3, $5, any; vote.sync.any.pred any, any, -1;"
+    " mov.b32 $0, 0; mov.b32 $1, 0;"
+)
+
+
+@gluon.jit
+def any_above(values: tensor, limit: tensor) -> tensor:
+    """Of two values in each thread, as a scalar that each warp has its own value of, and may branch on.
+
+    A reduction would have all four warps meet. So one statement opens a scope and votes, and the next reads the vote.
+    """
+    gl.static_assert(values.numel == 2 * 128)
+    gl.inline_asm_elementwise(_VOTE, "=r,=r,r,r,r,r", [values, limit], gl.int32, False, 2)
+    return gl.inline_asm_elementwise("selp.b32 $0, 1, 0, any; }", "=r", [], gl.int32, False, 1) != 0
+
+
 @gluon.jit
 def start_product(left: tensor, right: tensor) -> tensor:
     """A product that adds to nothing. It is there after `warpgroup_mma_wait`."""

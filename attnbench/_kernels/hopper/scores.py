@@ -9,8 +9,12 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.language import constexpr, tensor
 
-from attnbench._kernels.hopper.primitives import pin
+from attnbench._kernels.hopper.primitives import any_above, pack, pin
 from attnbench._kernels.softmax import LOG2_E
+
+# How far a row's logits may rise above its peak, in base 2, before the peak follows. The weights then still fit fp16.
+_HEADROOM = gl.constexpr(12.0)
+_LARGEST_WEIGHT = gl.constexpr(2**_HEADROOM.value)
 
 
 class Band(NamedTuple):
@@ -41,14 +45,19 @@ def hide(scores: tensor, band: Band, rows: tensor, start: tensor) -> tensor:
 
 
 @gluon.jit
+def on_edge(band: Band, first: tensor, last: tensor, start: tensor, stop: tensor) -> tensor:
+    """Whether one of these rows does not see one of these columns."""
+    return (start < last + band.low) | (stop > gl.minimum(first + band.high + 1, band.columns))
+
+
+@gluon.jit
 def hide_at_edges(scores: tensor, band: Band, first: tensor, start: tensor, ABSENT_ROWS: constexpr) -> tensor:
     """For consecutive rows from `first`. ABSENT_ROWS says that those past the last must be masked too."""
     last = first + scores.shape[0] - 1
-    stop = start + scores.shape[1]
-    on_edge = (start < last + band.low) | (stop > gl.minimum(first + band.high + 1, band.columns))
+    masked = on_edge(band, first, last, start, start + scores.shape[1])
     if ABSENT_ROWS:
-        on_edge |= last >= band.rows
-    if on_edge:
+        masked |= last >= band.rows
+    if masked:
         rows = pin(first) + gl.arange(0, scores.shape[0], gl.SliceLayout(1, scores.type.layout))
         scores = hide(scores, band, rows, start)
     return scores
@@ -82,6 +91,27 @@ def absorb(scores: tensor, maxima: tensor, peak: tensor, totals: tensor, scale: 
     decay = gl.exp2(peak - new_peak)
     weights = gl.exp2(gl.fma(scores, scale_2, -new_peak[:, None]))
     return weights, decay, new_peak, totals * by_row(decay, totals) + thread_sums(weights)
+
+
+@gluon.jit
+def weigh(scores: tensor, peak: tensor, scale: tensor, DTYPE: constexpr) -> tuple[tensor, ...]:
+    """The packed weights of one block and their `thread_sums`, against a peak that its scores may be above."""
+    weights = gl.exp2(gl.fma(scores, scale * LOG2_E, -peak[:, None]))
+    return pack(weights, DTYPE), thread_sums(weights)
+
+
+@gluon.jit
+def too_heavy(sums: tensor) -> tensor:
+    """Whether one of this warp's rows may need a higher peak."""
+    return any_above(sums, gl.full_like(sums, _LARGEST_WEIGHT))
+
+
+@gluon.jit
+def raise_peak(scores: tensor, peak: tensor, scale: tensor) -> tuple[tensor, ...]:
+    """The new peak, and by what factor all before decays. Only rows that need it change: none depends on another."""
+    maxima = row_maxima(scores) * (scale * LOG2_E)
+    new_peak = gl.where(maxima > peak + _HEADROOM, maxima, peak)
+    return new_peak, gl.exp2(peak - new_peak)
 
 
 @gluon.jit
