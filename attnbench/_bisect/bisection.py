@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from attnbench._bisect import ends, wording
 from attnbench._bisect.culprit import CulpritSearch
 from attnbench._bisect.records import Bisection, Component, Mark, Outcome
 from attnbench._bisect.regression import distinct
+from attnbench._bisect.releases import Releases
 from attnbench._bisect.search import Blame, NoCulprit, blame
 from attnbench._bisect.steps import EndRuns, StepRunner
 from attnbench._compare import summaries, toolchains
@@ -17,21 +19,36 @@ from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
 from attnbench._model.result import Status
 from attnbench._model.wording import Part
+from attnbench._privacy import shareable
 from attnbench._runner.progress import Progress
 from attnbench._suites.selection import Selection
 
 _NOTES_ON_OTHERS = 5
 
 
-def bisect(good: str, bad: str, selection: Selection, rules: Rules, progress: Progress, *, fresh: bool) -> Bisection:
+def bisect(
+    good: str,
+    bad: str,
+    selection: Selection,
+    rules: Rules,
+    progress: Progress,
+    *,
+    fresh: bool,
+    folder: Path | None = None,
+) -> Bisection:
+    """With a `folder`, Triton's versions are taken from there, and not from the index."""
+    releases = Releases(folder)
     end_runs = EndRuns(ends.prepared([good, bad], progress.say, selection.needs), selection, rules, progress, fresh)
     bisection = of_ends(end_runs)
     if bisection.finding:
         progress.say(f"Following {wording.followed(bisection.finding)}")
         runner = StepRunner(end_runs, bisection.finding)
-        culprit_search = CulpritSearch(runner, ends.triton_recipe(bad) or ends.triton_recipe(good), progress.say)
+        recipe = ends.triton_recipe(bad) or ends.triton_recipe(good)
+        culprit_search = CulpritSearch(runner, recipe, progress.say, releases)
         bisection.notes += _unfollowed(end_runs.regressions)
         _find_culprit(bisection, culprit_search, runner)
+        if folder and bisection.component and bisection.component.package in ("triton", "ptxas"):
+            bisection.verdict += f" Only the Tritons in {shareable(str(folder))} were searched."
     end_runs.journal.close()
     return bisection
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from attnbench._bisect import ends, search, swaps
 from attnbench._bisect.ends import End
 from attnbench._bisect.records import Component, Mark, Span
+from attnbench._bisect.releases import Releases, last_patches
 from attnbench._bisect.search import Blame
 from attnbench._bisect.steps import KernelEditedError, StepRunner, Trial
 from attnbench._build.catalog import Request
@@ -22,9 +23,9 @@ _NIGHTLY = re.compile(r"\d(\.dev|a|rc)\d")
 
 
 class CulpritSearch:
-    def __init__(self, runner: StepRunner, recipe: Request | None, report: Report) -> None:
+    def __init__(self, runner: StepRunner, recipe: Request | None, report: Report, releases: Releases) -> None:
         """`recipe` is how an end built its Triton."""
-        self._runner, self._recipe, self._report = runner, recipe, report
+        self._runner, self._recipe, self._report, self._versions = runner, recipe, report, releases
         self._good, self._bad = runner.good, runner.bad
         results = (runner.regression.good, runner.regression.bad)
         self._compiled = any(result.evidence or result.target for result in results)
@@ -83,13 +84,13 @@ class CulpritSearch:
 
     def _releases(self, span: Span, component: Component, host: End) -> Span:
         package = component.package
-        found = swaps.releases_between(package, self._good, self._bad, host)
-        makers = [functools.partial(swaps.with_release, package, each, host, self._report) for each in found]
+        found = self._versions.between(package, self._good, self._bad, host)
+        makers = [functools.partial(self._versions.lay, package, each, host, self._report) for each in found]
         trials = [self._trial("search", host, component, str(found[at]), make) for at, make in enumerate(makers)]
-        return self._narrow(span, trials, first={str(each) for each in swaps.last_patches(found)})
+        return self._narrow(span, trials, first={str(each) for each in last_patches(found)})
 
     def _assemblers(self, span: Span, host: End) -> Span:
-        found = swaps.ptxas_between(self._good, self._bad, host, self._report)
+        found = self._versions.ptxas_between(self._good, self._bad, host, self._report)
         trials = [
             Trial("search", host, Component.PTXAS, each.version, lambda: host.environment, each) for each in found
         ]

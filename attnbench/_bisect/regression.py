@@ -26,6 +26,8 @@ _ALIKE = 0.7
 _QUOTED = re.compile(r"""(?<!\w)['"`]([\w.]+)['"`]""")
 # Whether a failed assertion kills the process or is raised depends on the release.
 _FAULTS = {Status.ERROR, Status.CRASH}
+# In a traceback. From there on every failure has the launch's line, also that of a Triton with a ptxas that it refuses.
+_PAST_THE_SOURCE = re.compile(r"/triton/backends/|\b_init_handles\b")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Regression:
             return Judgement(Mark.BAD, result.outcome)
         if self.good.status is not Status.OK and result.status is self.good.status and same_cause(self.good, result):
             return Judgement(Mark.GOOD, f"as at the good end, {result.outcome}")
+        if self.good.status is Status.OK and same_place(self.bad, result):
+            return Judgement(Mark.BAD, f"in the same place, {result.outcome}")
         if result.status is not Status.OK:
             repeatable = result.status not in (*_UNSTEADY, Status.CRASH)  # a shutdown kills the workers first
             return Judgement(
@@ -166,6 +170,12 @@ def same_cause(one: Result, other: Result) -> bool:
     if not on_one_line or _QUOTED.findall(first) != _QUOTED.findall(second):
         return False
     return difflib.SequenceMatcher(None, first.split(), second.split()).ratio() >= _ALIKE
+
+
+def same_place(one: Result, other: Result) -> bool:
+    """Whether one line fails in both, in whatever words."""
+    placed = all(each.status in _FAULTS and not _PAST_THE_SOURCE.search(each.detail) for each in (one, other))
+    return placed and bool(one.location) and one.location == other.location
 
 
 def _without_figures(text: str) -> str:

@@ -1,8 +1,7 @@
-"""An end with one component replaced, and the versions to try. Nothing is changed in place: all is laid over it."""
+"""An end with one component replaced. Nothing is changed in place: all is laid over it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,17 +13,13 @@ from attnbench._build.source import fetch
 from attnbench._cache import Report
 from attnbench._envs import inventory, overlays, requirements, sites, source_builds
 from attnbench._envs.environment import Environment
-from attnbench._envs.pins import releases
 from attnbench._errors import ExecutionError
-from attnbench._programs import output_of
-from attnbench._triton.inspection.identity import ptxas_variables, ptxas_version
+from attnbench._triton.inspection.identity import ptxas_variables
 
 # What must come along from the folder that holds a package. torch finds CUDA's libraries beside itself.
 _COMPANIONS = {"torch": ("torchgen", "functorch", "nvidia"), "triton": ()}
 # Before this release, Triton's interpreter fails with NumPy 2.4.
 _FIRST_TRITON_FOR_ANY_NUMPY = (3, 7)
-
-_BUNDLED_PTXAS = "triton/backends/nvidia/bin/ptxas*"
 
 
 def with_package_of(other: End, package: str, host: End, report: Report) -> Environment:
@@ -72,31 +67,3 @@ def _linked(environment: Environment, package: str, folder: Path, report: Report
     patterns = [*_COMPANIONS[package], *(f"{name.replace('-', '_')}-[0-9]*.dist-info" for name in distributions)]
     links = {package: folder} | {path.name: path for pattern in patterns for path in folder.parent.glob(pattern)}
     return overlays.lay_path(environment, sites.linked(links, report), report)
-
-
-def between(versions: Iterable[Version], good: Version, bad: Version) -> list[Version]:
-    """Without the ends. Either may be the newer."""
-    return sorted({each for each in versions if min(good, bad) < each < max(good, bad)}, reverse=bad < good)
-
-
-def last_patches(versions: list[Version]) -> set[Version]:
-    """The named environments pin these, so their wheels are the likeliest to be cached."""
-    return set({version.release[:2]: version for version in sorted(versions)}.values())
-
-
-def releases_between(package: str, good: End, bad: End, host: End) -> list[Version]:
-    first, last = good.release_of(package), bad.release_of(package)
-    if not first or not last:
-        raise ExecutionError(f"an end has no {package}, or one whose version cannot be placed among the releases")
-    return between(releases(package, python=host.python), first, last) if first != last else []
-
-
-def ptxas_between(good: End, bad: End, host: End, report: Report) -> list[Ptxas]:
-    """Those that the Triton releases between the ends bundle, for any target."""
-    found: dict[Version, Ptxas] = {}
-    for release in releases_between("triton", good, bad, host):
-        site = with_release("triton", release, host, report).overlays[0]
-        for path in sorted(site.glob(_BUNDLED_PTXAS)):
-            if version := ptxas_version(output_of([path, "--version"])):
-                found.setdefault(Version(version), Ptxas(version, path))
-    return [found[version] for version in between(found, Version(good.seen.ptxas), Version(bad.seen.ptxas))]

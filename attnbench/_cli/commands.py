@@ -143,7 +143,7 @@ def _bisect(args: argparse.Namespace) -> int:
     selection, rules = options.selection_from(args, sides=2), options.rules_from(args)
     run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
-        found = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh)
+        found = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh, folder=args.releases)
     _emit(lambda colour: render_bisection(found, formats.chosen(args.format, args.out), colour=colour), args.out)
     return found.outcome.exit_code
 
@@ -170,6 +170,8 @@ def _predicate_environments(args: argparse.Namespace) -> list[str]:
     given = [name for name in (args.good, args.bad) if name]
     if args.out or args.format:
         raise InputError("--predicate answers with its exit code and one line. Leave out --format and --out.")
+    if args.releases:
+        raise InputError("With --predicate, git chooses what is tested. Leave out --releases.")
     if args.predicate == "kernel" and (given or not args.kernel):
         raise InputError("--predicate kernel takes its ends from git. Give --kernel and --env, not --good or --bad.")
     if len(given) == 1 or (given and args.env):

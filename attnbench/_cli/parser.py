@@ -100,6 +100,7 @@ def _bisect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--good", metavar="ENV", help=f"the end without the regression, older or newer: {ENV_HELP}")
     add("--bad", metavar="ENV", help="the end with it")
+    add("--releases", type=Path, metavar="DIR", help="search these wheels or unpacked Tritons, and not the index")
     add("--fresh", action="store_true", help="reuse no result, and do not resume an interrupted bisection")
     add("--fail-on", type=_kinds, action="extend", default=[], metavar="KINDS", help="follow only these findings")
     _add_format(parser)

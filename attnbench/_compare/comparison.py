@@ -9,7 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from attnbench._compare import cells, codegen, drift, expectations, gaps, reproduction, speed, toolchains, verdicts
+from attnbench._compare import (
+    arrivals,
+    cells,
+    codegen,
+    drift,
+    expectations,
+    gaps,
+    reproduction,
+    speed,
+    toolchains,
+    verdicts,
+)
 from attnbench._compare.attribution import Attribution
 from attnbench._compare.cells import Match, Pair, match
 from attnbench._compare.findings import (
@@ -50,6 +61,8 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
         _Pairing(runs[0], run, names[0], name, rules).compare(matched, timed)
         for run, name, matched in zip(runs[1:], names[1:], matches, strict=True)
     ]
+    if len(runs) > 2:
+        arrivals.mark(comparisons, matches)
     return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules))
 
 

@@ -64,6 +64,7 @@ class Finding:
     expected: str = ""  # the reason, if it is a known failure
     detail: str = ""
     causes: list[Message] = field(default_factory=list)  # those that `cause` joins
+    came_between: tuple[str, str] | None = None  # among three runs or more: the last without it, and the first with it
 
     @property
     def shared_cause(self) -> Hashable:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.tags import Tag, parse_tag
+from packaging.utils import parse_wheel_filename
 
 from attnbench import _cache as cache
 from attnbench._build import trees
@@ -89,7 +90,7 @@ def triton_metadata(site: Path, present: Iterable[str], report: cache.Report) ->
     own = TRITON_PROVIDERS & set(inventory.distributions([site]))
     stand_ins = dict.fromkeys(sorted(TRITON_PROVIDERS & set(present) - own), (inventory.SHADOWED, ""))
     if not own:
-        stand_ins["triton"] = _describe_triton(site / "triton")
+        stand_ins["triton"] = describe_triton(site / "triton")
     if not stand_ins:
         return None
     return cache.ensure(overlay_folder("metadata", stand_ins), lambda folder: _describe(stand_ins, folder), report)
@@ -142,7 +143,8 @@ def _built_triton(package: Path) -> Path:
     return package
 
 
-def _describe_triton(package: Path) -> tuple[str, str]:
+def describe_triton(package: Path) -> tuple[str, str]:
+    """Its version and its entry points."""
     source = (package / "__init__.py").read_text(errors="replace")
     version = re.search(r"""^__version__\s*=\s*["'](\d+(\.\d+)*)""", source, re.MULTILINE)
     backends = sorted(path.parent.name for path in package.glob("backends/*/compiler.py"))
@@ -247,6 +249,17 @@ def _require_extensions_fit(path: Path, site: Path, python: tuple[int, int]) -> 
         fits = files.keys() & {"", f"{python[0]}{python[1]}"}
         if not fits and not module.with_suffix(".py").exists():
             raise ExecutionError(_misfit(f"{path} holds {min(files.values()).relative_to(site)}", python))
+
+
+def fits(path: Path, python: tuple[int, int]) -> bool:
+    """As far as that shows with nothing unpacked."""
+    if not path.is_dir():
+        return any(_fits_python(tag, python) and _fits_host(tag) for tag in parse_wheel_filename(path.name)[3])
+    try:
+        _require_wheels_fit(path, path, python)
+    except InputError:
+        return False
+    return True
 
 
 def _misfit(what: str, python: tuple[int, int]) -> str:

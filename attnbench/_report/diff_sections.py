@@ -125,6 +125,18 @@ def _means(means: Sequence[Mean]) -> Table:
     return Table(headers, rows).without_empty_columns()
 
 
+def arrivals_table(comparisons: Sequence[Comparison]) -> Table:
+    """Each finding once, at the first run that has it."""
+    rows = []
+    for comparison in comparisons:
+        new = [each for each in comparison.findings if each.came_between and each.came_between[1] == each.environment]
+        alike = grouped(new, lambda each: (each.came_between, each.kind, each.backend, each.shared_cause))
+        for first, *others in alike.values():
+            step, kind = " -> ".join(first.came_between or ()), Mark(first.kind.value, TONES[first.kind.value])
+            rows.append(Row([step, kind, phrases.headline([first, *others]), first.cause], first.backend))
+    return Table(["step", "finding", "in", "cause"], rows, left=4)
+
+
 def matrix_table(by_backend: Mapping[str, Sequence[Mark]], labels: Sequence[str]) -> Table:
     """The longer of the two lists runs down the page."""
     if len(labels) < len(by_backend):

@@ -67,6 +67,8 @@ def of_diff(diff: Diff, known: Sequence[Expectation] = ()) -> Report:
     for comparison, run in zip(diff.comparisons, diff.runs[1:], strict=True):
         report.sections.append(diff_sections.section(comparison, run, diff.verdict))
     if len(diff.runs) > 2:
+        if (steps := diff_sections.arrivals_table(diff.comparisons)).rows:
+            report.sections.append(Section("Where each finding came", blocks=[steps]))
         report.sections.append(Section(blocks=[diff_sections.matrix_table(overviews.matrix(diff), diff.labels)]))
     return report
 

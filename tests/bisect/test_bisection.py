@@ -6,6 +6,7 @@ from attnbench._bisect import swaps
 from attnbench._bisect.records import Component, Mark, Outcome
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import Kind
+from attnbench._envs import pins
 from attnbench._errors import ExecutionError
 from attnbench._suites.kernel_files import read_kernel
 from tests.bisect.world import BUNDLES, CASE, failing, timed, working
@@ -120,7 +121,7 @@ def test_without_an_index_the_component_is_still_named(world, monkeypatch):
     def unreachable(package, python):
         raise ExecutionError("Check the network.")
 
-    monkeypatch.setattr(swaps, "releases", unreachable)
+    monkeypatch.setattr(pins, "releases", unreachable)
     world.behave = breaking(lambda loaded: loaded.triton >= (3, 5))
     bisection = world.bisect("3.2.0", "3.9.0")
     assert answer(bisection) == (Outcome.RANGE, Component.TRITON, "3.2.0", "3.9.0")

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from attnbench._bisect.journal import journals_dir
 from attnbench._cache import cache_dir
+from attnbench._envs.resolve import resolve
 from attnbench._model.storage import load_run
 from tests.builds.standin import commit, git, make_standin
 
@@ -150,3 +152,16 @@ def test_git_finds_the_commit_of_triton(kernels, standin):
     arguments = ("--predicate", "triton", "--env", "pytorch", "--kernel", kernels / "int_unit_stride.py", *CELL)
     prefix = ("env", *(f"{name}={value}" for name, value in variables.items()))
     assert git_bisect_run(repository, commits[-1], commits[0], *arguments, prefix=prefix) == commits[2]
+
+
+@pytest.mark.slow
+def test_an_error_that_was_reworded_is_found_in_a_folder_with_no_index(bisect, kernels, write, tmp_path):
+    kernel = write("mine.py", f"{(kernels / 'base_ptr.py').read_text()}\nfwd.src = fwd.src\n")
+    (tmp_path / "tritons").mkdir()
+    for name in ("triton-3.3", "triton-3.4"):
+        [package] = Path(resolve(name, report=print).python).parents[1].glob("lib/*/site-packages/triton")
+        (tmp_path / "tritons" / name).symlink_to(package)
+    found = bisect(
+        "triton-3.2", "triton-3.9", kernel, *CELL, "--releases", "tritons", env=os.environ | {"UV_OFFLINE": "1"}
+    )
+    assert found == (1, "triton", "3.2.0", "3.3.1")

@@ -163,3 +163,13 @@ def test_from_an_error_to_a_wrong_result_a_step_with_that_error_is_good():
     error, wrong = failing("no such call"), failing("out is off", Status.WRONG)
     steps = (error, wrong, failing("another fault"))
     assert [mark(error, wrong, step) for step in steps] == [Mark.GOOD, Mark.BAD, Mark.SKIP]
+
+
+def test_a_cell_that_worked_and_fails_in_the_same_place_is_bad_in_any_words():
+    bad = failing("property 'src' has no setter", location="k.py:51")
+    reworded = failing("Cannot set attribute 'src' directly", location="k.py:51")
+    assert mark(working(), bad, reworded) is Mark.BAD
+    assert mark(working(), bad, replace(reworded, location="k.py:52")) is Mark.SKIP
+    # Whatever the backend refuses has the launch's line.
+    refused = replace(reworded, detail='File "site/triton/backends/nvidia/compiler.py", line 3, in make_cubin')
+    assert mark(working(), bad, refused) is Mark.SKIP

@@ -11,7 +11,7 @@ from attnbench._bisect import bisection, ends, swaps
 from attnbench._build.recipe import BuildError
 from attnbench._cache import builds_dir
 from attnbench._compare.comparison import Rules
-from attnbench._envs import inventory
+from attnbench._envs import inventory, pins
 from attnbench._envs.environment import Environment
 from attnbench._model.case import Case
 from attnbench._model.migration import typed
@@ -77,7 +77,7 @@ class World:
         monkeypatch.setenv("ATTNBENCH_CACHE", str(folder / "cache"))
         monkeypatch.setattr(ends, "prepared", lambda texts, *_: list(map(self._named, texts)))
         monkeypatch.setattr(ends, "triton_recipe", lambda text: self._recipe(text) if "@" in text else None)
-        monkeypatch.setattr(swaps, "releases", lambda package, python: list(map(Version, RELEASES[package])))
+        monkeypatch.setattr(pins, "releases", lambda package, python: list(map(Version, RELEASES[package])))
         monkeypatch.setattr(inventory, "take", lambda _: inventory.Inventory((3, 12), {}))
         monkeypatch.setattr(scheduler, "execute", self._execute)
         monkeypatch.setattr(swaps, "with_package_of", self._with_package_of)
