@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from attnbench._bisect import swaps
 from attnbench._bisect.records import Component, Mark, Outcome
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import Kind
