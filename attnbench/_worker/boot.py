@@ -5,6 +5,8 @@ lie there too, and must not be seen.
 """
 
 import importlib.util
+import os
+import site
 import sys
 from pathlib import Path
 
@@ -14,6 +16,8 @@ OLDEST_PYTHON = (3, 10)
 def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("attnbench's worker needs Python 3.10 or later, and this is " + sys.version.split()[0])
+    for folder in filter(None, os.environ.get("ATTNBENCH_SITES", "").split(os.pathsep)):
+        site.addsitedir(folder)
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("attnbench", here.parent / "__init__.py")

@@ -46,6 +46,16 @@ def test_an_overlay_that_did_not_take_effect_is_exit_3(attnbench, write, tmp_pat
     assert not any(json.loads(path.read_text())["complete"] for path in tmp_path.glob("run.json"))
 
 
+@pytest.mark.integration
+def test_a_package_that_is_found_through_its_pth_file_can_be_laid_over(attnbench, write):
+    write("site/outer/__init__.py", "")
+    write("site/outer/inside/mylib.py", "import outer")
+    write("site/outer.pth", "outer/inside\n")
+    write("site/outer-1.dist-info/METADATA", "Name: outer\nVersion: 1\n")
+    done = attnbench("run", "--env", "pytorch+./site", "--kernel", write("k/uses.py", USES_MYLIB), *SMALL)
+    assert [result["status"] for result in done.of("uses")] == ["ok"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("command", [("compare", "pytorch"), ("bisect", "--good", "pytorch", "--bad")], ids=str)
 def test_so_is_a_requirement_that_no_cell_loads(attnbench, command):

@@ -129,5 +129,9 @@ def local_variables(environment: Environment) -> dict[str, str]:
         for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONDONTWRITEBYTECODE"):
             variables.pop(name, None)
         variables |= {"PYTHONNOUSERSITE": "1", **environment.variables}
+    # Python reads no .pth file on PYTHONPATH, and packages such as the CuTe DSL are found only through theirs.
+    installed = (each for each in environment.overlays if any(each.glob("*.dist-info")))
+    if sites := [str(each) for each in installed if any(each.glob("*.pth"))]:
+        variables["ATTNBENCH_SITES"] = os.pathsep.join(sites)
     search = [*map(str, environment.overlays), *filter(None, [variables.get("PYTHONPATH")])]
     return variables | ({"PYTHONPATH": os.pathsep.join(search)} if search else {})
