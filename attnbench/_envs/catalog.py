@@ -8,12 +8,12 @@ import re
 import sys
 from pathlib import Path
 
-from attnbench._envs import freeze_file, spec_file, specs
+from attnbench._envs import bug_report, freeze_file, project_file, spec_file, specs
 from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError, suggestion
-from attnbench._files import existing_path
-from attnbench._parsing import MAX_DEPTH, TOO_DEEP
+from attnbench._files import MAX_BYTES, existing_path, read_text
+from attnbench._parsing import MAX_DEPTH, TOO_DEEP, parse_toml
 
 # The labels that torch and Triton builds carry after a version's plus sign. No package has such a name.
 _LOCAL_LABEL = re.compile(r"(cpu|xpu|(cu|rocm|nv)\d\w*|git[0-9a-f]{6,}|[0-9a-f]{7,}|\d\w*)([._-]\w+)*", re.IGNORECASE)
@@ -23,6 +23,8 @@ CURRENT = "current"
 
 _RELEASE = re.compile(r"(torch|triton)-(\d+\.\d+)(\.\d+(?:\.post\d+)?)?")
 _DEFAULT = "pytorch"
+_SPEC_SIGN = re.compile(r"\A(?:(?!\[).*\n)*?[ \t]*format[ \t]*=")
+_LOCK_SIGN = re.compile(r"^\[\[packages?\]\]", re.MULTILINE)
 _SIGNS_OF_A_PROGRAM = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ")
 
 
@@ -125,6 +127,8 @@ def _inherit(spec: Spec, parent: Spec) -> Spec:
         parent=parent,
         base="",
         frozen=parent.frozen,
+        consistent=parent.consistent and not has_own_triton,
+        notes=parent.notes,
         left_out=parent.left_out,
         ruled_out=parent.ruled_out,
         indexes=dataclasses.replace(indexes, sdists=(*parent.indexes.sdists, *spec.indexes.sdists)),
@@ -144,16 +148,35 @@ def _from_path(path: Path, name: str, within: tuple[Path, ...]) -> Spec | Path:
         raise InputError(f"{path} is a pipe or a device, and an ENV is read more than once. Save it to a file.")
     suffix = path.suffix.lower()
     if suffix == ".toml":
-        return _load(path, name, within)
+        return _project(path, name) or _load(path, name, within)
     if suffix in (".yml", ".yaml"):
         return _conda_file(path, name)
     if suffix == ".whl":
         raise InputError(f"{path} is a wheel. Lay it over an environment: {_DEFAULT}+{name}.")
     if not _is_program(path):
-        return freeze_file.read(path, name)
+        return _text_file(path, name)
     if not os.access(path, os.X_OK):
         raise InputError(f"{path} is not executable. Give the path of a Python interpreter.")
     return path
+
+
+def _read(path: Path) -> str:
+    """A project's lock lists every wheel of every platform."""
+    return read_text(path, MAX_BYTES if "lock" in path.name else specs.MAX_FILE_BYTES)
+
+
+def _project(path: Path, name: str) -> Spec | None:
+    text = _read(path)
+    if _SPEC_SIGN.search(text):
+        return None
+    return project_file.read(text, parse_toml(text, str(path)), path, name)
+
+
+def _text_file(path: Path, name: str) -> Spec:
+    text = _read(path)
+    if bug_report.is_one(text):
+        return bug_report.read(text, path, name)
+    return (_LOCK_SIGN.search(text) and _project(path, name)) or freeze_file.read(path, name)
 
 
 def _conda_file(path: Path, name: str) -> Spec:

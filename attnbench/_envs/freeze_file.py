@@ -78,7 +78,7 @@ class Listing:
     def spec(self, name: str, path: Path, *, conda: tuple[str, ...] = (), channels: tuple[str, ...] = ()) -> Spec:
         tritons = [each for name in sorted(requirements.TRITON_PROVIDERS) for each in self.packages.get(name, ())]
         for first, second in itertools.combinations(tritons, 2):
-            if self._applies(first, second):
+            if canonicalize_name(first.name) != canonicalize_name(second.name) and self._applies(first, second):
                 raise InputError(
                     f"{path} lists {first.name} and {second.name}, which overwrite each other, so it does not say "
                     "which Triton ran. Remove all but one."
@@ -125,8 +125,9 @@ class Listing:
             return
         listed = self.packages.setdefault(name, [])
         if requirement not in listed:
-            if rival := next((each for each in listed if self._applies(each, requirement)), None):
-                raise InputError(f"{where}: {name} is already listed as {rival}. Keep one.")
+            rivals = (each for each in listed if _exclusive(each, requirement) and self._applies(each, requirement))
+            if rival := next(rivals, None):
+                raise InputError(f"{where}: {name} is already listed as {rival}, and cannot be both. Keep one.")
             listed.append(requirement)
 
     def _add_options(self, line: str, where: str, files: tuple[Path, ...]) -> None:
@@ -155,6 +156,14 @@ class Listing:
             self.prereleases = True
         elif option not in _HARMLESS:
             raise InputError(f"{where}: {option} is not supported. Install the file, and give `pip freeze`'s output.")
+
+
+def _exclusive(first: Requirement, second: Requirement) -> bool:
+    """Both lines hold, as in pip. The resolver finds the contradictions that are less plain."""
+    both = first.specifier & second.specifier
+    pinned = [each.version for each in both if each.operator == "==" and "*" not in each.version]
+    unmet = pinned and not any(both.contains(version, prereleases=True) for version in pinned)
+    return bool(unmet or (first.url and second.url and first.url != second.url))
 
 
 def _not_pinnable(address: Address, where: str) -> InputError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import subprocess
@@ -60,6 +61,7 @@ class ResolverInput:
     prereleases: bool = False
     frozen: bool = False
     without: Collection[str] = ()  # slots that are filled in another way
+    consistent: bool = False
 
 
 def portable(python_version: str) -> list[str]:
@@ -120,6 +122,7 @@ def _overrides(wanted: ResolverInput) -> list[str]:
     """torch pins its own Triton, under any of several names. A chosen Triton overrules that pin."""
     named = {requirements.name_of(text) for text in wanted.packages}
     chosen = [text for text in wanted.packages if requirements.name_of(text) in requirements.TRITON_PROVIDERS]
+    chosen = [] if wanted.consistent else chosen
     dropped = set(wanted.without)
     if chosen or "triton" in dropped:
         dropped |= requirements.TRITON_PROVIDERS
@@ -164,6 +167,21 @@ def _newest(package: str, requirement: str, python: str) -> Version:
         ["pip", "compile", "one.in", *options], doing=f"list the releases of {package}", files={"one.in": requirement}
     )
     return Version(Version(parse(output)[canonicalize_name(package)].version).public)
+
+
+def is_uvs_default(index: str) -> bool:
+    """Whether it is the index that uv asks when nothing is set, and so the one that a user's mirror stands for."""
+    return _place(index) == _place(_default_index())
+
+
+@functools.cache
+def _default_index() -> str:
+    options = ["--emit-index-url", "--no-header", "--no-config", "--no-cache", "--offline", "--python", sys.executable]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    done = run_guarded([_program(), "pip", "compile", "-", *options], variables)
+    if done.returncode:
+        raise _failure("ask for the default index", done.stderr.strip())
+    return done.stdout.removeprefix("--index-url").strip()
 
 
 class NoSolutionError(InputError):

@@ -72,12 +72,15 @@ def parse(text: str, where: str) -> Requirement:
     return requirement
 
 
-def holds(marker: Marker | None, python: str) -> bool:
+def marker_values(python: str) -> dict[str, str]:
     """In a built environment, with a Python such as 3.12.4."""
     versions = dict.fromkeys(("python_full_version", "implementation_version"), python)
-    versions["python_version"] = ".".join(python.split(".")[:2])
+    return _BUILT_HOST | versions | {"python_version": ".".join(python.split(".")[:2])}
+
+
+def holds(marker: Marker | None, python: str) -> bool:
     try:
-        return not marker or marker.evaluate(_BUILT_HOST | versions)
+        return not marker or marker.evaluate(marker_values(python))
     except (UndefinedComparison, UndefinedEnvironmentName, KeyError) as error:
         raise InputError(f"The marker `{marker}` cannot be evaluated: {error}. Correct it, or remove it.") from None
 

@@ -183,6 +183,8 @@ def _build(parsed: ParsedEnv, settings: Settings, *, torch_is_swapped: bool = Fa
 
 def _from_spec(spec: Spec, below: ParsedEnv | None, settings: Settings, *, torch_is_swapped: bool) -> Environment:
     report = settings.report
+    for note in spec.notes:
+        report(f"{spec.name}: {note}")
     if spec.left_out:
         report(f"Left out of {spec.name}, having no wheel to pin: {', '.join(spec.left_out)}")
     for line in spec.ruled_out:

@@ -20,6 +20,7 @@ LOCK_DIR = SPEC_DIR / "locks"
 
 # Every Triton from 3.1 on has a wheel for it.
 DEFAULT_PYTHON = "3.12"
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 DEFAULT_CHANNELS = ("conda-forge",)
 # Of a file that describes an environment. Room for a thousand packages with forty hashes each.
 MAX_FILE_BYTES = 4 << 20
@@ -44,6 +45,8 @@ class Spec:
     folder: Path = Path()  # relative paths in `base` start here
     packages: tuple[str, ...] = ()
     frozen: bool = False  # the packages overrule whatever they require of each other
+    consistent: bool = False  # not even a Triton among them overrules what torch requires
+    notes: tuple[str, ...] = ()  # on how the user's file was read
     left_out: tuple[str, ...] = ()  # listed in the user's file, but with no wheel to pin
     ruled_out: tuple[str, ...] = ()  # its lines that choose a part of the toolchain, under a marker that is false
     indexes: Indexes = Indexes()

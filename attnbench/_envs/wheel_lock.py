@@ -76,7 +76,7 @@ def _stamp(spec: Spec) -> str:
     """Covers all that decides the pins, the parent's pins included, and nothing else."""
     parent = cache.digest(pins.render(find(spec.parent) or {})) if spec.parent else ""
     indexes = list(map(without_credentials, (spec.indexes.first, *spec.indexes.extra, *spec.indexes.find_links)))
-    flags = (spec.prereleases, spec.frozen, spec.builds_triton)
+    flags = (spec.prereleases, spec.frozen, spec.builds_triton, *[True] * spec.consistent)  # as stored stamps have it
     return cache.digest(
         sorted(_packages(spec)), indexes, flags, spec.conda, spec.channels, parent, *spec.indexes.sdists
     )
@@ -89,7 +89,7 @@ def _choose(spec: Spec, kept: Pins, report: cache.Report) -> Pins:
     named = requirements.slots(packages)
     without = {*conda.slots} - named | ({"triton"} if spec.builds_triton else set())
     python = pins.portable(conda.python_version)
-    wanted = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without)
+    wanted = ResolverInput(packages, python, spec.indexes, spec.prereleases, spec.frozen, without, spec.consistent)
     preferred = {name: pin.version for name, pin in (kept | _inherited_pins(spec)).items()}
 
     def with_numpy(*numpy: str) -> Pins:

@@ -27,6 +27,11 @@ def test_options_includes_and_markers():
     assert (spec.indexes.extra, spec.prereleases) == (("https://example.invalid/s",), True)
 
 
+def test_a_package_may_be_named_twice():
+    spec = read("torch>=2\ntriton\ntorch[opt]==2.2.0+cu130\nTriton<3.4\ntorch==2.2.0")
+    assert spec.packages == ("torch>=2", "torch[opt]==2.2.0+cu130", "torch==2.2.0", "triton", "Triton<3.4")
+
+
 def test_local_packages_are_left_out_by_name():
     spec = read("torch==2.2.0\nsix @ file:///croot/six\n-e git+https://example.invalid/a@1#egg=mine")
     assert (spec.packages, spec.left_out) == (("torch==2.2.0",), ("six", "mine"))
@@ -39,6 +44,7 @@ def test_local_packages_are_left_out_by_name():
         ("torch @ file:///build/torch.whl", "line 1: torch came from"),
         ("torch==2.2.0\n-e /src/triton/python", "line 2: triton came from"),
         ("torch==2.2.0\ntorch==2.1.0", "line 2: torch is already listed"),
+        ("torch<2.2\ntorch==2.2.0", "line 2: torch is already listed as torch<2.2, and cannot be both"),
         ("torch==2.2.0\ntriton==3.3.0\npytorch-triton==3.2.0", "overwrite each other"),
         ("Package Version\n------- -------\ntorch 2.2.0", "line 1.*not a requirement"),
         ("-r freeze.txt", "includes itself"),

@@ -10,7 +10,7 @@ from attnbench._errors import InputError
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[project]", "not an environment spec"),
+        ("[lab]", "not an environment spec"),
         ("format = 2", "Upgrade attnbench"),
         ("format = 1\npackages = [", "not valid TOML"),
         ("format = 1", "holds nothing"),
