@@ -1,4 +1,4 @@
-"""tritonbench's result files, as it writes them or a spreadsheet saves them again. They are shown, never judged."""
+"""tritonbench's result files, as it writes or prints them or a spreadsheet saves them. They are shown, never judged."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from attnbench._files import read_text
 from attnbench._model.run import Run
 from attnbench._model.storage import load_run
 from attnbench._parsing import CSV_DELIMITERS, csv_headers, csv_rows, placed
+from attnbench._report import console_table
 
 # A sweep of tritonbench takes a few kilobytes.
 MAX_FOREIGN_BYTES = 16 << 20
 
 TOOL = "tritonbench"
-METRICS = ("latency", "tflops", "accuracy")
+METRICS = ("latency", "tflops", "speedup", "accuracy")
 _US_PER_MS = 1000
 # No time, speed or score lies outside these, and what does would overflow a plot's scale.
 _SMALLEST, _LARGEST = 1e-12, 1e12
@@ -33,7 +34,7 @@ _MISSING = frozenset({"", "none", "null", "nan", "n/a", "na", "#n/a", "-"})
 _TRUTHS = {"true": "1", "false": "0"}
 
 # A title or a log may stand above the header.
-_HEADER_WITHIN = 50
+_HEADER_WITHIN = 1000
 _METRIC_COLUMN = re.compile(r"\w *- *(latency|tflops|speedup|accuracy)\b", re.IGNORECASE)
 _SHAPE_COLUMNS = ("batchheadsseqlenseqlenkvdhead", "batchheadsseqlendhead")
 _SUMMARY_ROWS = ("average", "hashes")
@@ -62,6 +63,7 @@ class Measurement:
     tflops: float | None = None
     error: str = ""
     wrong: bool = False  # by the tool's own check, where that was asked for
+    speedup: float | None = None  # over the tool's baseline, which the file does not name
 
 
 @dataclass
@@ -82,7 +84,7 @@ def load(path: Path) -> Run | Imported:
         elif text.lstrip().startswith(("{", "[")):
             raise
         elif _header_line(text.split("\n", _HEADER_WITHIN)) is not None:
-            reader = _read_csv
+            reader = _read_table
         elif path.suffix.lower() in (".csv", ".tsv") and path.is_file():
             raise InputError(
                 f"{path} is not tritonbench's CSV, which is text of up to {MAX_FOREIGN_BYTES >> 20} MiB with columns "
@@ -148,7 +150,7 @@ def _imported(path: Path, entries: Sequence[_Entry], notes: Sequence[str] = ()) 
         if (first := by_metric.setdefault(entry.metric, entry)) is not entry:
             raise InputError(f"{entry.place} repeats {first.place}. Keep one result for each shape and backend.")
     measured = [_measurement(list(by_metric.values()), mark) for by_metric in cells.values()]
-    kept = [each for each in measured if each.time_us or each.tflops or each.error or each.wrong]
+    kept = [each for each in measured if each.time_us or each.tflops or each.speedup or each.error or each.wrong]
     if not kept:
         raise InputError(f"{path} holds no latency and no tflops. Run tritonbench with --metrics latency,tflops.")
     empty = len(measured) - len(kept)
@@ -168,6 +170,7 @@ def _measurement(entries: Sequence[_Entry], mark: str) -> Measurement:
     latency = values.get("latency")
     measured.wrong = values.get("accuracy") == 0
     measured.time_us, measured.tflops = latency * _US_PER_MS if latency else None, values.get("tflops") or None
+    measured.speedup = values.get("speedup") or None
     return measured
 
 
@@ -200,21 +203,27 @@ def _number(entry: _Entry, mark: str) -> float | None:
 
 def _header_line(lines: Sequence[str]) -> int | None:
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
-        if (
-            _METRIC_COLUMN.search(line)
-            and "[" not in line
-            and any(delimiter in line for delimiter in CSV_DELIMITERS.strip(" "))
-        ):
+        divided = any(delimiter in line for delimiter in CSV_DELIMITERS.strip(" "))
+        # The command may stand above the table, with `--metrics latency,speedup`.
+        if _METRIC_COLUMN.search(line) and "[" not in line and " --" not in line and divided:
             return index
     return None
 
 
-def _read_csv(path: Path, text: str) -> Imported:
+def _read_table(path: Path, text: str) -> Imported:
     lines = text.split("\n")
     start = _header_line(lines) or 0
+    printed = any(map(console_table.is_rule, lines[start + 1 : start + 2]))
     with placed(f"{path}, "):
-        delimiter, column = _layout(lines[start], start + 1)
-        (_, header), *rows = (row for row in csv_rows(lines[start:], delimiter, start + 1) if any(row[1]))
+        if printed:
+            (_, header), *rows = console_table.rows(lines, start)
+            delimiter, column = " ", _shape_column([header], start + 1)[1]
+        else:
+            layouts = list(csv_headers([lines[start]], start + 1))
+            which, column = _shape_column([each.names for each in layouts], start + 1)
+            delimiter = layouts[which].delimiter
+            filled = (row for row in csv_rows(lines[start:], delimiter, start + 1) if "".join(row[1]).strip(":-"))
+            (_, header), *rows = filled  # Markdown has a row of dashes
     columns = {index: _split_column(name) for index, name in enumerate(header) if index != column}
     entries: list[_Entry] = []
     ended = False
@@ -233,17 +242,17 @@ def _read_csv(path: Path, text: str) -> Imported:
             for backend, metric in [columns.get(index, ("", ""))]
             if backend
         ]
-    if not ended and not text.endswith("\n"):
+    if not ended and not printed and not text.endswith("\n"):
         raise InputError(f"{path} is cut off in line {len(lines)}, before its average row. Copy the whole file again.")
     return _imported(path, entries, [] if ended else ["it has no average row, so it may be cut off."])
 
 
-def _layout(text: str, line: int) -> tuple[str, int]:
-    """The delimiter of a header, and the column that holds the shapes."""
-    for header in csv_headers([text], line):
-        for index, name in enumerate(header.names):
+def _shape_column(headers: Sequence[Sequence[str]], line: int) -> tuple[int, int]:
+    """Of the ways to split a header, the one that has a column of shapes, and that column."""
+    for which, names in enumerate(headers):
+        for index, name in enumerate(names):
             if re.sub(r"[^a-z]", "", name.lower()) in _SHAPE_COLUMNS:
-                return header.delimiter, index
+                return which, index
     raise InputError(
         f"line {line}: no column is named (Batch, Heads, SeqLen, SeqLen_KV, Dhead). "
         "Give results of tritonbench's flash_attention operator."

@@ -76,7 +76,10 @@ def cells(sheets: Sequence[Sheet]) -> Table:
 def _time(reading: Reading | None) -> str | Mark:
     if reading is None:
         return _ABSENT
-    speed = f"({figure(reading.tflops)})" if reading.tflops else ""
+    rate = f"{figure(reading.gbps)} GB/s" if reading.gbps else figure(reading.tflops) if reading.tflops else ""
+    peak = f"{share(reading.share_of_peak)} of peak" if reading.share_of_peak else ""
+    figures = ", ".join(filter(None, [rate, peak, f"{figure(reading.speedup)}x" if reading.speedup else ""]))
+    speed = f"({figures})" if figures else ""
     if reading.time_us or speed:
         return f"{microseconds(reading.time_us) if reading.time_us else '-'} {speed}".rstrip()
     return Mark(reading.status, reading.tone, hint=reading.cause or reading.depth)

@@ -122,7 +122,7 @@ def _families(sheets: Sequence[Sheet]) -> dict[str, list[_Cell]]:
 
 def _family(reading: Reading) -> str:
     problem = reading.problem
-    if not isinstance(problem, Shape) and problem.varlen:
+    if not isinstance(problem, Shape) and problem.kv_lens:
         return reading.case
     words = [word for word in re.split(r"-(?!\d)", reading.case)[1:] if not word.startswith("kv=")]
     queries = [f"query length {problem.seq_len}"] if problem.seq_len != problem.kv_len else []
@@ -136,14 +136,16 @@ def _speed_plot(
     lines, by_run = len(lengths) > 1, bool(prefix)
     # Without the mask and the mode there is no count of FLOPs, so another tool's times stay times.
     speeds = all(reading.tflops for _, reading in cells if reading.time_us)
+    memory_bound = all(reading.gbps for _, reading in cells if reading.time_us) and any(each.gbps for _, each in cells)
+    unit = "GB/s" if memory_bound else "TFLOP/s" if speeds else "ms"
     series: dict[tuple[str, int], Series] = {}
     for index, reading in sorted(cells, key=lambda cell: cell[1].problem.kv_len):
         label, backend = sheets[index].label, reading.backend
         name, colour = (label, index) if by_run else (backend, colours.get(backend, len(colours)))
         line = series.setdefault((backend, index), Series(name, colour, backend, len(sheets) == 2 and not index))
-        line.points.append(_point(reading, label, speeds))
+        line.points.append(_point(reading, label, unit))
     shown = [series[key] for key in sorted(series, key=lambda key: (series[key].colour, key))]
-    heading, unit = prefix + (title if lines else cells[0][1].case), "TFLOP/s" if speeds else "ms"
+    heading = prefix + (title if lines else cells[0][1].case)
     ticks = {float(length): f"{length // 1024}k" if length % 1024 == 0 else str(length) for length in lengths}
     dashes = (sheets[0].label, sheets[1].label) if len(sheets) == 2 else None
     subtitle = _subtitle(sheets, cells)
@@ -161,20 +163,21 @@ def _subtitle(sheets: Sequence[Sheet], cells: Sequence[_Cell]) -> str:
     return ", ".join(filter(None, [*devices, *(f"{name} {number}" for name, number in versions.items() if number)]))
 
 
-def _point(reading: Reading, label: str, speeds: bool) -> Point:
+def _point(reading: Reading, label: str, unit: str) -> Point:
     place, length = f"{reading.backend} on {reading.case} in {label}", reading.problem.kv_len
     if reading.failed:
         return Point(length, None, None, f"{reading.status}: {place}", reading.status)
-    time_us, tflops = reading.time_us, reading.tflops
-    figures = [f"{figure(tflops)} TFLOP/s" if tflops else "", microseconds(time_us) if time_us else ""]
+    time_us = reading.time_us
+    speed, of_speed = (reading.gbps, unit) if unit == "GB/s" else (reading.tflops, "TFLOP/s")
+    figures = [f"{figure(speed)} {of_speed}" if speed else "", microseconds(time_us) if time_us else ""]
     hint = f"{', '.join(filter(None, figures))}: {place}"
-    if not speeds:
+    if unit == "ms":
         span = reading.span_us and (reading.span_us[0] / 1000, reading.span_us[1] / 1000)
         return Point(length, time_us and time_us / 1000, span, hint)
-    if not (reading.span_us and tflops and time_us):
-        return Point(length, tflops, None, hint)
+    if not (reading.span_us and speed and time_us):
+        return Point(length, speed, None, hint)
     fastest, slowest = reading.span_us
-    return Point(length, tflops, (tflops * time_us / slowest, tflops * time_us / fastest), hint)
+    return Point(length, speed, (speed * time_us / slowest, speed * time_us / fastest), hint)
 
 
 def trend_plots(report: Report) -> Iterator[Plot]:

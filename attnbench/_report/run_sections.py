@@ -30,10 +30,10 @@ def section(sheet: Sheet, *, cells: bool = True, required: Collection[Requiremen
 
 def cell_table(sheet: Sheet) -> Table:
     by_case = grouped((each for each in sheet.readings if not each.skipped), lambda each: each.case)
-    rows = [_row(reading) for readings in by_case.values() for reading in sorted(readings, key=_rank)]
-    return Table(
-        ["backend", "status", "time", "TFLOP/s", "memory", "error", "of bound"], rows, left=2
-    ).without_empty_columns()
+    unit = "GB/s" if all(each.gbps for each in sheet.readings if each.tflops) else "TFLOP/s"
+    rows = [_row(reading, unit) for readings in by_case.values() for reading in sorted(readings, key=_rank)]
+    header = ["backend", "status", "time", unit, "%peak", "speed-up", "memory", "error", "of bound"]
+    return Table(header, rows, left=2).without_empty_columns()
 
 
 def _rank(reading: Reading) -> tuple[bool, float]:
@@ -42,13 +42,21 @@ def _rank(reading: Reading) -> tuple[bool, float]:
     return not right, reading.time_us if right and reading.time_us else math.inf
 
 
-def _row(reading: Reading) -> Row:
+def _speed(reading: Reading, unit: str) -> str:
+    if reading.gbps:
+        return f"{figure(reading.gbps)} GB/s".removesuffix(f" {unit}")
+    return figure(reading.tflops) if reading.tflops else "-"
+
+
+def _row(reading: Reading, unit: str) -> Row:
     no_error = {Status.OK.value: UNCHECKED, UNCHECKED: UNKNOWN}.get(reading.status, "")
     entries: list[str | Mark] = [
         f"{reading.backend} {reading.target}".rstrip(),
         Mark(reading.status, reading.tone, hint=reading.cause),
         microseconds(reading.time_us) if reading.time_us else "-",
-        figure(reading.tflops) if reading.tflops else "-",
+        _speed(reading, unit),
+        share(reading.share_of_peak) if reading.share_of_peak else "-",
+        f"{figure(reading.speedup)}x" if reading.speedup else "-",
         "-" if reading.memory_bytes is None else size(reading.memory_bytes),
         no_error if reading.error is None else f"{reading.error:.1e}",
         "" if reading.share_of_bound is None else share(reading.share_of_bound),

@@ -13,7 +13,7 @@ from attnbench._compare.gaps import Gap, Why
 from attnbench._model.case import Case
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
-from attnbench._report import phrases
+from attnbench._report import peaks, phrases
 from attnbench._report.blocks import Tone
 from attnbench._report.foreign import Imported, Measurement, Shape
 
@@ -41,6 +41,9 @@ class Reading:
     time_us: float | None = None
     span_us: tuple[float, float] | None = None
     tflops: float | None = None
+    gbps: float | None = None  # only where memory is the limit
+    share_of_peak: float | None = None
+    speedup: float | None = None  # as another tool gives it
     memory_bytes: int | None = None
     error: float | None = None
     share_of_bound: float | None = None
@@ -79,15 +82,17 @@ class Sheet:
 
 
 def of_run(run: Run, label: str, known: Sequence[expectations.Expectation] = ()) -> Sheet:
-    readings = [_of_result(result, verdicts.known_reason(result, run, known)) for result in run.results]
+    device = run.environment.device
+    readings = [_of_result(result, verdicts.known_reason(result, run, known), device) for result in run.results]
     notes = [*toolchains.remarks(run, label), *expectations.fixed(known, run.results, run.environment)]
     coverage = phrases.run_coverage(run)
     return Sheet(label, phrases.toolchain(run), phrases.setting(run), readings, notes, coverage, run, gaps.of_run(run))
 
 
-def _of_result(result: Result, known: str) -> Reading:
+def _of_result(result: Result, known: str, device: str) -> Reading:
     time_us, errors = result.time_us, result.accuracy.values()
     shares = [each.overall / each.overall_bound for each in errors if each.overall_bound]
+    use = peaks.use_of(result.case, time_us, device) if time_us and isinstance(result.case, Case) else peaks.Use()
     return Reading(
         result.backend,
         result.case.id,
@@ -102,6 +107,8 @@ def _of_result(result: Result, known: str) -> Reading:
         time_us=time_us,
         span_us=_span_us(result) if time_us else None,
         tflops=result.tflops,
+        gbps=use.gbps,
+        share_of_peak=use.share_of_peak,
         memory_bytes=result.peak_memory_bytes,
         error=max((each.overall for each in errors), default=None),
         share_of_bound=max(shares, default=None),
@@ -134,7 +141,8 @@ def _of_measurement(measured: Measurement, tool: str) -> Reading:
         return Reading(measured.backend, case, shape, Status.ERROR.value, cause=measured.error)
     if measured.wrong:
         return Reading(measured.backend, case, shape, Status.WRONG.value, cause=f"it failed {tool}'s accuracy check")
-    return Reading(measured.backend, case, shape, UNCHECKED, time_us=measured.time_us, tflops=measured.tflops)
+    time_us, tflops, speedup = measured.time_us, measured.tflops, measured.speedup
+    return Reading(measured.backend, case, shape, UNCHECKED, time_us=time_us, tflops=tflops, speedup=speedup)
 
 
 @dataclass

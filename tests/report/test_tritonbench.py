@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -74,6 +75,58 @@ def test_csv_as_people_save_it(read, text, encoding):
     assert (imported.measurements, imported.notes) == (expected(), [])
 
 
+PRINTED = """\
+$ python run.py --op flash_attention --metrics latency,speedup
+100%|##########| 3/3 [00:09<00:00,  3.10s/it]
+  (Batch, Heads, SeqLen, SeqLen_KV, Dhead)    aten-latency    flash_v3-latency    flash_v3-speedup
+------------------------------------------  --------------  ------------------  ------------------
+                   (4, 48, 1024, 1024, 64)  0.250 (±1.50%)      0.125 (±2.00%)               2
+                     (4, 48, 512, 512, 64)                      0.500 (±1.10%)               1.125
+                   (4, 48, 2048, 4096, 64)  8.000 (±0.40%)            CUDA OOM
+                                   average                                                   1.5
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PRINTED,
+        PRINTED.rstrip(),
+        PRINTED[PRINTED.index("(Batch") :],
+        f"On an H100:\n\n```\n{PRINTED}```\n(faster than before)\nThanks!\n",
+        "".join(f"> {line}\n" for line in PRINTED.splitlines()),
+        "".join(f"{line.strip()}\r\n" for line in PRINTED.splitlines()),
+        PRINTED.replace("OOM\n", "OOM\n" + " " * 66 + "at line 3\n"),
+    ],
+    ids=["whole", "no newline", "trimmed", "fenced", "quoted", "lines stripped", "long error"],
+)
+def test_the_console_table_as_people_paste_it(read, text):
+    first, second, third = (Shape(4, 48, *lengths, 64) for lengths in ((1024, 1024), (512, 512), (2048, 4096)))
+    assert read(text).measurements == [
+        Measurement("aten", first, 250),
+        Measurement("flash_v3", first, 125, speedup=2),
+        Measurement("flash_v3", second, 500, speedup=1.125),
+        Measurement("aten", third, 8000),
+        Measurement("flash_v3", third, error="CUDA OOM"),
+    ]
+
+
+def test_a_full_row_needs_no_alignment(read):
+    squeezed = "\n".join(" ".join(line.split()) for line in PRINTED.splitlines()[:5])
+    assert [(each.time_us, each.speedup) for each in read(squeezed).measurements] == [(250, None), (125, 2)]
+
+
+def test_a_markdown_table_is_read_as_csv_is(read):
+    header, *rows = (f"| {line.replace(';', ' | ')} |\n" for line in CSV.splitlines())
+    assert read("".join([header, "|---|---:|---:|---:|\n", *rows])).measurements == expected()
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html", "csv", "json"])
+def test_a_speed_up_is_shown(read, form):
+    text = formats.render(reports.unjudged([read(PRINTED.replace("1.125", "7.370"))]), form)
+    assert "7.37" in text
+
+
 def test_the_order_of_columns_and_keys_does_not_matter(read):
     mirrored = "".join(";".join(line.split(";")[::-1]) + "\n" for line in CSV.splitlines())
     assert sorted(read(mirrored).measurements, key=str) == sorted(expected(), key=str)
@@ -126,6 +179,9 @@ def test_no_speed_is_made_up_from_a_time(read):
         (CSV.replace("400.5", "400.5;1"), "line 2 has more fields"),
         ("(M, N, K);aten-latency\n(1, 2, 3);0.5\n", "flash_attention operator"),
         (JSON.replace("flash_attention", "gemm"), "another operator"),
+        (PRINTED + PRINTED, "line 11: a second table starts here"),
+        (re.sub(" +", " ", PRINTED), "line 6: it has empty fields, and is not aligned"),
+        (PRINTED.replace("    flash_v3-speedup", ""), "line 3: it has 3 names above 4 columns"),
         (CSV.splitlines()[0] + "\n", "holds no latency"),
         ('{"tritonbench_a": ' + "[" * 100_000, "nested too deeply"),
     ],
@@ -138,7 +194,12 @@ def test_a_bad_file_gets_one_line_with_the_cause(read, text, complaint):
 
 
 @settings(max_examples=150, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-@given(st.sampled_from([CSV, JSON]), st.floats(0, 1), st.integers(0, 12), st.text(';,"\n-.09e()[]{}:x ', max_size=3))
+@given(
+    st.sampled_from([CSV, JSON, PRINTED]),
+    st.floats(0, 1),
+    st.integers(0, 12),
+    st.text(';,"\n-.09e()[]{}:x ', max_size=3),
+)
 def test_a_damaged_file_is_shown_or_refused(read, text, place, cut, added):
     start = int(place * len(text))
     try:

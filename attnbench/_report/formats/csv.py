@@ -21,7 +21,7 @@ COLUMNS = (
     *("environment", "created", "backend", "case", *_SIZES, "dtype", "mode", "causal", "target", "status", "checked"),
     *("time_us", "time_low_us", "time_high_us", "tflops", "peak_memory_bytes", "error", "error_of_bound"),
     *("baseline", "kind", "cause", "group", "known", "ratio", "ratio_low", "ratio_high", "suspect", "command"),
-    *("verdict", "coverage", "notes", "unchecked"),
+    *("verdict", "coverage", "notes", "unchecked", "gbps", "share_of_peak", "speedup"),
 )
 # Where a spreadsheet would see a formula begin. In much of Europe it starts a new field at each semicolon.
 _FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@])')
@@ -84,6 +84,9 @@ def cell_record(reading: Reading) -> Record:
         "time_low_us": low,
         "time_high_us": high,
         "tflops": reading.tflops,
+        "gbps": reading.gbps,
+        "share_of_peak": reading.share_of_peak,
+        "speedup": reading.speedup,
         "peak_memory_bytes": reading.memory_bytes,
         "error": reading.error,
         "error_of_bound": reading.share_of_bound,
