@@ -11,8 +11,8 @@ from attnbench._build.recipe import Option, Recipe, sm
 _DISABLE = "FLASH_ATTENTION_DISABLE_"
 _HEAD_DIMS = ("64", "96", "128", "192", "256")
 _DTYPES = ("bf16", "fp16", "fp8")
-# No case reaches these. Each doubles the number of kernels, or adds head sizes.
-_UNUSED = ("PAGEDKV", "APPENDKV", "SOFTCAP", "SPLIT", "HDIMDIFF64", "HDIMDIFF192")
+# Only served attention needs these. Each doubles the number of kernels, or adds head sizes.
+_SERVING = ("PAGEDKV", "SOFTCAP", "SPLIT", "HDIMDIFF64", "HDIMDIFF192")
 # The backends read this to refuse what was left out: older sources keep no record of it.
 _RECORD_PACKAGE = "attnbench_fa3_build"
 
@@ -25,7 +25,7 @@ class FlashAttention3(Recipe):
     imported_as = ("flash_attn_3", "flash_attn_interface", "flash_attn_config")
     imported_by = ("xformers",)
     options: Mapping[str, Option] = {
-        "kernels": Option("suite", ("suite", "full")),
+        "kernels": Option("suite", ("suite", "serving", "full")),
         "head_dims": Option(",".join(_HEAD_DIMS), _HEAD_DIMS, several=True),
         "dtypes": Option(",".join(_DTYPES), _DTYPES, several=True),
     }
@@ -52,8 +52,12 @@ except ModuleNotFoundError:
         left_out = [f"HDIM{size}" for size in _HEAD_DIMS if size not in options["head_dims"].split(",")]
         # bf16 has no switch.
         left_out += [dtype.upper() for dtype in ("fp16", "fp8") if dtype not in options["dtypes"].split(",")]
+        # The kernels with a V of another width would be compiled without their head size, and never reached.
+        left_out += [f"HDIMDIFF{size}" for size in ("64", "192") if f"HDIM{size}" in left_out]
+        if options["kernels"] != "full":
+            left_out += ["APPENDKV", "SM80" if sm(target) == 90 else "FP8"]
         if options["kernels"] == "suite":
-            left_out += [*_UNUSED, "SM80" if sm(target) == 90 else "FP8"]
+            left_out += _SERVING
         return {
             "FLASH_ATTENTION_FORCE_BUILD": "TRUE",  # or it downloads a released wheel
             "NVCC_THREADS": "1",  # each file has one architecture

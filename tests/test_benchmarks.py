@@ -24,6 +24,7 @@ EXPERIMENTS = {
     ],
     "peers": ["speed", "memory", "flash"],
     "parity": ["fa3", "models"],
+    "serving": ["agreement", "upgrade", "vllm"],
 }
 
 
@@ -66,6 +67,9 @@ def planned(load, monkeypatch, capsys, tmp_path):
         ("peers", "speed", 8),
         ("peers", "memory", 4),
         ("peers", "flash", 60),
+        ("serving", "agreement", 145),
+        ("serving", "upgrade", 24),
+        ("serving", "vllm", 24),
     ],
 )
 def test_each_experiment_selects_its_cases(planned, script, experiment, count):
@@ -84,6 +88,13 @@ def test_memory_growth_is_shown_for_each_pass(load, planned):
     peers, cases = load("peers"), planned("peers", "memory")
     peaks = {(backend, case): int(case.split("x")[2]) ** 2 for backend in peers.OURS for case in cases}
     assert "| `triton` | bwd | 16.0 | 1600.0 | 100.0 |" in peers.memory_table(peaks).splitlines()
+
+
+def test_agreement_is_counted_for_each_variant(load):
+    cells = [("fa3", "page=16-sinks", "ok"), ("fa3", "page=1", "wrong"), ("fa4", "page=1", "unsupported")]
+    results = [{"backend": name, "case": f"1x1x1x8-fp16-fwd-{case}", "status": end} for name, case, end in cells]
+    lines = load("serving").agreement_table({"results": results}).splitlines()
+    assert {"page: fa3 1 of 2", "sinks: fa3 1 of 1", "mla: not run"} <= set(lines)
 
 
 def test_a_failed_cell_gives_no_table(load):

@@ -38,6 +38,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
+def test_the_example_of_a_paged_kernel_is_the_file_that_is_run():
+    source = (ROOT / "benchmarks/vllm_paged.py").read_text()
+    assert f"```python\n{source}```" in (ROOT / "docs/serving.md").read_text()
+    assert source.count("\n") < 15
+
+
 def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 GPUS = ("cuda", "rocm", "xpu")
+# Up to so many queries in a sequence, a library is asked for its decode kernels.
+MOST_DECODE_QUERIES = 16
 
 
 class Unsupported(Exception):
@@ -115,6 +117,11 @@ class Backend(abc.ABC):
     def kernel_name(self, case: Case) -> str:
         """The kernel that the last call reached, where the backend chooses among several."""
         return ""
+
+
+def has_keyless_rows(case: Case) -> bool:
+    sequences = (lengths for lengths in set(case.lengths) if lengths[0])
+    return any(not case.key_range(row, q_len, kv_len) for q_len, kv_len in sequences for row in (0, q_len - 1))
 
 
 def configure_dynamo() -> None:

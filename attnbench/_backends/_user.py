@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -58,6 +58,9 @@ class UserKernel(Backend):
     def refusal(self, case: Case, platform: Platform) -> str:
         if case.dropout and self.has_reference:
             return Reason.REFERENCE_NO_DROPOUT()
+        table = _parameters(self._function).get("page_table")
+        if table and table.default is table.empty and not case.page:
+            return Reason.ONLY_PAGED()
         if case.page and case.varlen and "cu_seqlens_q" in _parameters(self._function):
             case = replace(case, q_lens=())  # the parameter is claim enough
         return super().refusal(case, platform)
@@ -113,8 +116,11 @@ def _keywords(function: Callable[..., Any], case: Case, inputs: Inputs) -> dict[
     return keywords
 
 
-def _parameters(function: Callable[..., Any]) -> Container[str]:
-    return inspect.signature(function).parameters
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # a function of a native extension
+        return {}
 
 
 def _output(returned: Any) -> Output:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, Any
 
-from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported
+from attnbench._backends._base import Backend, Call, Inputs, Output, Unsupported, has_keyless_rows
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
 
@@ -61,7 +61,7 @@ class Xformers(Backend):
             (case.bias and (case.window or "bottom_right" in features), "a bias goes only with a top-left causal mask"),
             (case.window and case.varlen and not case.causal, "packed sequences take only causal windows"),
             (case.window and "top_left" in features and not case.varlen, "windows are aligned bottom right only"),
-            (not self.takes_keyless_rows and _has_keyless_rows(case), "every query must see a key"),
+            (not self.takes_keyless_rows and has_keyless_rows(case), "every query must see a key"),
         )
         return super().refusal(case, platform) or next((limit for broken, limit in limits if broken), "")
 
@@ -139,8 +139,3 @@ def _packed_mask(block_diagonal: Any, case: Case, inputs: Inputs) -> Any:
         return blocks.make_causal_from_bottomright()
     except (ValueError, RuntimeError) as error:  # its masks check the lengths
         raise Unsupported(f"xformers has no such mask: {error}") from None
-
-
-def _has_keyless_rows(case: Case) -> bool:
-    lengths = zip(case.q_lens or [case.seq_len], case.kv_lens or [case.kv_len], strict=True)
-    return any(not case.key_range(row, q_len, kv_len) for q_len, kv_len in lengths if q_len for row in (0, q_len - 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from attnbench._backends._base import Inputs
 from attnbench._backends._flash import Flash, passes
 from attnbench._model.case import Case
 from attnbench._model.toolchain import Platform
@@ -30,7 +31,7 @@ class FlashAttention2(Flash):
             return f"no backward pass with dropout above head size {_SMALL_GPU_HEAD_DIM} on {platform.arch}"
         return super().refusal(case, platform)
 
-    def own_options(self, case: Case, *, lse: bool) -> dict[str, Any]:
+    def own_options(self, case: Case, inputs: Inputs, *, lse: bool) -> dict[str, Any]:
         return {"dropout_p": case.dropout, "return_attn_probs": lse}
 
     def kernel_name(self, case: Case) -> str:

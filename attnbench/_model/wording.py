@@ -76,6 +76,7 @@ class Reason(Template):
     NO_BACKWARD = "no backward pass"
     NO_GRAD_FN = "no backward pass: the output has no grad_fn"
     NOT_CLAIMED = "does not claim {features}"
+    ONLY_PAGED = "it needs a page table, and this case has no pages"
     NOT_IMPLEMENTED = "the kernel raised NotImplementedError"
 
     CAUGHT = "the host code caught: {reason}"

@@ -20,7 +20,9 @@ from attnbench._model.case import parse_case
 from attnbench._model.toolchain import Platform
 
 ROOT = Path(__file__).parents[2]
-NAMES = ("cudnn", "fa4", *(name for recipe in RECIPES.values() for name in recipe.backends))
+NAMES = ("cudnn", "fa4", "flashinfer", *(name for recipe in RECIPES.values() for name in recipe.backends))
+
+MLA = "2x16x1x576-bf16-fwd-kv=99-kv_heads=1-page=64-head_dim_v=512-mla"
 
 
 def backend(name: str) -> Backend:
@@ -56,6 +58,15 @@ def test_describing_them_imports_none_of_their_packages() -> None:
         ("fa4", "1x4x256x128-fp8-fwd", "sm90", "fp8 needs sm100"),
         ("fa4", "1x4x256x192-bf16-fwd", "sm100", "head size 192"),
         ("fa4", "1x4x256x64-bf16-bwd", "sm80", "no backward pass"),
+        ("fa4", "1x4x256x192-bf16-fwd-head_dim_v=128", "sm100", ""),
+        ("fa4", MLA, "sm90", "no MLA on sm90"),
+        ("fa4", "1x4x1x64-bf16-fwd-kv=99-page=16", "sm80", "no pages"),
+        ("fa2", "1x4x9x576-bf16-fwd", "sm90", "no head size 576"),
+        ("flashinfer", MLA, "sm80", ""),
+        ("flashinfer", f"{MLA}-kv_dtype=fp8", "sm80", "needs sm90"),
+        ("flashinfer", "1x4x9x64-bf16-fwd-window=3", "sm90", "windows and ALiBi are causal"),
+        ("flashinfer", "1x4x9x128-bf16-fwd-sinks", "sm90", "head size 64"),
+        ("flashinfer", "2x4x1x64-bf16-fwd-page=16-kv_lens=9+0", "sm90", "every query must see a key"),
         ("xformers_cutlass", "1x4x333x64-fp16-fwd-causal-kv=100", "sm90", "every query must see a key"),
         ("xformers_cutlass", "1x4x333x64-fp16-fwd-causal-kv=100-top_left", "sm90", ""),
         ("xformers_cutlass", "2x4x9x64-fp16-fwd-q_lens=9+1-kv_lens=9+0", "sm90", "every query must see a key"),
@@ -89,6 +100,24 @@ def test_a_trimmed_fa3_refuses_what_it_left_out(tmp_path: Path, case: str, arch:
     (tmp_path / "flash_attn_config.py").write_text(f"CONFIG = {config}")
     refusal = Fa3Build.beside(tmp_path / "flash_attn_3/_C.so").refusal(parse_case(case), Platform("cuda", arch))
     assert reason in refusal if reason else not refusal
+
+
+@pytest.mark.parametrize(
+    ("case", "without"),
+    [
+        (MLA, "pages, a wider V"),
+        ("1x4x256x192-bf16-bwd-head_dim_v=128", "a narrower V"),
+        ("1x4x256x256-bf16-bwd-softcap=50", "soft caps"),
+    ],
+)
+def test_fa3_names_the_build_that_serves(case: str, without: str) -> None:
+    def refusal(kernels: str) -> str:
+        flags = RECIPES["fa3"].all_flags({"kernels": kernels}, "sm90")
+        left_out = frozenset(name.partition("DISABLE_")[2] for name in flags)
+        return Fa3Build(left_out).refusal(parse_case(case), Platform("cuda", "sm90"))
+
+    assert refusal("suite").endswith(f"built without {without}: set ATTNBENCH_OPTIONS_FA3=kernels=serving")
+    assert refusal("serving") == ""
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,10 @@ from attnbench._model.message import Message
 from attnbench._model.wording import Note
 from attnbench._runner.guards import cache_index, faults
 
-_CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH")
+_CACHE_VARIABLES = (
+    *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "CUDA_CACHE_PATH"),
+    "FLASHINFER_WORKSPACE_BASE",
+)
 _OTHER_PLACES = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 _FIX = "Free some space, or set ATTNBENCH_CACHE and TMPDIR to folders with room, where programs can be written and run."
 
