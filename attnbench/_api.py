@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, TypeVar
+from typing import TYPE_CHECKING, TypedDict, TypeVar, cast
 
 from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Diff
@@ -15,7 +17,9 @@ from attnbench._model.case import Case, parse_case
 from attnbench._model.run import Run
 from attnbench._report.foreign import load_own
 from attnbench._runner import measuring, run_files
+from attnbench._suites import captures
 from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.programs import Program, read_command
 from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
 
 if TYPE_CHECKING:
@@ -35,6 +39,8 @@ class SelectionOptions(TypedDict, total=False):
     timeout: float
     budget: float
     fresh: bool
+    command: Sequence[StrPath]
+    capture: StrPath
 
 
 def run(
@@ -87,6 +93,8 @@ def _measure(
 ) -> list[Run]:
     selection = _selection(options)
     selection.validate(len(names))
+    if resume and selection.program:
+        raise InputError("A program runs in one piece, and cannot be resumed. Leave out resume.")
     if resume and not files:
         raise InputError("resume continues run files. Name them with out= or runs=.")
     for file in files:
@@ -97,6 +105,8 @@ def _measure(
 def _selection(options: SelectionOptions) -> Selection:
     for name in options.keys() - SelectionOptions.__annotations__:
         raise TypeError(f"Unknown argument {name!r}. {suggestion(name, SelectionOptions.__annotations__)}")
+    if "command" in options or "capture" in options:
+        return _of_program(options)
     cases = _several(options.get("cases", ()))
     if "cases" in options and not cases and "suite" not in options:
         raise InputError("cases is empty. Leave it out to run the suite smoke.")
@@ -110,6 +120,20 @@ def _selection(options: SelectionOptions) -> Selection:
         budget_s=_positive("budget", options["budget"]) if "budget" in options else 0.0,
         fresh=options.get("fresh", False),
     ).with_suite(os.fspath(options.get("suite", "")))
+
+
+def _of_program(options: SelectionOptions) -> Selection:
+    others = {name: value for name, value in options.items() if name in ("device", "targets", "timeout")}
+    if len(options) > len(others) + 1:
+        raise InputError("With command or capture, only device, targets and timeout apply. Leave out the others.")
+    if "capture" in options:
+        program = Program(capture=captures.read(Path(options["capture"])))
+    else:
+        command = options["command"]
+        program = read_command(
+            shlex.split(command) if isinstance(command, str) else [os.fspath(each) for each in command]
+        )
+    return replace(_selection(cast(SelectionOptions, others)), program=program)
 
 
 def _several(values: Iterable[_T]) -> tuple[_T, ...]:

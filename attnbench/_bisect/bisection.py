@@ -18,7 +18,7 @@ from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import REGRESSIONS, Difference, Finding
 from attnbench._envs import inventory
 from attnbench._model.result import Status
-from attnbench._model.wording import Part
+from attnbench._model.wording import Part, Watched
 from attnbench._privacy import shareable
 from attnbench._runner.progress import Progress
 from attnbench._suites.selection import Selection
@@ -109,6 +109,7 @@ def _remarks(proof: Blame, runner: StepRunner) -> list[str]:
 def _unfollowed(regressions: list[Finding]) -> list[str]:
     """They may have other culprits."""
     first, *others = distinct(regressions)
+    others = [each for each in others if not each.causes[0].made_from(Watched.IN_KERNEL)]  # that launch has a finding
     notes = [f"Of this finding's losses, only the first was followed: {first.causes[0]}"] if first.causes[1:] else []
     for finding in others[:_NOTES_ON_OTHERS]:
         flags = ["--case", finding.case.id, "--fail-on", finding.kind.value]

@@ -111,10 +111,11 @@ def _environment(environment: Environment) -> object:
 def _setting(selection: Selection) -> object:
     """The machine, attnbench itself, and the variables that a toolchain reads or a kernel's file names."""
     sources = [file.path.read_text(errors="replace") for kernel in selection.kernels for file in kernel.files]
+    sources += [script.read_text(errors="replace") for script in selection.program.scripts] if selection.program else []
     named = set(re.findall(r"""["'](\w\w+)["']""", "\n".join(sources)))
     variables = {name: value for name, value in os.environ.items() if _VARIABLES.match(name) or name in named}
     driver = _DRIVER.read_text(errors="replace") if _DRIVER.exists() else ""
-    return platform.node(), driver, str(Path.cwd()), variables, _stamp([Path(attnbench.__file__).parent])
+    return sources, platform.node(), driver, str(Path.cwd()), variables, _stamp([Path(attnbench.__file__).parent])
 
 
 def _loaded(runs: Sequence[Run]) -> str:

@@ -13,9 +13,10 @@ from attnbench._compare import cells, codegen, gaps
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge
 from attnbench._model.message import Message
+from attnbench._model.program_case import TESTS
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Cause, Reason
+from attnbench._model.wording import Cause, Reason, Watched
 from attnbench._suites.selection import Selection
 
 # A busy machine causes these too.
@@ -41,6 +42,12 @@ class Regression:
         return self.finding.kind is Kind.SLOWER
 
     @property
+    def needs_good_end(self) -> bool:
+        """Whether a step runs beside it. Times drift, and a program's launch may take its inputs or its id from it."""
+        paired = any(note.made_from(Watched.MATCHED, Watched.NOT_REACHED) for note in self.bad.notes)
+        return self.timed or paired or self.bad.reason.made_from(Watched.DIFFERS)
+
+    @property
     def about_numerics(self) -> bool:
         """Whether compiling the kernel is not enough to show it."""
         ran = self.bad.status is Status.WRONG or Check.COMPILED in self.bad.checks
@@ -55,6 +62,13 @@ class Regression:
     def narrowed(self, selection: Selection) -> Selection:
         """Its cell alone. The caller adds the kernel, if it is one."""
         finding = self.finding
+        if selection.program:
+            test = finding.case.id if finding.backend == TESTS else self.bad.test
+            program = replace(selection.program, backends=(finding.backend,), cases=(finding.case.id,))
+            program = replace(program, tests=(test,) if test else ())
+            return replace(
+                selection, program=program, targets=(finding.target,) if finding.target else (), keep_ir=None
+            )
         own = any(kernel.name == finding.backend for kernel in selection.kernels)
         cell = replace(selection, suite="", cases=(finding.case,), shapes=(), dtypes=(), modes=(), causal=None)
         targets = (finding.target,) if finding.target and selection.targets else selection.targets
@@ -140,7 +154,8 @@ def regressions(findings: Sequence[Finding], kinds: Collection[Kind]) -> list[Fi
 
 def result_of(run: Run, finding: Finding) -> Result:
     cell = (each for each in run.results if (each.backend, each.case.id) == (finding.backend, finding.case.id))
-    return max(cell, key=lambda each: each.target == finding.target)
+    absent = Result(finding.backend, finding.case, Status.UNAVAILABLE, Watched.NOT_THERE())
+    return max(cell, key=lambda each: each.target == finding.target, default=absent)
 
 
 def _kind_of_loss(loss: Message) -> Hashable:

@@ -77,7 +77,7 @@ class EndRuns:
         self.regressions = regressions(self.diff.findings, rules.fail_on)
 
     def _run(self, threshold: float) -> list[Run]:
-        drafts = self.journal.drafts()
+        drafts = [] if self.selection.program else self.journal.drafts()  # a program runs in one piece
         places: Sequence[Path | None] = drafts or [None, None]
         execute = functools.partial(
             scheduler.execute, self.environments, self.selection, places, self.progress, threshold, every_overlay=True
@@ -157,9 +157,11 @@ class StepRunner:
             files = [*([self.good.kernel] if regression.timed else []), trial.kernel or trial.host.kernel]
             kernel = Kernel(self._kernel.name, self._kernel.argument, tuple(filter(None, files)))
             selection = replace(selection, kernels=(kernel,))
-        if not regression.timed:
+        if not regression.needs_good_end:
             return scheduler.execute([environment], replace(selection, rounds=0), [None], self._progress)
         both = [self.good.environment, environment]
+        if not regression.timed:
+            return scheduler.execute(both, replace(selection, rounds=1), [None, None], self._progress)
         return scheduler.execute(both, selection, [None, None], self._progress, regression.threshold)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from attnbench._bisect import bisection
 from attnbench._bisect.predicate import EXIT_CODES, Predicate
-from attnbench._cli import options, streams
+from attnbench._cli import options, programs, streams
 from attnbench._cli.parser import ABORT
 from attnbench._compare import trend
 from attnbench._compare.comparison import diff_runs
@@ -56,7 +56,9 @@ def run(args: argparse.Namespace) -> int:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
         _emit(lambda _: "".join(f"{case}\n" for case in cases), None)
         return 0
-    [measured] = _measure_as_asked(args, [args.env], selection, [args.out] if args.out else [], Rules(known=known))
+    [measured] = _measure_as_asked(
+        args, [programs.with_packages(args.env, args)], selection, [args.out] if args.out else [], Rules(known=known)
+    )
     return _show(reports.of_run(measured, known, required), args.format, None)
 
 
@@ -68,7 +70,12 @@ def _expects_gpu(args: argparse.Namespace, device: str) -> bool:
 
 
 def compare(args: argparse.Namespace) -> int:
-    names = args.environments
+    if args.base is not None and len(args.environments) > 1:
+        raise InputError("--base compares two versions of your code in one environment. Name one, or none for current.")
+    if args.base is not None and (args.resume or args.devices or args.on == "slurm"):
+        raise InputError("--base runs in one piece, on one device. Leave out --resume, --devices and --on.")
+    given = args.environments if args.base is None else (args.environments or ["current"]) * 2
+    names = [programs.with_packages(name, args) for name in given]
     if len(names) < 2:
         raise InputError("compare needs two environments or more. `attnbench run --env ENV` runs one.")
     selection, rules = options.selection_from(args, len(names)), options.rules_from(args)
@@ -76,7 +83,8 @@ def compare(args: argparse.Namespace) -> int:
     run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     if args.out and args.out.resolve() in (file.resolve() for file in files):
         raise InputError(f"{args.out} is one of the run files, and the report would replace it. Choose another name.")
-    runs = _measure_as_asked(args, names, selection, files, rules)
+    with programs.against_base(args.base, selection) as selection:
+        runs = _measure_as_asked(args, names, selection, files, rules)
     return _show(reports.of_diff(diff_runs(runs, rules), rules.known), args.format, args.out)
 
 
@@ -123,7 +131,13 @@ def _write_plots(report: Report, folder: Path) -> None:
     print(printable(done), file=sys.stderr)
 
 
+def capture(args: argparse.Namespace) -> int:
+    run_files.require_writable(args.out / "capture.json")
+    return programs.capture(args)
+
+
 def bisect(args: argparse.Namespace) -> int:
+    args.good, args.bad = (name and programs.with_packages(name, args) for name in (args.good, args.bad))
     if args.predicate is None:
         return _bisect(args)
     try:
@@ -143,7 +157,8 @@ def _bisect(args: argparse.Namespace) -> int:
     selection, rules = options.selection_from(args, sides=2), options.rules_from(args)
     run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
     with progress.shown() as shown:
-        found = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=args.fresh, folder=args.releases)
+        fresh = args.fresh or bool(selection.program)  # nothing tells whether a program's files have changed
+        found = bisection.bisect(args.good, args.bad, selection, rules, shown, fresh=fresh, folder=args.releases)
     _emit(lambda colour: render_bisection(found, formats.chosen(args.format, args.out), colour=colour), args.out)
     return found.outcome.exit_code
 
@@ -161,7 +176,7 @@ def _predicate(args: argparse.Namespace) -> int:
         elif args.predicate == "triton":
             judgement = predicate.of_triton(names)
         else:
-            judgement = predicate.of_environment(args.predicate, names)
+            judgement = predicate.of_environment(programs.with_packages(args.predicate, args), names)
     print(printable(f"{judgement.mark.value}: {judgement.reason}"))
     return EXIT_CODES[judgement.mark]
 
@@ -180,7 +195,7 @@ def _predicate_environments(args: argparse.Namespace) -> list[str]:
         raise InputError(
             f"--predicate {args.predicate!r} is not triton or kernel. As an ENV, it needs --good and --bad."
         )
-    return given or [args.env or "current"]
+    return given or [programs.with_packages(args.env or "current", args)]
 
 
 def doctor(args: argparse.Namespace) -> int:
@@ -231,11 +246,11 @@ def _measure_as_asked(
     runs = measure(
         names,
         selection,
-        lambda: chosen or run_files.run_paths(names, None),
+        lambda: chosen or run_files.run_paths(names, None, aside=bool(selection.base)),
         rules.threshold,
         resume=args.resume,
         launcher=launcher,
-        advice=advice,
+        advice=None if selection.program or selection.base else advice,
         rules=rules,
     )
     if args.verbose:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Collection, Sequence
 
+from attnbench._cli import programs
 from attnbench._compare import expectations, speed
 from attnbench._compare.comparison import Rules
 from attnbench._compare.findings import FAILING, REGRESSIONS, Kind
@@ -19,13 +20,14 @@ from attnbench._suites.selection import DEFAULT_TIMEOUT_S, Selection
 
 
 def selection_from(args: argparse.Namespace, sides: int) -> Selection:
+    program = programs.program_from(args)
     selection = Selection(
-        cases=tuple(map(parse_case, args.case)),
+        cases=() if program else tuple(map(parse_case, args.case)),
         shapes=tuple(args.shape),
         dtypes=tuple(read_value("dtype", word) for word in args.dtype),
         modes=tuple(read_value("mode", word) for word in args.mode),
         causal=args.causal,
-        backends=tuple(args.backend),
+        backends=() if program else tuple(args.backend),
         kernels=tuple(map(read_kernel, dict.fromkeys(args.kernel))),
         device=args.device,
         targets=tuple(dict.fromkeys(args.target)),
@@ -36,6 +38,7 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
         keep_ir=args.keep_ir and args.keep_ir.resolve(),
         budget_s=args.budget,
         fresh=args.fresh,
+        program=program,
     ).with_suite(args.suite)
     selection.validate(sides)
     return selection

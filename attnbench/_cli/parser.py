@@ -7,6 +7,7 @@ import functools
 import importlib
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from attnbench._text import one_line
 _EXIT_CODES = "Exit codes: 0 nothing wrong, 1 a regression or a failed case, 2 bad input, 3 could not be carried out."
 # `git bisect run` reads 1 to 127 as a verdict on the commit, and stops only above that.
 ABORT = 128
+_TAKE_A_COMMAND = ("run", "compare", "bisect", "capture")
 ENV_HELP = (
     "a name (pytorch, triton-3.6, torch-2.11, triton-main@REF), current, a path, or docker:IMAGE; "
     "+REQUIREMENT or +PATH lays a package over it"
@@ -32,14 +34,26 @@ class _Parser(argparse.ArgumentParser):
         self.exit(InputError.exit_code, f"attnbench: {one_line(message).rstrip('.')}. See `{self.prog} --help`.\n")
 
 
+class _TopParser(_Parser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """What follows `--` is a program's command, whose flags are its own."""
+        words = list(sys.argv[1:] if args is None else args)
+        end = words.index("--") if "--" in words and words[0] in _TAKE_A_COMMAND else len(words)
+        parsed, unknown = super().parse_known_args(words[:end], namespace)
+        if words[:1] == ["compare"] and not parsed.environments and parsed.base is None:
+            (parsed, unknown), end = super().parse_known_args(words, namespace), len(words)  # `--` before ENV
+        parsed.command = words[end + 1 :] if end < len(words) else None
+        return parsed, unknown
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _TopParser(
         prog="attnbench",
         description="Runs one attention suite under several toolchains and names what broke or slowed.",
         epilog=_EXIT_CODES,
     )
     parser.add_argument("--version", action="version", version=f"attnbench {attnbench.__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Parser)
     for name, (configure, summary) in _COMMANDS.items():
         # Without abbreviations, so that a flag added later cannot break a script.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -65,7 +79,9 @@ def _run(parser: argparse.ArgumentParser) -> None:
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("environments", nargs="+", metavar="ENV", help=f"the baseline first: {ENV_HELP}")
+    help_text = f"the baseline first: {ENV_HELP}"
+    parser.add_argument("environments", nargs="+", default=[], metavar="ENV", help=help_text).required = False
+    parser.add_argument("--base", metavar="REF", help="in one ENV: your repository at REF against its working tree")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="for the run files (default: in attnbench-runs/)")
     _add_format(parser)
     _add_out(parser)
@@ -142,6 +158,22 @@ def _abort_on_bad_flags(parser: argparse.ArgumentParser) -> None:
     parser.parse_known_args = parse_strictly  # type: ignore[method-assign,assignment]
 
 
+def _capture(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    parser.usage = "attnbench capture [--env ENV] --out DIR [options] -- COMMAND..."
+    add("--env", default="current", help=f"{ENV_HELP} (default: current)")
+    add("--out", type=Path, required=True, metavar="DIR", help="it will hold your kernels' source and their tensors")
+    add("--target", metavar="sm90", help="use no GPU, and have the program see this one")
+    add("--device", default="auto", help="cpu, cuda[:N] or xpu[:N]; it never falls back")
+    add("--timeout", type=_positive(float), metavar="SECONDS", help="with no launch and no test's end (default: 180)")
+    _add_program(add)
+
+
+def _add_program(add: Callable[..., object]) -> None:
+    add("--with", dest="packages", action="append", default=[], metavar="REQUIREMENT", help="lay it over every ENV")
+    add("--max-size", type=_size, metavar="SIZE", help="of the tensors that are saved from it (default: 4GiB)")
+
+
 def _doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", default="current", help=f"{ENV_HELP} (default: current)")
     parser.add_argument("--device", default="auto", help="cpu, cuda[:N] or xpu[:N]")
@@ -152,6 +184,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "compare": (_compare, "build environments, run the suite in each, interleaved, and diff the results"),
     "diff": (_diff, "diff stored runs; the first is the baseline"),
     "bisect": (_bisect, "find the component and the release or commit that caused a regression"),
+    "capture": (_capture, "run a program once, and save its Triton launches to be replayed anywhere"),
     "report": (_report, "show stored runs: one, several side by side, or their trend"),
     "env": (env.configure, "list, build, lock or remove environments"),
     "doctor": (_doctor, "say what loads here, what does not, and the fix"),
@@ -179,6 +212,11 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=_positive(float), metavar="SECONDS", help="for each step of a case (default: 180)")
     add("--jobs", type=_positive(int), default=0, metavar="N", help="processes that compile and check at once")
     add("--keep-ir", type=Path, metavar="DIR", help="keep the IR of every Triton kernel here")
+
+    about = "End with `-- COMMAND...` to check the Triton launches of a script, `python -m ...` or `pytest ...`."
+    add = parser.add_argument_group("your own program, in place of cases", about).add_argument
+    add("--capture", type=Path, metavar="DIR", help="replay the launches that `attnbench capture` saved")
+    _add_program(add)
 
     add = parser.add_argument_group("how to time").add_argument
     add("--timer", choices=("events", "profiler", "graph", "wall"), default="events", help="default: events")
@@ -267,6 +305,13 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
         return kind(text)
 
     return number
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])i?)?B?", text.strip(), re.IGNORECASE)
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size above 0, such as 500MiB or 20GiB")
+    return math.ceil(float(found[1]) * (1 << 10 * " KMGT".index((found[2] or " ").upper())))
 
 
 def _percentage(text: str) -> float:

@@ -10,6 +10,7 @@ from attnbench._compare.cells import Pair
 from attnbench._compare.findings import Difference, Finding, Kind
 from attnbench._compare.toolchains import package_of
 from attnbench._model.message import Message
+from attnbench._model.program_case import PROGRAM, TESTS, ProgramCase
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.wording import Part, Suspect
 
@@ -32,6 +33,7 @@ class Attribution:
         self._compiled = {
             before.backend for before, after in pairs if before.evidence or after.evidence or after.target
         }
+        self._of_program = any(isinstance(after.case, ProgramCase) for _, after in pairs)
         ratios: dict[str, list[float]] = {}
         for before, after in pairs:
             if before.time_us and after.time_us:
@@ -78,15 +80,18 @@ class Attribution:
 
     def _bears_on(self, part: Message, backend: str, target: str) -> bool:
         kind, name = part.template, part.values["name"]
+        compiled = backend in self._compiled or self._of_program
+        if self._of_program and kind in (Part.OVERLAY, Part.SOURCE):  # a program may use anything
+            return kind is Part.OVERLAY or name in (backend, PROGRAM) or backend in (PROGRAM, TESTS)
         if kind is Part.TOOL:
             return {
                 **dict.fromkeys(_BYSTANDERS, False),
-                **dict.fromkeys(("triton", "ptxas"), backend in self._compiled),
+                **dict.fromkeys(("triton", "ptxas"), compiled),
                 **dict.fromkeys(("device", "driver", "cuda"), not target),
                 "cudnn": "cudnn" in backend,
             }.get(name, True)
         if kind is Part.VARIABLE:
-            return backend in self._compiled or not name.startswith(_TRITON_VARIABLES)
+            return compiled or not name.startswith(_TRITON_VARIABLES)
         if kind in (Part.MODULE, Part.OVERLAY):
             overlaid = (package_of(each) for each in self._parts if each.template is Part.OVERLAY)
             told_by_overlay = kind is Part.MODULE and package_of(part) in overlaid

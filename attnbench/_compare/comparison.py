@@ -16,6 +16,7 @@ from attnbench._compare import (
     drift,
     expectations,
     gaps,
+    programs,
     reproduction,
     speed,
     toolchains,
@@ -41,7 +42,7 @@ from attnbench._errors import InputError, suggestion
 from attnbench._model.message import NOTHING
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Reason
+from attnbench._model.wording import Reason, Watched
 from attnbench._text import numbered
 
 _RANK = {kind: rank for rank, kind in enumerate(Kind)}
@@ -66,6 +67,11 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
     return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules))
 
 
+def _rank(finding: Finding) -> tuple[float, ...]:
+    moved = abs(finding.change.ratio - 1) if finding.change else 0
+    return bool(finding.expected), _RANK[finding.kind], -(finding.share or 0), -moved
+
+
 class _Pairing:
     def __init__(self, old: Run, new: Run, old_label: str, new_label: str, rules: Rules) -> None:
         self._old, self._new, self._labels, self._rules = old, new, (old_label, new_label), rules
@@ -74,6 +80,7 @@ class _Pairing:
         self._same_platform = old.environment.platform == new.environment.platform
         self._same_timer = replace(old.method, autotune=False) == replace(new.method, autotune=False)
         self._interleaved = bool(old.comparison) and old.comparison == new.comparison
+        self._shares = programs.shares(old)
         self._incomparable = None if self._same_timer else Why.OTHER_TIMER
         if not (self._same_device or rules.across_devices):
             self._incomparable = Why.OTHER_DEVICE
@@ -90,9 +97,7 @@ class _Pairing:
             for before, after in [*declared, *self._newly_wrong(matched)]
             for finding in cells.findings(before, after, judge(after.backend), same_platform=self._same_platform)
         ]
-        findings.sort(
-            key=lambda each: (bool(each.expected), _RANK[each.kind], -abs(each.change.ratio - 1) if each.change else 0)
-        )
+        findings.sort(key=_rank)
         coverage = Coverage(**Counter(_depth(*pair, judged=judged) for pair in declared))
         coverage.in_one_run_only = len(matched.only_old) + len(matched.only_new) + len(pairs) - len(declared)
         working = [(before, after) for before, after in pairs if before.status is after.status is Status.OK]
@@ -144,6 +149,9 @@ class _Pairing:
     def _explained(self, finding: Finding, attribution: Attribution, before: Result, after: Result) -> Finding:
         finding.environment = self._labels[1]
         finding.command = reproduction.command(finding, self._old, self._new, self._rules)
+        if share := self._shares.get((before.backend, before.case.id)):
+            finding.share, launches = share, f"{before.launches:,} launch{'es' if before.launches > 1 else ''}"
+            finding.evidence = [Watched.SHARE(share=f"{share:.1%}", launches=launches), *finding.evidence]
         if finding.kind in REGRESSIONS:
             finding.suspect = attribution.suspect(finding, before, after)
             seen = self._new.environment
@@ -187,7 +195,8 @@ class _Pairing:
     def _gaps(self, matched: Match) -> Iterator[Gap]:
         old, new = self._labels
         for results, run, label in ((matched.only_old, self._new, new), (matched.only_new, self._old, old)):
-            reason = "that run did not select it" if run.complete else "that run is incomplete"
+            absent = "the program did not come to it there" if run.flags.command else "that run did not select it"
+            reason = absent if run.complete else "that run is incomplete"
             yield from (gaps.missing(each, label, _with_failure(reason, each)) for each in results)
         for before, after in matched.pairs:
             sides = {old: before, new: after}
@@ -208,7 +217,9 @@ class _Pairing:
         timed = any(before.time_us and after.time_us for before, after in pairs)
         judged = "were judged as asked" if self._rules.across_devices else "give no verdict without --across-devices"
         unchecked = sum(gaps.has_numerics(before) and not gaps.has_numerics(after) for before, after in working)
-        other_inputs = sum(len({before.inputs_hash, after.inputs_hash} - {""}) == 2 for before, after in working)
+        other_inputs = sum(
+            len({before.inputs_hash, after.inputs_hash} - {""}) == 2 for before, after in working if not after.launches
+        )
         targets = {(before.target, after.target) for before, after in pairs if before.target and after.target}
         remarks = {
             "The two sides loaded identical toolchains and kernels.": not self._differences,
@@ -274,7 +285,7 @@ def _checked(pairs: list[Pair], findings: list[Finding], *, judged: bool) -> lis
 def _code_changes(working: list[Pair]) -> list[CodeChange]:
     found: dict[tuple[str, ...], CodeChange] = {}
     for before, after in working:
-        if after.target and before.target == after.target:
+        if (after.target or (after.launches and not after.time_us)) and before.target == after.target:
             for kernel, changes, stage in codegen.by_kernel(before.evidence, after.evidence):
                 change = CodeChange(after.backend, kernel, after.target, [], changes, stage)
                 cases = found.setdefault((after.backend, kernel, after.target, stage, *changes), change).cases
@@ -289,6 +300,8 @@ def _depth(before: Result, after: Result, *, judged: bool) -> str:
         return ("skipped", "failing_or_skipped", "failing_on_both_sides")[before.status.failed + after.status.failed]
     if before.status is not after.status:
         return "working_on_one_side"
+    if gaps.is_outcome(after):
+        return "ran"
     if judged and before.time_us and after.time_us:
         return "timed"
     if Check.EXECUTED in before.checks and Check.EXECUTED in after.checks:

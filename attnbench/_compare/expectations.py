@@ -38,7 +38,8 @@ class Expectation:
     def covers(self, result: Result, seen: Fingerprint) -> bool:
         names = ((result.backend, self.backend), (result.case.id, self.case), (result.target or seen.arch, self.target))
         in_range = (_within(getattr(seen, part), wanted) for part, wanted in self.versions.items())
-        return all(fnmatch.fnmatchcase(name, pattern) for name, pattern in names) and all(in_range)
+        # A test's id has brackets, which as a pattern would not match themselves.
+        return all(name == pattern or fnmatch.fnmatchcase(name, pattern) for name, pattern in names) and all(in_range)
 
 
 def excuse(
@@ -54,7 +55,7 @@ def excuse(
 def shipped_excuse(result: Result) -> str:
     """The same from the known failures that attnbench ships: wrong results of other projects' kernels."""
     case = result.case
-    if result.backend != "cudnn" or result.status is not Status.WRONG:
+    if result.backend != "cudnn" or result.status is not Status.WRONG or result.launches:
         return ""
     if any(queries and not keys for queries, keys in zip(case.q_lens, case.kv_lens, strict=True)):
         return "cuDNN writes no output for a packed sequence without keys (seen in 9.19)"

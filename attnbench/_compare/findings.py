@@ -6,7 +6,7 @@ import enum
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from attnbench._compare.gaps import Gap, Requirement, has_numerics
+from attnbench._compare.gaps import Gap, Requirement, has_numerics, is_outcome
 from attnbench._model.case import Case
 from attnbench._model.message import Message
 from attnbench._model.result import Check, Result, Status
@@ -65,6 +65,7 @@ class Finding:
     detail: str = ""
     causes: list[Message] = field(default_factory=list)  # those that `cause` joins
     came_between: tuple[str, str] | None = None  # among three runs or more: the last without it, and the first with it
+    share: float | None = None  # of a program's kernel time, in the baseline
 
     @property
     def shared_cause(self) -> Hashable:
@@ -113,12 +114,15 @@ class Checked:
     smaller_shape: int = 0
     compiled: int = 0  # for a target, with no GPU
     timed: int = 0  # with a verdict on the time
+    outcomes: int = 0  # of tests and programs
 
     def add(self, sides: Sequence[Result], *, timed: bool) -> None:
         self.cells += 1
         self.timed += timed
         self.compiled += all(Check.COMPILED in each.checks for each in sides)
-        if all(map(has_numerics, sides)):
+        if is_outcome(sides[0]):
+            self.outcomes += all(map(has_numerics, sides))
+        elif all(map(has_numerics, sides)):
             smaller = any(each.checked_case for each in sides)
             self.smaller_shape += smaller
             self.numerics += not smaller
@@ -145,11 +149,12 @@ class Coverage:
     failing_or_skipped: int = 0  # one on each side
     skipped: int = 0
     in_one_run_only: int = 0
+    ran: int = 0  # tests and programs
 
     @property
     def compared(self) -> int:
         offline = self.compiled_and_interpreted + self.only_compiled + self.only_interpreted
-        return self.timed + self.executed + offline + self.working_on_one_side
+        return self.timed + self.executed + offline + self.working_on_one_side + self.ran
 
 
 @dataclass(frozen=True)

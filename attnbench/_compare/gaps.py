@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from attnbench._model.case import Case
+from attnbench._model.program_case import ProgramCase
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.run import Run
 
@@ -23,6 +24,8 @@ class Why(str, enum.Enum):
     MISSING = "missing"  # one run does not hold the cell, or its environment never declared the backend
     UNAVAILABLE = "unavailable"
     NO_NUMERICS = "no_numerics"
+    NO_REFERENCE = "no_reference"  # a launch's outputs were not compared with any
+    NO_OUTCOME = "no_outcome"  # a test or a program ran without the values of a launch
     SMALLER_SHAPE = "smaller_shape"
     FALLBACK = "fallback"  # the host code did without a Triton kernel
     OTHER_DEVICE = "other_device"
@@ -39,7 +42,9 @@ class Why(str, enum.Enum):
 
 _REQUIREMENTS = {
     **dict.fromkeys((Why.MISSING, Why.UNAVAILABLE), Requirement.ALL_CELLS),
-    **dict.fromkeys((Why.NO_NUMERICS, Why.SMALLER_SHAPE, Why.FALLBACK), Requirement.NUMERICS),
+    **dict.fromkeys(
+        (Why.NO_NUMERICS, Why.NO_REFERENCE, Why.NO_OUTCOME, Why.SMALLER_SHAPE, Why.FALLBACK), Requirement.NUMERICS
+    ),
     **dict.fromkeys((Why.OTHER_DEVICE, Why.OTHER_TIMER, Why.NOT_TIMED, Why.NO_GPU), Requirement.TIMING),
 }
 
@@ -55,7 +60,16 @@ class Gap:
 
 
 def has_numerics(result: Result) -> bool:
-    return Check.EXECUTED in result.checks or Check.INTERPRETED in result.checks
+    return _gave_values(result) and not result.unchecked
+
+
+def _gave_values(result: Result) -> bool:
+    return any(check in result.checks for check in (Check.EXECUTED, Check.INTERPRETED, Check.RAN))
+
+
+def is_outcome(result: Result) -> bool:
+    """Of a test or a program, which has no time and no reference of ours."""
+    return isinstance(result.case, ProgramCase) and not result.launches
 
 
 def of_run(run: Run) -> list[Gap]:
@@ -72,7 +86,9 @@ def of_run(run: Run) -> list[Gap]:
 def in_numerics(sides: Mapping[str, Result]) -> Iterator[Gap]:
     """`sides` holds one cell's working results, by their environment's label."""
     if unchecked := {label: each.unchecked for label, each in sides.items() if not has_numerics(each)}:
-        yield _gap(Why.NO_NUMERICS, sides, unchecked)
+        last = sides[list(unchecked)[-1]]
+        why = Why.NO_OUTCOME if is_outcome(last) else Why.NO_REFERENCE if _gave_values(last) else Why.NO_NUMERICS
+        yield _gap(why, sides, unchecked)
     elif smaller := {label: each.checked_case.id for label, each in sides.items() if each.checked_case}:
         yield _gap(Why.SMALLER_SHAPE, sides, smaller)
     if fallbacks := {label: each.fallback for label, each in sides.items() if each.fallback}:
@@ -81,6 +97,8 @@ def in_numerics(sides: Mapping[str, Result]) -> Iterator[Gap]:
 
 def in_timing(sides: Mapping[str, Result], incomparable: Why | None = None) -> Iterator[Gap]:
     """`incomparable` says why the sides' times give no verdict, even where they have some."""
+    if any(map(is_outcome, sides.values())):
+        return
     if compiled := {label: "" for label, each in sides.items() if each.target and not each.time_us}:
         yield _gap(Why.NO_GPU, sides, compiled)
     elif untimed := {label: "; ".join(each.notes) for label, each in sides.items() if not each.time_us}:

@@ -7,7 +7,7 @@ import shlex
 
 from attnbench._compare.findings import FAILING, REGRESSIONS, TIMING_KINDS, Failing, Finding
 from attnbench._compare.rules import Rules
-from attnbench._model.run import Method, Run
+from attnbench._model.run import Flags, Method, Run
 from attnbench._model.toolchain import Fingerprint
 
 # A nightly or a source build has more to its version, and cannot be had from an index by that alone.
@@ -18,9 +18,15 @@ _COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 def command(finding: Finding | Failing, old: Run, new: Run, rules: Rules) -> str:
     words = ["attnbench", "compare", _argument(old.environment, new.environment)]
-    words += [_argument(new.environment, old.environment), *_backend(finding.backend, old, new)]
+    words += ["--base", old.flags.base] if old.flags.base else [_argument(new.environment, old.environment)]
+    words += _backend(finding.backend, old, new)
     words += ["--case", finding.case.id, *(["--target", finding.target] if finding.target else [])]
-    return shlex.join([*words, *_how_it_ran(finding, new), *_how_it_was_judged(finding, rules)])
+    return shlex.join([*words, *_how_it_ran(finding, new), *_how_it_was_judged(finding, rules), *_program(new.flags)])
+
+
+def _program(flags: Flags) -> list[str]:
+    words = ["--max-size", str(flags.max_bytes)] if flags.max_bytes else []
+    return ["--capture", flags.capture] if flags.capture else [*words, "--", *flags.command] if flags.command else []
 
 
 def _how_it_ran(finding: Finding | Failing, run: Run) -> list[str]:

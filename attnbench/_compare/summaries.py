@@ -23,6 +23,8 @@ _GAPS = {
     Why.MISSING: ("{cells}", "missing"),
     Why.UNAVAILABLE: ("{cells}", "unavailable"),
     Why.NO_NUMERICS: ("numerics of {cells}", "only compiled"),
+    Why.NO_REFERENCE: ("numerics of {cells}", "outputs not compared"),
+    Why.NO_OUTCOME: ("the outcome of {cells}", "it needs a GPU"),
     Why.SMALLER_SHAPE: ("the true shape of {cells}", "interpreted at a smaller shape"),
     Why.FALLBACK: ("a Triton kernel of {cells}", "the host code did without it"),
     Why.OTHER_DEVICE: ("times of {cells}", "the runs are from different hosts or GPUs"),
@@ -92,6 +94,7 @@ def gap_phrase(why: Why, side: str, cells: str) -> str:
 
 def _extent(checked: Sequence[Checked], unchecked: Sequence[Gap]) -> Iterator[str]:
     counts = {
+        "the outcome of {}": sum(each.outcomes for each in checked),
         "numerics of {}": sum(each.numerics for each in checked),
         "compiled code of {}": sum(each.compiled for each in checked),
         "times of {}": sum(each.timed for each in checked),

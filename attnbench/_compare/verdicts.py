@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from attnbench._compare import expectations, gaps, summaries
+from attnbench._compare import expectations, gaps, programs, summaries
 from attnbench._compare.findings import REGRESSIONS, Comparison, Kind, Verdict
 from attnbench._compare.gaps import Gap, Requirement
 from attnbench._compare.rules import Rules
@@ -64,7 +65,8 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Co
 
 def _left_open(runs: Sequence[Run]) -> list[str]:
     spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
-    return list(dict.fromkeys(note for run in runs for note in map(Message, run.notes) if note.template in spent))
+    notes = dict.fromkeys(note for run in runs for note in map(Message, run.notes) if note.template in spent)
+    return [*notes, *programs.left_open(runs)]
 
 
 def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:
@@ -82,7 +84,7 @@ def _has_known(comparison: Comparison) -> bool:
 def _obstacle_to_diff(runs: Sequence[Run], comparisons: Sequence[Comparison], rules: Rules) -> str:
     if idle := _kernels_without_a_working_cell(runs, rules.known):
         return f"no cell of {summaries.some(idle)} works in any environment"
-    if unused := _unused_overlay(runs):
+    if unused := programs.obstacle(runs, functools.partial(_listed, known=rules.known)) or _unused_overlay(runs):
         return unused
     if empty := [each.environment for each in comparisons if not _has_basis(each)]:
         return f"no cell that both runs hold works in the baseline or in {', '.join(empty)}"
@@ -107,6 +109,8 @@ def _obstacle_to_run(
         return "no cell could be run"
     if idle := _kernels_without_a_working_cell([run], known):
         return f"no cell of {summaries.some(idle)} could be run"
+    if without_launch := programs.obstacle([run], functools.partial(_listed, known=known)):
+        return without_launch
     if not run.complete:
         return "the run is incomplete"
     return _unused_overlay([run]) or summaries.shortfalls(_shortfalls(unchecked, require))

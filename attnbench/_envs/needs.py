@@ -31,6 +31,7 @@ class Needs:
     backends: frozenset[str] | None = None  # the built-in ones; None for the default choice
     files: tuple[tuple[Path, Path], ...] = ()  # kernels and plugins, each with the folder where its imports start
     modules: frozenset[str] | None = frozenset()  # that the files import, once they are read; None if it may be any
+    packages: tuple[str, ...] = ()  # laid over an environment that lacks them
 
     def wants(self, recipe: Recipe) -> bool:
         if self.modules is None or self.modules.intersection(recipe.imported_as):

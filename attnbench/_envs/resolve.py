@@ -11,7 +11,18 @@ from pathlib import Path
 
 from attnbench._build.catalog import Request
 from attnbench._build.source import fetch
-from attnbench._envs import catalog, gpu, overlays, requirements, sites, source_builds, specs, venvs, wheel_lock
+from attnbench._envs import (
+    catalog,
+    gpu,
+    inventory,
+    overlays,
+    requirements,
+    sites,
+    source_builds,
+    specs,
+    venvs,
+    wheel_lock,
+)
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs, reachable
 from attnbench._envs.source_builds import Settings
@@ -85,6 +96,9 @@ def resolve(
         wider = dataclasses.replace(settings.needs, modules=_imported(settings.needs, environment))
         if wider != settings.needs:
             environment = _build(parsed, dataclasses.replace(settings, needs=wider))
+    for package in settings.needs.packages:
+        if package not in inventory.take(environment).versions:
+            environment = overlays.lay_packages(environment, [package], report)
     return dataclasses.replace(environment, name=without_secrets(text))
 
 

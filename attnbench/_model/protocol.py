@@ -32,6 +32,8 @@ class Assignment:
     overlays: dict[str, list[str]] = field(default_factory=dict)  # folder: the modules that should come from it
     proved_apart: bool = False  # another process proves its hooks into Triton, and the controller waits for that
     with_inductor: bool = False  # its fork server imports torch.compile's modules first
+    # For a program's launches: where their tensors lie. The worker's own files go into the first.
+    folders: list[str] = field(default_factory=list)
 
 
 class Ending(str, enum.Enum):

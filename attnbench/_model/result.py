@@ -36,6 +36,7 @@ class Check(str, enum.Enum):
     TIMED = "timed"
     COMPILED = "compiled"  # for a target, with no GPU
     INTERPRETED = "interpreted"  # run in Triton's interpreter, and compared with the reference
+    RAN = "ran"  # a program, or one of its tests, which checks what it pleases
 
 
 @dataclass
@@ -95,6 +96,8 @@ class Result:
     evidence: list[KernelEvidence] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
     reused: str = ""  # with no GPU: when the run began that really compiled and interpreted this unchanged cell
+    launches: int = 0  # in a program: how many this cell stands for
+    test: str = ""  # the first that made one of them
 
     def __post_init__(self) -> None:
         self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text

@@ -31,6 +31,14 @@ class Flags:
     device: str = ""
     timeout_s: float = 0.0
     rounds: int = 0
+    command: tuple[str, ...] = ()  # of a program
+    capture: str = ""
+    max_bytes: int = 0
+    base: str = ""  # only on the side that ran the user's repository at this ref
+
+    @property
+    def of_program(self) -> bool:
+        return bool(self.command or self.capture)
 
 
 @dataclass
@@ -64,4 +72,4 @@ class Run:
 
     @property
     def name(self) -> str:
-        return self.environment.name
+        return f"{self.environment.name} at {self.flags.base}" if self.flags.base else self.environment.name

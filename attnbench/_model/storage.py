@@ -13,6 +13,7 @@ from attnbench._errors import InputError
 from attnbench._model import migration
 from attnbench._model.case import Case, parse_case
 from attnbench._model.message import Message, from_record
+from attnbench._model.program_case import ProgramCase
 from attnbench._model.protocol import plain
 from attnbench._model.result import Result, Round
 from attnbench._model.run import Run
@@ -58,7 +59,9 @@ def _numbers(values: Any, _: type) -> list[float]:
     return [_number(value, float) for value in _exactly(list)(values, list)]
 
 
-def _case(value: object, _: type) -> Case:
+def _case(value: Any, _: type) -> Any:
+    if isinstance(value, ProgramCase):
+        return value
     try:
         return parse_case(_exactly(str)(value, str))
     except InputError as error:
@@ -134,11 +137,18 @@ def load_run(path: Path) -> Run:
 
 def run_from(record: dict[str, Any]) -> Run:
     """`record` is a run file's JSON."""
-    results = record["results"]
+    results, flags = record["results"], record.get("flags")
+    if type(results) is list and type(flags) is dict and (flags.get("command") or flags.get("capture")):
+        results = list(map(_with_program_case, results))
     return structure(
         {**_with_messages(record), "results": list(map(_with_messages, results)) if type(results) is list else results},
         Run,
     )
+
+
+def _with_program_case(record: Any) -> Any:
+    is_sound = type(record) is dict and type(record.get("case")) is str and "accuracy" not in record
+    return record | {"case": ProgramCase(record["case"])} if is_sound else record
 
 
 def _with_messages(record: Any) -> Any:

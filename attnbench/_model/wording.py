@@ -134,6 +134,56 @@ class Note(Template):
 
 
 @enum.unique
+class Watched(Template):
+    """On the cells of a program or of a capture."""
+
+    IN_KERNEL = "in {kernel}: {reason}"
+    SAID = "{how}, after: {reason}"
+    PROCESS_LOST = "its process died"
+    NO_PROGRESS = "no launch and no test's end for {seconds} s; if it is only slow, raise --timeout"
+
+    # Outputs that rounding does not explain.
+    DIFFERS = "{tensor} differs from {reference} in {share} elements written: {now} for {was} at element {where}"
+    BASELINE = "the baseline's"
+    CAPTURED = "the captured one"
+    INTERPRETED = "the interpreter's"
+    MISCOMPILED = "miscompiled: {reason}"
+    UNDECIDED = "the interpreter cannot tell which side is wrong: {reason}"
+    AGREES_WITH_BOTH = "what it computed agrees with both"
+    AGREES_WITH_NEITHER = "it agrees with neither"
+    CAPTURE_WRONG = "the captured outputs are wrong, and the interpreter agrees with this side"
+
+    # Why outputs were not compared, or a difference is no verdict.
+    NO_REFERENCE = "no other side gave outputs for it"
+    NOT_REPLAYABLE = "it cannot be replayed: {reason}"
+    OTHER_REPLAY = "its replay does not give what it gave in the program"
+    OTHER_TENSORS = "its tensors are not laid out as the baseline's"
+    OTHER_CONFIG = "the autotuner's pick gives other outputs, under the baseline's compiler too: {reason}"
+    OTHER_GENERATED_CODE = "Inductor wrote code that gives other outputs, under the baseline's compiler too: {reason}"
+    UNORDERED = "its atomics let the order of its programs decide: {reason}"
+    FEW_INTEGERS = "a rounding may have tipped a few integers: {reason}"
+    TOO_SLOW = "it is too large for the interpreter"
+    TOO_OFTEN = "it is launched too often for the interpreter"
+    NOT_INTERPRETABLE = "Triton's interpreter cannot run it: {reason}"
+    INTERPRETER_DIED = "the interpreter's process died"
+    FAULTY = "the interpreter found a fault in it"
+    PAST_THE_JIT = "it was compiled ahead of time"
+    WITHOUT_VALUES = "{kernel} was not interpreted: {reason}"
+    ENDED_EARLY = "it stopped early, so any later launch was not seen: {reason}"
+
+    # Notes.
+    NOT_REACHED = "the program did not get this far here, so the baseline's launch was replayed"
+    NOT_THERE = "the program did not come to it"
+    MATCHED = "here it is {kernel} {case}"
+    SHARE = "{share} of the program's kernel time, in {launches}"
+    HOW_TO_ADD = "Add the package that provides {module}, as in --with {module}"
+    NO_LAUNCH = "The program launched no Triton kernel."
+    RAN_EAGERLY = "With no GPU, torch.compile ran eagerly, so its kernels were not checked: capture them on a GPU."
+    TOO_MANY = "A process made more than {count} distinct launches, and the later ones were not checked."
+    TESTS_NOT_RUN = "pytest ended with {tests} not run."
+
+
+@enum.unique
 class Cause(Template):
     """Of a finding in a cell that works on both sides, and its evidence."""
 

@@ -119,9 +119,9 @@ def _means(means: Sequence[Mean]) -> Table:
     headers = ["geometric mean", "cells", "TFLOP/s before", "after", "time", "against baseline"]
     rows = []
     for mean in means:
-        speeds = [figure(mean.before_tflops), figure(mean.after_tflops), f"{mean.ratio - 1:+.1%}"]
+        speeds = [figure(each) if each else "-" for each in (mean.before_tflops, mean.after_tflops)]
         against = f"{mean.relative - 1:+.1%}" if mean.relative else "-"
-        rows.append(Row([mean.backend, str(mean.cells), *speeds, against], mean.backend))
+        rows.append(Row([mean.backend, str(mean.cells), *speeds, f"{mean.ratio - 1:+.1%}", against], mean.backend))
     return Table(headers, rows).without_empty_columns()
 
 

@@ -22,7 +22,7 @@ _OWN_DETAILS = (Why.SMALLER_SHAPE, Why.UNSUPPORTED)
 
 
 def checked_table(checked: Sequence[Checked]) -> Table:
-    headers = ["checked", "cells", "numerics", "smaller shape", "compiled code", "times"]
+    headers = ["checked", "cells", "numerics", "smaller shape", "compiled code", "times", "outcomes"]
     rows = [Row([str(value or "-") for value in astuple(each)], each.backend) for each in checked]
     return Table(headers, rows).without_empty_columns()
 
@@ -32,13 +32,22 @@ def code_table(code: Sequence[CodeChange]) -> Table:
     rows = []
     for each in sorted(code, key=lambda each: (each.backend, each.kernel, each.target)):
         kinds = ", ".join(
-            dict.fromkeys(f"D={case.head_dim}" if isinstance(case, Case) else case.id for case in each.cases)
+            dict.fromkeys(f"D={case.head_dim}" if isinstance(case, Case) else case.brief for case in each.cases)
         )
         name = " ".join(filter(None, [each.kernel, each.target if len(targets) > 1 else ""]))
         stage = (
             f"other {each.first_differing_stage}, with the same figures" if each.first_differing_stage else "nothing"
         )
-        rows.append(Row([f"{each.backend}: {name}", kinds, "; ".join(each.changes) or stage], each.backend))
+        rows.append(
+            Row(
+                [
+                    name if each.backend == each.kernel else f"{each.backend}: {name}",
+                    kinds,
+                    "; ".join(each.changes) or stage,
+                ],
+                each.backend,
+            )
+        )
     return Table(["compiled code", "for", "what changed"], rows, left=3)
 
 

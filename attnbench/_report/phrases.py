@@ -48,6 +48,8 @@ def coverage(comparison: Comparison) -> str:
 
 def depth(result: Result) -> str:
     """How far a working cell was checked."""
+    if Check.RAN in result.checks:
+        return "ran without all values" if result.unchecked else "ran"
     if Check.EXECUTED in result.checks:
         return "timed" if result.rounds else "not timed"
     if Check.INTERPRETED in result.checks:

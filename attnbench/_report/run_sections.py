@@ -16,12 +16,13 @@ from attnbench._report.sheets import UNCHECKED, UNKNOWN, Reading, Sheet
 from attnbench._text import counted, figure, microseconds, share, size
 
 _NOTE = "note"
+_SAID_NOWHERE_ELSE = (Why.SMALLER_SHAPE, Why.NO_REFERENCE, Why.NO_OUTCOME)
 
 
 def section(sheet: Sheet, *, cells: bool = True, required: Collection[Requirement] = ()) -> Section:
     blocks: list[Table | Notes | Groups] = [*([cell_table(sheet)] if cells else []), reasons(sheet)]
     # The table and the reasons have the other gaps.
-    gaps = [gap for gap in sheet.unchecked if gap.why is Why.SMALLER_SHAPE or gap.why.requirement in required]
+    gaps = [gap for gap in sheet.unchecked if gap.why in _SAID_NOWHERE_ELSE or gap.why.requirement in required]
     blocks += [Groups(extent.gap_groups(gaps, required))] if gaps else []
     blocks.append(Notes(sheet.notes))
     title = f"{sheet.label}: {sheet.toolchain}" if sheet.toolchain else sheet.label
@@ -32,7 +33,7 @@ def cell_table(sheet: Sheet) -> Table:
     by_case = grouped((each for each in sheet.readings if not each.skipped), lambda each: each.case)
     unit = "GB/s" if all(each.gbps for each in sheet.readings if each.tflops) else "TFLOP/s"
     rows = [_row(reading, unit) for readings in by_case.values() for reading in sorted(readings, key=_rank)]
-    header = ["backend", "status", "time", unit, "%peak", "speed-up", "memory", "error", "of bound"]
+    header = ["backend", "status", "launches", "time", unit, "%peak", "speed-up", "memory", "error", "of bound"]
     return Table(header, rows, left=2).without_empty_columns()
 
 
@@ -50,9 +51,11 @@ def _speed(reading: Reading, unit: str) -> str:
 
 def _row(reading: Reading, unit: str) -> Row:
     no_error = {Status.OK.value: UNCHECKED, UNCHECKED: UNKNOWN}.get(reading.status, "")
+    no_error = "" if reading.compared else no_error
     entries: list[str | Mark] = [
         f"{reading.backend} {reading.target}".rstrip(),
         Mark(reading.status, reading.tone, hint=reading.cause),
+        f"{reading.launches:,}" if reading.launches else "-",
         microseconds(reading.time_us) if reading.time_us else "-",
         _speed(reading, unit),
         share(reading.share_of_peak) if reading.share_of_peak else "-",

@@ -11,6 +11,7 @@ from attnbench._compare import expectations, gaps, toolchains, verdicts
 from attnbench._compare.findings import Comparison, Failing, Finding
 from attnbench._compare.gaps import Gap, Why
 from attnbench._model.case import Case
+from attnbench._model.program_case import ProgramCase
 from attnbench._model.result import Result, Status
 from attnbench._model.run import Run
 from attnbench._report import peaks, phrases
@@ -47,6 +48,8 @@ class Reading:
     memory_bytes: int | None = None
     error: float | None = None
     share_of_bound: float | None = None
+    launches: int = 0
+    compared: bool = False  # its values were checked, though no error was measured
 
     @property
     def failed(self) -> bool:
@@ -112,6 +115,8 @@ def _of_result(result: Result, known: str, device: str) -> Reading:
         memory_bytes=result.peak_memory_bytes,
         error=max((each.overall for each in errors), default=None),
         share_of_bound=max(shares, default=None),
+        launches=result.launches,
+        compared=isinstance(result.case, ProgramCase) and gaps.has_numerics(result),
     )
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from attnbench import _privacy as privacy
+from attnbench._cache import cache_dir
 from attnbench._errors import ExecutionError, InputError
 from attnbench._model import storage
 from attnbench._model.run import Run
@@ -21,11 +22,11 @@ from attnbench._suites.selection import Selection
 RUNS_FOLDER = Path("attnbench-runs")
 
 
-def run_paths(names: Sequence[str], folder: Path | None) -> list[Path]:
-    """Numbered in the order given, so that a shell's `*` puts the baseline first."""
+def run_paths(names: Sequence[str], folder: Path | None, *, aside: bool = False) -> list[Path]:
+    """Numbered in the order given, so that a shell's `*` puts the baseline first. `aside` spares the current folder."""
     if folder is None:
         stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-        folder = _new_folder(RUNS_FOLDER / stamp)
+        folder = _new_folder((cache_dir() / "runs" if aside else RUNS_FOLDER) / stamp)
     stems = (re.sub(r"[^\w.+@=-]+", "_", privacy.without_secrets(name))[-80:].strip("_.") for name in names)
     return [folder / f"{number:0{len(str(len(names)))}}-{stem}.json" for number, stem in enumerate(stems, 1)]
 

@@ -24,12 +24,14 @@ from attnbench._runner.batches import batches, default_jobs, most_processes
 from attnbench._runner.connections.fork_server import Closed
 from attnbench._runner.early_findings import EarlyFindings
 from attnbench._runner.guards.overlay_use import require_all_used
+from attnbench._runner.programs.workload import Programs
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule
 from attnbench._runner.side import Side
 from attnbench._runner.state import State
 from attnbench._runner.workloads import Cells, Workload
 from attnbench._runner.workloads.attention import Attention
+from attnbench._suites.programs import scratch
 from attnbench._suites.selection import Selection
 from attnbench._text import counted
 
@@ -56,7 +58,11 @@ def execute(
     With `rules`, findings are told as they settle.
     """
     started = time.monotonic()
-    with opened(environments, selection) as (sides, pool):
+    with (
+        scratch() if selection.program else contextlib.nullcontext() as folder,
+        opened(environments, selection) as (sides, pool),
+    ):
+        workload = Programs(selection, folder, progress, paths) if folder else workload
         scheduler = Scheduler(sides, selection, progress, pool, threshold, workload)
         runs = scheduler.new_runs(comparison_id(len(sides), earlier), earlier)
         for old, run in zip(earlier, runs, strict=False):

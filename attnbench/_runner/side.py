@@ -7,6 +7,7 @@ import datetime
 import functools
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from attnbench._envs.environment import Environment, Promise
 from attnbench._errors import ExecutionError
 from attnbench._model.message import Message
 from attnbench._model.profile import Phase
+from attnbench._model.program_case import PROGRAM
 from attnbench._model.protocol import Assignment, Failed, Probe, Reads
 from attnbench._model.result import Status
 from attnbench._model.run import Flags, Run
@@ -40,6 +42,7 @@ from attnbench._runner.run_writer import RunWriter
 from attnbench._runner.transports import hosts
 from attnbench._suites import plugins
 from attnbench._suites.kernel_files import KernelFile
+from attnbench._suites.programs import DEFAULT_MAX_BYTES, Program, scratch_dir
 from attnbench._suites.selection import DEFAULT_TARGET, DEFAULT_TIMEOUT_S, Selection
 
 PROBE_TIMEOUT_S = 300
@@ -50,11 +53,17 @@ class Side:
     writer: RunWriter
 
     def __init__(self, index: int, environment: Environment, selection: Selection) -> None:
+        environment = selection.base.for_side(environment, index) if selection.base else environment
         self.environment, self._selection, self._index = hosts.pinned(environment), selection, index
         self.kernels: dict[str, KernelFile] = {kernel.name: kernel.file_for(index) for kernel in selection.kernels}
         others = {name: plugins.staged(name) for name in selection.plugin_names}
         self.kernels |= others
         self.spans: list[Span] = []
+        # What watching a program showed, before there was a run to put it in.
+        self.notes: list[Message] = []
+        self.sources: dict[str, str] = (
+            {PROGRAM: selection.base.versions[index]} if selection.base and selection.program else {}
+        )
         self._reads: dict[str, Reads] = {}
         self._overlays: dict[str, set[str]] = {}  # the folders that each backend loaded something from
         self._unloadable: set[str] = set()
@@ -67,6 +76,10 @@ class Side:
         readable += [folder for file in others.values() for folder in plugins.linked(file)]
         readable += self._scratch.readable
         writable = [*self._scratch.writable, *filter(None, [selection.keep_ir])]
+        readable += [selection.base.tree.parent] if selection.base else []
+        if program := selection.program:
+            readable += [program.capture.folder] if program.capture else []
+            writable += [scratch_dir(), *([program.folder] if program.command else [])]
         cpu_only = selection.wanted_device == "cpu"
         connect = functools.partial(hosts.connect, self.environment, readable, writable, cpu_only=cpu_only)
         self.fork_server = ForkServer(environment, connect)
@@ -75,6 +88,10 @@ class Side:
     @property
     def gpu(self) -> bool:
         return self.probe.device != "cpu"
+
+    @property
+    def is_baseline(self) -> bool:
+        return not self._index
 
     @property
     def compile_cache(self) -> Path:
@@ -90,7 +107,8 @@ class Side:
         process = WorkerProcess(self.fork_server, assignment)
         process.send("probe", PROBE_TIMEOUT_S, {"modules": list(self.environment.promises)})
         wanted = self._selection.wanted_device
-        backward = any(case.backward for case in self._selection.planned_cases(gpu=wanted != "cpu"))
+        cases = [] if self._selection.program else self._selection.planned_cases(gpu=wanted != "cpu")
+        backward = any(case.backward for case in cases)
         # It and the probe take seconds each, and so run side by side.
         self.fork_server.send(op="preload", device=wanted, backward=backward)
         outcome = process.outcome()
@@ -141,7 +159,7 @@ class Side:
 
     def new_run(self, backends: list[str], comparison: str, earlier: Run | None = None) -> Run:
         """The backends whose versions `earlier` holds are loaded, since only that shows what they are now."""
-        selection, method = self._selection, self._selection.method
+        selection, method, program = self._selection, self._selection.method, self._selection.program or Program()
         run = Run(
             self.fingerprint(backends),
             method=method if self.gpu else replace(method, timer="wall", sustained=False, warm_l2=False),
@@ -149,10 +167,15 @@ class Side:
             attnbench=attnbench.__version__,
             comparison=comparison,
             complete=False,
+            notes=list(dict.fromkeys(self.notes)),
             flags=Flags(
                 device="" if selection.device == "auto" or not self.gpu else selection.device,
                 timeout_s=0.0 if selection.timeout_s == DEFAULT_TIMEOUT_S else selection.timeout_s,
                 rounds=selection.rounds,
+                command=tuple(map(privacy.shareable, program.command)),
+                capture=privacy.shareable(str(program.capture.folder)) if program.capture else "",
+                max_bytes=0 if program.max_bytes == DEFAULT_MAX_BYTES else program.max_bytes,
+                base=selection.base.ref if selection.base and self.is_baseline else "",
             ),
             kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
         )
@@ -225,7 +248,9 @@ class Side:
             image=environment.image,
             builds=dict(environment.sources),
             declared=[name for name in backends if self.declares(name)],
-            kernel_sources={name: hashes[name] for name in backends if name in hashes},
+            kernel_sources=self.sources
+            if self._selection.program
+            else {name: hashes[name] for name in backends if name in hashes},
             overlays=overlay_use.hashes_of(environment.overlays),
         )
 
@@ -233,7 +258,15 @@ class Side:
         info = self.probe.backends.get(backend)
         return info is None or not info.third_party or info.installed or backend in self.environment.backends
 
-    def worker(self, backend: str, role: str = "native", target: str = "", *, proved_apart: bool = False) -> Worker:
+    def worker(
+        self,
+        backend: str,
+        role: str = "native",
+        target: str = "",
+        *,
+        proved_apart: bool = False,
+        folders: Sequence[Path] = (),
+    ) -> Worker:
         file, keep_ir = self.kernels.get(backend), self._selection.keep_ir
         assignment = Assignment(
             self.probe.device,
@@ -247,6 +280,7 @@ class Side:
             variables=self._worker_variables(),
             overlays=self.overlay_use.expected,
             proved_apart=proved_apart,
+            folders=list(map(str, folders)),
         )
         observe = functools.partial(self._observe, backend=backend)
         fork_server = self.fork_server

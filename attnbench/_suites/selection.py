@@ -14,9 +14,12 @@ from attnbench._errors import InputError, suggestion
 from attnbench._model.case import Case
 from attnbench._model.run import Method
 from attnbench._suites import plugins
+from attnbench._suites.base import Base
 from attnbench._suites.kernel_files import Kernel
+from attnbench._suites.programs import Program
 from attnbench._suites.suite_files import read_suite, require_few_enough
 from attnbench._suites.suites import SUITES
+from attnbench._triton.fake_cuda.targets import TARGETS
 from attnbench._triton.modes import platform_of
 
 DEFAULT_TARGET = "sm90"
@@ -45,6 +48,8 @@ class Selection:
     keep_ir: Path | None = None
     budget_s: float = 0.0  # 0: no limit
     fresh: bool = False  # reuse no result of an earlier run
+    program: Program | None = None  # in place of cases, backends and kernels
+    base: Base | None = None  # what the first side has in place of the working tree
 
     def validate(self, sides: int) -> None:
         self._validate_backends(sides)
@@ -88,6 +93,10 @@ class Selection:
 
     @property
     def needs(self) -> Needs:
+        if self.program:
+            gpu, program = not self.wanted_device.startswith(("cpu", "xpu")), self.program
+            scripts = tuple((script, program.folder) for script in program.scripts)
+            return Needs(gpu, frozenset(), scripts, packages=("pytest",) if program.is_pytest else ())
         files = [*(file for kernel in self.kernels for file in kernel.files), *map(plugins.staged, self.plugin_names)]
         return Needs(
             gpu=not self.wanted_device.startswith(("cpu", "xpu")),
@@ -105,7 +114,8 @@ class Selection:
 
     @property
     def planned_targets(self) -> tuple[str, ...]:
-        return self.targets or (DEFAULT_TARGET,)
+        capture = self.program and self.program.capture
+        return self.targets or (capture.target if capture and capture.target in TARGETS else DEFAULT_TARGET,)
 
     def planned_cases(self, *, gpu: bool) -> list[Case]:
         suite = self.suite or ("" if self.cases or self.shapes else "smoke")

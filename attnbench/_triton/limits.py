@@ -118,6 +118,10 @@ def is_static_assertion(error: BaseException) -> bool:
     return _raised_in(chain(error)[-1]) == STATIC_ASSERTION
 
 
+def is_runtime_assertion(error: BaseException) -> bool:
+    return _raised_in(chain(error)[-1]) in RUNTIME_ASSERTIONS
+
+
 def passes_through_triton(error: BaseException) -> bool:
     frames = (frame for link in chain(error) for frame in traceback.extract_tb(link.__traceback__))
     return any(TRITON_FILE.search(frame.filename) for frame in frames)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import sys
 import traceback
 from dataclasses import dataclass
 
 from attnbench._model.message import Message
+from attnbench._model.protocol import Failure
+from attnbench._model.result import Status
 from attnbench._model.wording import Reason
 from attnbench._triton import sources
 
@@ -46,6 +49,7 @@ MLIR_PASS = re.compile(r"Pipeline failed while executing .*`(\w+)` on")
 # Errors whose own text says only that the compiler failed. It has written why to descriptor 2.
 SEE_THE_LOG = re.compile(r"PassManager::run failed|error encountered during parsing|[Ff]ailed to translate")
 PTXAS_ERROR = re.compile(r"ptxas.*?\b(?:error|fatal)\s+: (.+)")
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|std::bad_alloc", re.IGNORECASE)
 STACK_FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 
 
@@ -70,6 +74,24 @@ def cause_of_exception(error: BaseException, log: str) -> Cause:
         places = _diagnosed_places(log) + places
     places += [place for link in chain for place in sources.running_places(link)]
     return Cause(Message(_tidy(message)), sources.first_own(places))
+
+
+def failure_of(error: BaseException, log: str) -> Failure:
+    cause = cause_of_exception(error, log)
+    out_of_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
+    detail = "".join(traceback.format_exception(error))
+    status = Status.OOM if out_of_memory else Status.ERROR
+    return Failure(status, cause.message, cause.location, detail, _missing_module(error))
+
+
+def _missing_module(error: BaseException) -> str:
+    """Only a top-level one: a package that lacks a part is there, in another version."""
+    for link in sources.chain(error, handled=True):
+        if isinstance(link, ModuleNotFoundError) and link.name:
+            return "" if "." in link.name or link.name in sys.stdlib_module_names else link.name
+        if not isinstance(link, ImportError) and link.__cause__ is None:
+            break  # what came before was handled, and is not why it failed
+    return ""
 
 
 def cause_of_death(how: str, log: str) -> Cause:

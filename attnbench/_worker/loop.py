@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import socket
 import sys
 import tempfile
@@ -21,8 +20,9 @@ from attnbench._model.profile import Phase
 from attnbench._model.protocol import Assignment, Failed, Failure, Reads, Usage, decode, encode
 from attnbench._model.result import Status
 from attnbench._triton import sources
-from attnbench._worker import causes, process
+from attnbench._worker import base_tree, causes, process
 from attnbench._worker.operations import Operations
+from attnbench._worker.programs.operations import ProgramOperations
 from attnbench._worker.reads import ReadWatch
 
 _PHASES = {
@@ -32,7 +32,6 @@ _PHASES = {
     "warm": Phase.COMPILING,
     "time": Phase.TIMING,
 }
-_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|std::bad_alloc", re.IGNORECASE)
 
 
 def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[bytes]) -> None:
@@ -49,7 +48,8 @@ def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[byte
         # Threads that wait for each other on a busy machine take up to 30 times as long, and at random.
         torch.set_num_threads(1)
     process.stage_listener = lambda stage: send(stage=stage)
-    operations, usage = Operations(assignment), _UsageWatch(assignment)
+    base_tree.redirect_imports()
+    operations, usage = (ProgramOperations if assignment.folders else Operations)(assignment), _UsageWatch(assignment)
     for line in link.makefile("rb"):
         request = decode(line) or {}
         log.truncate(0)
@@ -90,21 +90,7 @@ def _failure(error: BaseException, log: str) -> Failure:
     if isinstance(error, (Unsupported, Unavailable)):
         status = Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.UNAVAILABLE
         return Failure(status, causes.reason_of(error))
-    cause = causes.cause_of_exception(error, log)
-    out_of_memory = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
-    detail = "".join(traceback.format_exception(error))
-    status = Status.OOM if out_of_memory else Status.ERROR
-    return Failure(status, cause.message, cause.location, detail, _missing_module(error))
-
-
-def _missing_module(error: BaseException) -> str:
-    """Only a top-level one: a package that lacks a part is there, in another version."""
-    for link in sources.chain(error, handled=True):
-        if isinstance(link, ModuleNotFoundError) and link.name:
-            return "" if "." in link.name or link.name in sys.stdlib_module_names else link.name
-        if not isinstance(link, ImportError) and link.__cause__ is None:
-            break  # what came before was handled, and is not why it failed
-    return ""
+    return causes.failure_of(error, log)
 
 
 class _UsageWatch:

@@ -53,11 +53,12 @@ class NotTimeable(Exception):
     """This timer cannot time this backend, which is no fault of the backend's."""
 
 
-def take_round(call: Call, device: Cpu, method: Method, bursts: int = BURSTS) -> Round:
+def take_round(call: Call, device: Cpu, method: Method, bursts: int = BURSTS, restore: Call = lambda: None) -> Round:
+    """On a GPU, `restore` comes before every call and is not timed. It undoes what the last did in place."""
     gc.disable()  # a collection stalls the host for longer than the device spins
     try:
         return (
-            _GpuTimer(call, device, method, bursts).take_round()
+            _GpuTimer(call, device, method, bursts, restore).take_round()
             if isinstance(device, Gpu)
             else _time_on_cpu(call, bursts)
         )
@@ -116,8 +117,9 @@ def captured(make_call: Callable[[], Call], device: Gpu) -> Call:
 
 
 class _GpuTimer:
-    def __init__(self, call: Call, device: Gpu, method: Method, bursts: int) -> None:
+    def __init__(self, call: Call, device: Gpu, method: Method, bursts: int, restore: Call) -> None:
         self._call, self._device, self._method, self._bursts = call, device, method, bursts
+        self._restore = restore
         self._evict = (lambda: None) if method.warm_l2 else device.l2_evictor()
         process.enter_stage("timing")
         self._evict()
@@ -139,6 +141,7 @@ class _GpuTimer:
         calls: list[tuple[float, float]] = []
         most_s = self._bursts * _WARM_UP_S
         while len(calls) < _WARM_UP_CALLS and sum(total - launch for launch, total in calls) < most_s:
+            self._restore()
             calls.append(self._launch_and_total())
         return calls
 
@@ -183,6 +186,7 @@ class _GpuTimer:
             return
         lead_s = _SUSTAINED_LEAD_S if first else _SUSTAINED_BURST_S
         for _ in range(math.ceil(lead_s / max(self._call_s, self._host_s))):
+            self._restore()
             self._call()
 
     def _events(self, calls: int) -> list[float]:
@@ -194,6 +198,7 @@ class _GpuTimer:
             self._device.spin(int(spin_s * _FASTEST_CLOCK_HZ))
         marks = [time.perf_counter()]
         for start, end in events:
+            self._restore()
             self._evict()
             start.record()
             self._launch()
@@ -237,6 +242,7 @@ class _GpuTimer:
         return samples
 
     def _settle(self) -> None:
+        self._restore()
         self._evict()
         self._device.synchronize()
 

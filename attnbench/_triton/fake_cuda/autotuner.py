@@ -42,6 +42,11 @@ def compile_every_config() -> None:
     wrap_internal(_untimed_autotuner(), "run", _run_afresh)
 
 
+def tune_untimed() -> None:
+    """As `compile_every_config`, but an autotuner keeps its picks, as it does on a GPU."""
+    wrap_internal(_untimed_autotuner(), "run", _run_untimed)
+
+
 def interpret_one_config() -> None:
     autotuner = _untimed_autotuner()
     wrap(autotuner, "__init__", _register)

@@ -42,14 +42,16 @@ class Recording:
         found: list[KernelEvidence] = []
         for key, (load, autotuned) in self._kernels.items():
             with hooks.ours("the compile evidence"):
-                if key not in _measured:
-                    _measured[key] = _measure(load())
-                found.append(replace(_measured[key], autotuned=autotuned))
+                found.append(replace(measured(key, load), autotuned=autotuned))
                 if self._keep_ir:
                     name = found[-1].name
                     count = sum(each.name == name for each in found)
                     artifact.write_ir(load(), self._keep_ir, name if count == 1 else f"{name}.{count}")
         return found
+
+    def add(self, kernel: Any) -> None:
+        """A compiled one, which need not have been launched."""
+        self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
 
     def _within(self, scope: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         """One launch passes through several of the wrapped layers, and only the outermost counts it."""
@@ -81,13 +83,13 @@ class Recording:
         """Every launch of a compiled kernel asks it for its metadata, also one that bypasses the JIT."""
         if not self._inside["trial"] and not self._inside["inductor"]:
             with hooks.ours(HOOK):
-                self._kernels[kernel.hash] = (lambda: artifact.of_compiled(kernel), bool(self._inside["autotuner"]))
+                self.add(kernel)
         return self._within("launch", original, kernel, *args, **kwargs)
 
     def _on_inductor(self, original: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = self._within("inductor", original, tuner, *args, **kwargs)
         with hooks.ours(INDUCTOR_HOOK):
-            key, load = _inductor_kernel(tuner)
+            key, load = inductor_kernel(tuner)
             self._kernels[key] = (load, len(getattr(tuner, "compile_results", ())) > 1)
         return result
 
@@ -119,6 +121,12 @@ def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
         yield record
 
 
+def measured(key: str, load: Callable[[], Artifact]) -> KernelEvidence:
+    if key not in _measured:
+        _measured[key] = _measure(load())
+    return _measured[key]
+
+
 def _measure(compiled: Artifact) -> KernelEvidence:
     evidence = artifact.evidence_of(compiled)
     if "ptx" in compiled.stages:
@@ -130,7 +138,7 @@ def _measure(compiled: Artifact) -> KernelEvidence:
     return evidence
 
 
-def _inductor_kernel(tuner: Any) -> tuple[str, Callable[[], Artifact]]:
+def inductor_kernel(tuner: Any) -> tuple[str, Callable[[], Artifact]]:
     launcher = tuner.launchers[0]  # after a launch, the only one left
     config = _inductor_config(tuner, launcher)
     if not hasattr(launcher, "cache_hash"):  # an older torch, whose launcher keeps Triton's kernel

@@ -1,0 +1,1 @@
+"""Runs a user's program under watch, and replays its launches."""

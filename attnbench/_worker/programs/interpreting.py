@@ -1,0 +1,149 @@
+"""Interprets a launch. A watched process compiles, and Triton cannot do both in one, so it sends its launches here.
+
+A crash or a stray store in the interpreter therefore costs one launch, and leaves the program alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from attnbench._errors import ExecutionError
+from attnbench._model.launch import Launch
+from attnbench._model.message import NOTHING, Message, from_record
+from attnbench._model.protocol import Failure, plain
+from attnbench._model.result import Status
+from attnbench._model.wording import Note, Reason, Watched
+from attnbench._triton import hooks, limits, modes
+from attnbench._worker import causes, process
+from attnbench._worker.programs.contents import content_of
+
+SOCKET = "interpreter"
+
+
+@dataclass
+class Answer:
+    # Of each storage, or empty where that is unchanged. At a limit, they hold what was written until then.
+    contents: list[bytearray] = field(default_factory=list)
+    fault: Failure | None = None
+    limit: Message = NOTHING
+    notes: list[Message] = field(default_factory=list)
+    seconds: float = 0.0
+    fatal: str = ""
+
+
+def interpret(
+    launch: Launch, inputs: Sequence[bytearray], sources: Path, seconds: float, *, give_up_early: bool = True
+) -> Answer:
+    """After `modes.start_interpreter`."""
+    if refusal := modes.numpy_refusal():
+        return Answer(limit=Message(refusal))
+    from attnbench._triton.launches import budget
+    from attnbench._triton.launches.replay import Replay
+
+    limits.begin_case(idle=False)
+    answer, replay, started = Answer(), None, time.process_time()
+    try:
+        with hooks.surfacing():
+            replay = Replay(launch, "cpu", sources)
+            replay.fill(inputs)
+            with budget.limited(seconds, lambda: process.enter_stage("interpreting"), give_up_early=give_up_early):
+                replay()
+    except budget.OverBudget:
+        answer.limit = Watched.TOO_SLOW()
+    except (ExecutionError, MemoryError):
+        raise
+    except Exception as error:  # noqa: BLE001 (it is the kernel's fault or the interpreter's limit)
+        _judge(error, answer)
+    answer.notes = [Note.OVERREAD()] if limits.state.overshot else []
+    outputs = map(content_of, replay.storages if replay else ())
+    answer.contents = [bytearray() if new == old else new for new, old in zip(outputs, inputs, strict=False)]
+    answer.seconds = time.process_time() - started
+    return answer
+
+
+def _judge(error: Exception, answer: Answer) -> None:
+    """The kernel has compiled, so only what its values brought about is a fault."""
+    found = limits.state.race or limits.state.stray_access or error
+    cause = causes.cause_of_exception(found, "")
+    if found is error and not limits.is_runtime_assertion(error):
+        answer.limit = Message(limits.limit_of(error)) or Watched.NOT_INTERPRETABLE(reason=cause.message)
+    else:
+        status = Status.WRONG if limits.state.race else Status.CRASH
+        detail = "".join(traceback.format_exception(found))
+        answer.fault = Failure(status, Reason.IN_INTERPRETER(reason=cause.message), cause.location, detail)
+
+
+@contextlib.contextmanager
+def address(folder: Path) -> Iterator[str]:
+    """Of the socket. It is short, since an address has room for about a hundred bytes."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)
+
+
+def serve(link: Connection, sources: Path, seconds: float) -> None:
+    """One watched process, until it ends. The launches of one of its cells share `seconds`."""
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            request = json.loads(link.recv_bytes())
+            launch = Launch.from_record(request["launch"])
+            inputs = [bytearray(link.recv_bytes()) for _ in launch.memory]
+            try:
+                left_s = seconds - request["spent_s"]
+                answer = interpret(launch, inputs, sources, left_s) if left_s > 0 else Answer(limit=Watched.TOO_OFTEN())
+            except ExecutionError as error:
+                answer = Answer(fatal=str(error))
+            head = plain(replace(answer, contents=[]), typed=True) | {"contents": len(answer.contents)}
+            _send(link, head, answer.contents)
+            if answer.fault or answer.limit:  # Triton may have been left half patched
+                return
+
+
+def _send(link: Connection, head: object, contents: Sequence[bytearray]) -> None:
+    link.send_bytes(json.dumps(head).encode())
+    for content in contents:
+        link.send_bytes(content)
+
+
+class Client:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._link: Connection | None = None
+
+    def interpret(self, launch: Launch, inputs: Sequence[bytearray], spent_s: float) -> Answer:
+        link, self._link = self._link or self._connect(), None
+        try:
+            _send(link, {"launch": plain(launch), "spent_s": spent_s}, inputs)
+            head = json.loads(link.recv_bytes())
+            contents = [bytearray(link.recv_bytes()) for _ in range(head["contents"])]
+        except (EOFError, ConnectionError):
+            return Answer(limit=Watched.INTERPRETER_DIED())
+        if head["fatal"]:
+            raise ExecutionError(head["fatal"])
+        answer = Answer(
+            contents, None, from_record(head["limit"]), list(map(from_record, head["notes"])), head["seconds"]
+        )
+        if fault := head["fault"]:
+            answer.fault = Failure(
+                Status(fault["status"]), from_record(fault["reason"]), fault["location"], fault["detail"]
+            )
+        elif not answer.limit:
+            self._link = link
+        return answer
+
+    def _connect(self) -> Connection:
+        with socket.socket(socket.AF_UNIX) as link, address(self._folder) as name:
+            link.setblocking(True)  # whatever default the program has set
+            link.connect(name)
+            return Connection(link.detach())

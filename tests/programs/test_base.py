@@ -1,0 +1,106 @@
+import os
+import subprocess
+
+import pytest
+
+from attnbench._envs import sites
+from attnbench._envs.environment import Environment
+from attnbench._errors import InputError
+from attnbench._suites import base
+
+SCRIPT = """
+import torch
+from mine.kernels import scale
+
+x = torch.randn(256, device="cuda")
+scale[(2,)](x, torch.empty_like(x), 2.0, BLOCK=128)
+"""
+
+
+@pytest.fixture
+def git(tmp_path, monkeypatch):
+    def run(*arguments):
+        settings = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "protocol.file.allow=always"]
+        return subprocess.run(["git", *settings, *arguments], capture_output=True, text=True, check=True).stdout
+
+    monkeypatch.chdir(tmp_path)
+    run("init", "-q")
+    return run
+
+
+def commit(git):
+    git("add", "-A")
+    git("commit", "-q", "-m", "a change")
+
+
+def test_the_copy_has_the_commit_its_submodules_and_what_git_ignores(git, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATTNBENCH_CACHE", str(tmp_path / ".git" / "cache"))
+    write("inner/version", "old")
+    for step in (["init", "-q"], ["add", "-A"], ["commit", "-q", "-m", "old"]):
+        git("-C", "inner", *step)
+    write(".gitignore", "*.so\n__pycache__\n")
+    write("mine/kernel.py", "old")
+    commit(git)
+    for name in ("inner/version", "mine/kernel.py", "mine/built.so", "mine/__pycache__/kernel.pyc", "check.py"):
+        write(name, "new")
+    git("-C", "inner", "commit", "-qam", "new")
+    with base.exported("HEAD") as copy:
+        copy.add([tmp_path / "check.py", tmp_path / "mine"])
+        found = {
+            str(file.relative_to(copy.tree)): file.read_text() for file in copy.tree.rglob("[!.]*") if file.is_file()
+        }
+    assert found == {"inner/version": "old", "mine/kernel.py": "old", "mine/built.so": "new", "check.py": "new"}
+    assert not copy.tree.exists()
+
+
+@pytest.mark.parametrize("layer", ["src", "src/mine"])
+def test_an_overlay_from_the_repository_is_the_copys_in_the_baseline(git, write, tmp_path, monkeypatch, layer):
+    monkeypatch.setenv("ATTNBENCH_CACHE", str(tmp_path / ".git" / "cache"))
+    write("src/mine/__init__.py", "old")
+    commit(git)
+    write("src/mine/__init__.py", "new")
+    environment = Environment("env", "python", overlays=(sites.site_of(tmp_path / layer, print),))
+    with base.exported("HEAD") as copy:
+        sides = [copy.for_side(environment, index).overlays[0] / "mine" / "__init__.py" for index in (0, 1)]
+        assert [file.read_text() for file in sides] == ["old", "new"]
+
+
+def test_a_missing_ref_names_the_fix(git, write):
+    write("a", "")
+    commit(git)
+    with pytest.raises(InputError, match="fetch-depth: 0"), base.exported("origin/main"):
+        pass
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_an_edit_is_found_in_a_package_that_is_installed_from_the_checkout(attnbench, git, write, samples):
+    kernels = write("src/mine/kernels.py", (samples / "small_kernels.py").read_text())
+    write("src/mine/__init__.py", "")
+    spec = write("env.toml", f'format = 1\nbase = "triton-3.9"\n[variables]\nPYTHONPATH = "{samples / "src"}"\n')
+    commit(git)
+    write("check.py", SCRIPT)
+    compare = ("compare", spec, "--base", "HEAD", "--target", "sm90", "--format", "json", "--", "check.py")
+    kernels.write_text(kernels.read_text().replace("tl.load(x + at) * factor", "factor * tl.load(x + at)"))
+    assert attnbench(*compare).code == 0
+    kernels.write_text(kernels.read_text().replace("factor * tl.load", "factor + tl.load"))
+    before = git("status", "--porcelain", "--ignored"), sorted(os.listdir(".git"))  # noqa: PTH208
+    diff = attnbench(*compare)
+    [finding] = diff.json["findings"]
+    assert (diff.code, finding["backend"], finding["after"]) == (1, "scale", "wrong")
+    assert finding["suspect"].startswith("the kernel's source (likely")
+    assert "--base HEAD" in finding["command"]
+    assert (git("status", "--porcelain", "--ignored"), sorted(os.listdir(".git"))) == before  # noqa: PTH208
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_so_is_one_in_a_kernel_file(attnbench, git, write, kernels):
+    file = write("mine.py", (kernels / "base_ptr.py").read_text())
+    commit(git)
+    file.write_text(file.read_text().replace("cols[None, :] <= rows", "cols[None, :] < 2 + rows"))
+    case = ("--case", "1x2x128x64-fp16-fwd-causal", "--target", "sm90", "--format", "json")
+    diff = attnbench("compare", "triton-3.9", "--base", "HEAD", "--kernel", "mine.py", *case)
+    assert [(each["kind"], each["after"]) for each in diff.json["findings"]] == [("broke", "wrong")]
+    assert diff.json["comparisons"][0]["baseline"] == "triton-3.9 at HEAD"
+    assert git("status", "--porcelain", "--ignored") == " M mine.py\n"
