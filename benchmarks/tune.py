@@ -67,8 +67,8 @@ def full_cases(kernel: str) -> Iterator[Case]:
         for batch, length in ((3, 6144), (16, tilings.SHORT)):
             for causal in (False, True):
                 yield Case(batch, 2048 // size, length, size, "bf16", "fwd" if kernel == "forward" else "bwd", causal)
-    for case in SUITES["serving"](True):
-        if kernel == ("decode" if case.seq_len <= tilings.MAX_DECODE_QUERIES else "forward"):
+    for case in [*SUITES["serving"](True), *SUITES["models"](True)]:
+        if not case.backward and kernel == ("decode" if case.seq_len <= tilings.MAX_DECODE_QUERIES else "forward"):
             yield case
 
 
@@ -127,7 +127,10 @@ def measure(race: Race, *, timed: bool = True) -> list[float | str]:
     for tiling, results, error in zip(race.tilings, calls, errors, strict=True):
         in_use[race.kernel] = tiling
         fault = "NaN" if any(tensor.isnan().any() for tensor in results.values()) else accuracy.violation(error)
-        outcomes.append(fault or (take_round(trial.timed_call(), device, Method()).typical_us if timed else 0.0))
+        if fault:
+            outcomes.append(str(fault))
+        else:
+            outcomes.append(take_round(trial.timed_call(), device, Method()).typical_us if timed else 0.0)
     return outcomes
 
 
