@@ -23,7 +23,7 @@ EXPERIMENTS = {
         "stored",
     ],
     "peers": ["speed", "memory", "flash"],
-    "parity": ["fa3", "models"],
+    "parity": ["fa3", "forward", "models", "decode"],
     "serving": ["agreement", "upgrade", "vllm"],
 }
 
@@ -47,7 +47,7 @@ def planned(load, monkeypatch, capsys, tmp_path):
             raise stopped
 
         module, stopped = load(script), load("harness").Stopped
-        monkeypatch.setattr(module, "attnbench", list_only)
+        monkeypatch.setattr(load("peers") if script == "parity" else module, "attnbench", list_only)
         with pytest.raises(stopped):
             getattr(module, experiment)(argparse.Namespace(env="current", other="current"), tmp_path)
         return capsys.readouterr().out.split()
@@ -95,6 +95,22 @@ def test_agreement_is_counted_for_each_variant(load):
     results = [{"backend": name, "case": f"1x1x1x8-fp16-fwd-{case}", "status": end} for name, case, end in cells]
     lines = load("serving").agreement_table({"results": results}).splitlines()
     assert {"page: fa3 1 of 2", "sinks: fa3 1 of 1", "mla: not run"} <= set(lines)
+
+
+def test_the_forward_table_has_each_length(load, planned):
+    cases = planned("parity", "forward")
+    tflops = {("sdpa_cudnn", case): 100.0 for case in cases} | {("gluon", case): 120.0 for case in cases}
+    tflops["gluon", "4x16x4096x128-bf16-fwd"] = 50.0
+    lines = load("parity").forward_report(tflops).splitlines()
+    assert "| 4096 | 120 (1.20) | 120 (1.20) | 50 (0.50) | 120 (1.20) |" in lines
+    assert lines[-1] == "geometric mean: 1.136"
+
+
+def test_the_better_of_our_decodes_is_held_to_its_goal(load, planned):
+    parity, cases = load("parity"), planned("parity", "decode")
+    times = {(name, case): time for name, time in zip(parity.DECODERS, (90, 100, 300), strict=True) for case in cases}
+    verdicts = [line.split(": ")[1] for line in parity.decode_report(times).splitlines()[-5:]]
+    assert verdicts == ["0.900, short of the goal of 0.95"] * 3 + ["0.900, meets the goal of 0.85"] * 2
 
 
 def test_a_failed_cell_gives_no_table(load):
