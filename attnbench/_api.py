@@ -36,6 +36,8 @@ class SelectionOptions(TypedDict, total=False):
     kernels: Iterable[StrPath]
     device: str
     targets: Iterable[str]
+    full_shape: bool
+    sanitize: bool
     timeout: float
     budget: float
     fresh: bool
@@ -116,6 +118,8 @@ def _selection(options: SelectionOptions) -> Selection:
         kernels=tuple(read_kernel(os.fspath(kernel)) for kernel in _several(options.get("kernels", ()))),
         device=options.get("device", "auto"),
         targets=_several(options.get("targets", ())),
+        full_shape=options.get("full_shape", False),
+        sanitize=options.get("sanitize", False),
         timeout_s=_positive("timeout", options.get("timeout", DEFAULT_TIMEOUT_S)),
         budget_s=_positive("budget", options["budget"]) if "budget" in options else 0.0,
         fresh=options.get("fresh", False),

@@ -21,7 +21,7 @@ from attnbench._model.message import Message
 from attnbench._model.toolchain import Platform
 from attnbench._model.wording import Note, Reason
 
-_DECLARABLE = (*FEATURES, "fp8")
+DECLARABLE = (*FEATURES, "fp8")
 # What autograd says of a Function that defines only its forward pass.
 _NO_BACKWARD = "You must implement either the backward or vjp method"
 
@@ -45,8 +45,8 @@ class UserKernel(Backend):
         module = import_file(self._file)
         self._function = getattr(module, self._function_name)
         declared = set(getattr(module, "SUPPORTS", ()))
-        for word in sorted(declared.difference(_DECLARABLE)):
-            raise ValueError(f"SUPPORTS names {word!r}, which is no feature. {suggestion(word, _DECLARABLE)}")
+        for word in sorted(declared.difference(DECLARABLE)):
+            raise ValueError(f"SUPPORTS names {word!r}, which is no feature. {suggestion(word, DECLARABLE)}")
         self.features = declared
         self.dtypes = {"fp16", "bf16", "fp32"} | (declared & {"fp8"})
         self._reference: Any = vars(module).get("reference")

@@ -54,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
     known, required = options.known_from(args), options.required_from(args)
     if args.list:
         cases = selection.planned_cases(gpu=_expects_gpu(args, selection.wanted_device))
-        _emit(lambda _: "".join(f"{case}\n" for case in cases), None)
+        cases += [case for kernel in selection.kernels for case in selection.added_cases(kernel.name)]
+        _emit(lambda _: "".join(f"{case}\n" for case in dict.fromkeys(cases)), None)
         return 0
     [measured] = _measure_as_asked(
         args, [programs.with_packages(args.env, args)], selection, [args.out] if args.out else [], Rules(known=known)

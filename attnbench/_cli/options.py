@@ -35,6 +35,8 @@ def selection_from(args: argparse.Namespace, sides: int) -> Selection:
         method=Method(args.timer, args.sustained, args.warm_l2, args.autotune),
         rounds=args.rounds,
         jobs=args.jobs,
+        full_shape=args.full_shape,
+        sanitize=args.sanitize,
         keep_ir=args.keep_ir and args.keep_ir.resolve(),
         budget_s=args.budget,
         fresh=args.fresh,

@@ -211,6 +211,8 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", help="cpu, cuda[:N] or xpu[:N]; it never falls back")
     add("--timeout", type=_positive(float), metavar="SECONDS", help="for each step of a case (default: 180)")
     add("--jobs", type=_positive(int), default=0, metavar="N", help="processes that compile and check at once")
+    add("--full-shape", action="store_true", help="with no GPU, interpret all of each case, however long that takes")
+    add("--sanitize", action="store_true", help="on a GPU, also run under compute-sanitizer and Triton's sanitizers")
     add("--keep-ir", type=Path, metavar="DIR", help="keep the IR of every Triton kernel here")
 
     about = "End with `-- COMMAND...` to check the Triton launches of a script, `python -m ...` or `pytest ...`."

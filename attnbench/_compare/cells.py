@@ -12,7 +12,7 @@ from attnbench._compare.gaps import has_numerics
 from attnbench._compare.speed import Judge
 from attnbench._grouping import side_by_side
 from attnbench._model.message import Message
-from attnbench._model.result import Accuracy, Check, Result, Status
+from attnbench._model.result import Accuracy, Check, KernelEvidence, Result, Status
 from attnbench._model.run import Run
 from attnbench._model.wording import Cause, Note
 from attnbench._text import microseconds, size
@@ -27,6 +27,9 @@ _NEGLIGIBLE_ERROR = 0.01
 _FP16_BOUND = 0.002
 _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
+# One compilation on each side is all there is, and a process's first one also loads the compiler.
+_COMPILE_GROWTH = 2.0
+_COMPILE_GROWTH_S = 1.0
 
 Pair = tuple[Result, Result]
 
@@ -84,6 +87,26 @@ def _changes(
         yield Kind.CODEGEN, [why], None
     elif before.target == after.target and (losses := codegen.regressions(before.evidence, after.evidence)):
         yield Kind.CODEGEN, losses, None
+
+
+def slower_compile(before: Result, after: Result) -> Iterator[Finding]:
+    """For two results from one machine. An autotuner's picks are compared only where they agree."""
+    causes = [
+        Cause.COMPILE_TIME_GREW(kernel=new.name, was=f"{old.compile_s:.1f} s", now=f"{new.compile_s:.1f} s")
+        for old, new in _same_kernels(before, after)
+        if old.compile_s
+        and new.compile_s
+        and new.compile_s > max(old.compile_s * _COMPILE_GROWTH, old.compile_s + _COMPILE_GROWTH_S)
+    ]
+    if causes and before.status is after.status is Status.OK and before.target == after.target:
+        yield Finding(Kind.SLOWER_COMPILE, after.backend, after.case, "; ".join(causes), after.target, causes=causes)
+
+
+def _same_kernels(before: Result, after: Result) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:
+    for olds, news in side_by_side([before.evidence, after.evidence], lambda kernel: kernel.name).values():
+        yield from (
+            pair for pair in zip(olds, news, strict=False) if not pair[1].autotuned or pair[0].config == pair[1].config
+        )
 
 
 def _lost_kernels(before: Result, after: Result, same_platform: bool) -> list[str]:

@@ -97,6 +97,11 @@ class _Pairing:
             for before, after in [*declared, *self._newly_wrong(matched)]
             for finding in cells.findings(before, after, judge(after.backend), same_platform=self._same_platform)
         ]
+        findings += [
+            self._explained(finding, attribution, *pair)
+            for pair in (declared if self._same_device or self._rules.across_devices else ())
+            for finding in cells.slower_compile(*pair)
+        ]
         findings.sort(key=_rank)
         coverage = Coverage(**Counter(_depth(*pair, judged=judged) for pair in declared))
         coverage.in_one_run_only = len(matched.only_old) + len(matched.only_new) + len(pairs) - len(declared)

@@ -21,6 +21,7 @@ class Kind(str, enum.Enum):
     SLOWER = "slower"
     MORE_MEMORY = "more_memory"
     CODEGEN = "codegen"
+    SLOWER_COMPILE = "slower_compile"
     INCONCLUSIVE = "inconclusive"
     FIXED = "fixed"
     FASTER = "faster"

@@ -39,6 +39,7 @@ def _how_it_ran(finding: Finding | Failing, run: Run) -> list[str]:
     words += ["--timeout", f"{flags.timeout_s:g}"] if flags.timeout_s else []
     words += ["--rounds", str(flags.rounds)] if flags.rounds else []
     switches = {"--sustained": method.sustained, "--warm-l2": method.warm_l2, "--autotune": method.autotune}
+    switches |= {"--full-shape": flags.full_shape, "--sanitize": flags.sanitize}
     return [*words, *(flag for flag, used in switches.items() if used)]
 
 

@@ -102,6 +102,15 @@ class Compiled:
     result: Result
     kernels: list[str] = field(default_factory=list)  # the Triton functions that were launched
     idle: bool = False  # the call came to its end, and no launch did
+    unfit: list[str] = field(default_factory=list)  # the autotune configs that did not compile or fit
+
+
+class Depth(str, enum.Enum):
+    """How much of a case the interpreter runs."""
+
+    EVERY_CHECK = "every check"
+    ONE_CALL = "one call"
+    SAMPLE = "sample"  # a few programs of each launch of one call
 
 
 @dataclass
@@ -111,6 +120,7 @@ class Interpreted:
     out_of_bounds: bool = False
     in_triton: bool = False  # the error came through Triton's code
     asserted: bool = False  # the error is a check in the host code, after a launch
+    false_hint: Failure | None = None  # it is the kernel's fault only at the true shape
 
 
 @dataclass

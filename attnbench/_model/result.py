@@ -98,6 +98,7 @@ class Result:
     reused: str = ""  # with no GPU: when the run began that really compiled and interpreted this unchanged cell
     launches: int = 0  # in a program: how many this cell stands for
     test: str = ""  # the first that made one of them
+    sampled_rows: int = 0  # of the output, checked at the true shape beside a `checked_case`
 
     def __post_init__(self) -> None:
         self.reason, self.notes = Message(self.reason), list(map(Message, self.notes))  # the API takes any text
@@ -145,3 +146,4 @@ class KernelEvidence:
     notes: list[str] = field(default_factory=list)  # the assembler's performance notes
     code_hash: str = ""
     stage_hashes: dict[str, str] = field(default_factory=dict)  # in compilation order, source locations left out
+    compile_s: float | None = field(default=None, compare=False)  # processor time, whenever it was compiled

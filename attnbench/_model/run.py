@@ -35,6 +35,8 @@ class Flags:
     capture: str = ""
     max_bytes: int = 0
     base: str = ""  # only on the side that ran the user's repository at this ref
+    full_shape: bool = False
+    sanitize: bool = False
 
     @property
     def of_program(self) -> bool:

@@ -47,7 +47,9 @@ class Reason(Template):
     IN_CALL = "in {call}, {reason}"
     WHEN = "{call}, {reason}"
     ON_OTHER_CONFIG = "with another autotune config ({configs}): {reason}"
+    ON_CONFIG = "with an autotune config ({configs}): {reason}"
     AFTER_TRIAL_LAUNCH = "only after the autotuner's trial launch, which needs reset_to_zero or restore_value: {reason}"
+    SANITIZER_REPORTS = "{sanitizer} reports: {reason}"
     IN_INTERPRETER = "in the interpreter: {reason}"
 
     # The end of a process. `how` is a signal's name, or an exit code.
@@ -79,10 +81,38 @@ class Reason(Template):
     ONLY_PAGED = "it needs a page table, and this case has no pages"
     NOT_IMPLEMENTED = "the kernel raised NotImplementedError"
 
+    NOT_LAUNCHED_AGAIN = "the host code goes round the autotuner after its first launch"
     CAUGHT = "the host code caught: {reason}"
     OTHER_PATH = "the host code takes another path"
     LOCATED = "{reason} ({location})"
     OUTCOME = "{status}: {reason}"
+
+
+@enum.unique
+class Fault(Template):
+    """What the interpreter saw a kernel do. `first` and `second` are lines of its source."""
+
+    FAR_LOAD = "a load far outside {tensor}"
+    STRAY_STORE = "a store outside {tensor}"
+    WRAPPED_OFFSET = "{reason}: its 32-bit offset overflows"
+    OVERREAD = "a load reaches outside {tensor}"
+    REACHES_RESULT = "{reason}, and that reaches the result: {outcome}"
+
+    READ_RACE = (
+        "a race on {tensor}: one program reads at {first} what another writes at {second}, with nothing to order them"
+    )
+    STORE_RACE = (
+        "a race on {tensor}: two programs store different values, at {first} and {second}, with nothing to order them"
+    )
+    ADD_RACE = (
+        "a race on {tensor}: one program adds at {first} where another stores at {second}, with nothing to order them"
+    )
+
+    NO_MULTIPLE = "tl.multiple_of promises a multiple of {size}, and the value is {where}"
+    MISALIGNED = "tl.multiple_of promises an address aligned to {size} bytes, and it is at byte {where} of its tensor"
+    NOT_CONSECUTIVE = "tl.max_contiguous promises runs of {size} consecutive values, and {where}"
+    NOT_CONSTANT = "tl.max_constancy promises runs of {size} equal values, and {where}"
+    FALSE_ASSUMPTION = "the condition of tl.assume is false"
 
 
 @enum.unique
@@ -110,7 +140,17 @@ class Note(Template):
     NOT_COMPILED = "not compiled: {reason}"
     NUMERICS_UNCHECKED = "numerics unchecked: {reason}"
     LAUNCH_FAILED = "a Triton launch failed, and {reason}"
+    # Only in stored runs.
     OVERREAD = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
+    HAZARD = "{reason}, which did not reach a result here"
+    HAZARD_PASSED_ON = "{reason}; the interpreter assumed the worst, which is NaN for a load, and the program went on"
+    CONFIG_UNCHECKED = "an autotune config was not checked ({configs}): {reason}"
+    NOT_SAMPLED = "no program was checked at the true shape: {reason}"
+    RETUNES = "{kernel} is tuned again for each new length, since its autotune key holds {arguments}"
+    RECOMPILES = "{kernel} is compiled again for each new length, since it takes {arguments} as tl.constexpr"
+    SANITIZED = "no fault under {sanitizers}"
+    WITHOUT_SANITIZER = "without a sanitizer it is {reason}"
+    NOT_SANITIZED = "not checked by {sanitizer}: {reason}"
     MADE_UP_VALUES = "the host code read {what}"
     PREPARED = "the work of the file's {function}() is not timed, only the call that it returns"
     OWN_REFERENCE = "checked against the file's own reference(), not attnbench's"
@@ -189,6 +229,7 @@ class Cause(Template):
 
     ERROR_GREW = "the error of {tensor} grew from {was} to {now}"
     MEMORY_GREW = "peak memory {was} -> {now}"
+    COMPILE_TIME_GREW = "{kernel}: compile time {was} -> {now}"
     TIME_MOVED = "{was} -> {now}, {change}"
     NO_LONGER_CHECKED = "numerics no longer checked: {reason}"
     FIXED = "was {reason}"

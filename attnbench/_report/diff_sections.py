@@ -28,6 +28,7 @@ DIFFERS = "differs"
 TONES: dict[str, Tone] = {
     **{status.value: "dim" if status.skipped else "bad" for status in Status},
     **{kind.value: "bad" if kind in REGRESSIONS else "good" for kind in Kind},
+    Kind.SLOWER_COMPILE.value: "warn",
     Kind.INCONCLUSIVE.value: "warn",
     Status.OK.value: "good",
 }

@@ -176,6 +176,8 @@ class Side:
                 capture=privacy.shareable(str(program.capture.folder)) if program.capture else "",
                 max_bytes=0 if program.max_bytes == DEFAULT_MAX_BYTES else program.max_bytes,
                 base=selection.base.ref if selection.base and self.is_baseline else "",
+                full_shape=selection.full_shape,
+                sanitize=selection.sanitize,
             ),
             kernel_arguments={each.name: privacy.shareable(each.argument) for each in self._selection.kernels},
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from attnbench._backends._user import DECLARABLE
 from attnbench._envs.needs import imported_by, module_files
 from attnbench._errors import InputError
 from attnbench._files import user_path
@@ -112,6 +113,28 @@ def sources_of(file: KernelFile) -> list[Path]:
         return [file.path]
 
 
+def declared_by(file: KernelFile) -> set[str]:
+    """What its SUPPORTS may name. Every feature, if only running the file would tell."""
+    trees = [tree for source in sources_of(file) if (tree := _parsed(source))]
+    uses = [
+        node
+        for tree in trees
+        for node in ast.walk(tree)
+        if "SUPPORTS" in (getattr(node, "id", ""), getattr(node, "name", ""))
+    ]
+    values = [
+        node.value
+        for tree in trees
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and "SUPPORTS" in _bound_names(node)
+    ]
+    try:
+        declared = {word for value in values for word in ast.literal_eval(value)}
+    except (ValueError, TypeError):
+        return set(DECLARABLE)
+    return declared & set(DECLARABLE) if len(values) == len(uses) else set(DECLARABLE)
+
+
 def _bound_names(tree: ast.AST) -> Iterator[str]:
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
@@ -140,10 +163,13 @@ def _import_closure(start: Path, root: Path) -> tuple[set[Path], set[str]]:
     return files, modules
 
 
-def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
+def _parsed(file: Path) -> ast.Module | None:
     try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return  # the worker reports it, if the file is ever imported
-    for node in ast.walk(tree):
+        return ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError, OSError):
+        return None  # the worker reports it, if the file is ever imported
+
+
+def _imports(file: Path) -> Iterator[tuple[int, list[str]]]:
+    for node in ast.walk(tree) if (tree := _parsed(file)) else ():
         yield from ((level, name.split(".")) for level, name in imported_by(node))

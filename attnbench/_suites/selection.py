@@ -13,9 +13,9 @@ from attnbench._envs.needs import Needs
 from attnbench._errors import InputError, suggestion
 from attnbench._model.case import Case
 from attnbench._model.run import Method
-from attnbench._suites import plugins
+from attnbench._suites import added_cases, plugins
 from attnbench._suites.base import Base
-from attnbench._suites.kernel_files import Kernel
+from attnbench._suites.kernel_files import Kernel, declared_by
 from attnbench._suites.programs import Program
 from attnbench._suites.suite_files import read_suite, require_few_enough
 from attnbench._suites.suites import SUITES
@@ -50,6 +50,8 @@ class Selection:
     fresh: bool = False  # reuse no result of an earlier run
     program: Program | None = None  # in place of cases, backends and kernels
     base: Base | None = None  # what the first side has in place of the working tree
+    full_shape: bool = False  # with no GPU, interpret each case as it is
+    sanitize: bool = False
 
     def validate(self, sides: int) -> None:
         self._validate_backends(sides)
@@ -59,6 +61,10 @@ class Selection:
             raise InputError(f"Unknown device {self.device!r}. Use cpu, cuda, cuda:N (ROCm too), xpu or xpu:N.")
         if self.targets and self.device not in ("auto", "cpu"):
             raise InputError("--target compiles without a GPU, and --device names one. Leave one of them out.")
+        if self.program and (self.sanitize or self.full_shape):
+            raise InputError("--sanitize and --full-shape are for attention cases. Leave them out for a program.")
+        if self.sanitize and self.wanted_device.startswith(("cpu", "xpu")):
+            raise InputError("--sanitize needs an NVIDIA GPU. Leave it out, or leave out --target and --device.")
         if self.suite and self.suite not in SUITES:
             raise InputError(f"There is no suite or file {self.suite!r}. {suggestion(self.suite, SUITES)}")
         self.planned_cases(gpu=True)
@@ -129,6 +135,14 @@ class Selection:
         if not planned:
             raise InputError(f"No case is left: {cases[0].forward_only or 'fp8'} has only the mode fwd.")
         return list(dict.fromkeys(planned))
+
+    def added_cases(self, backend: str) -> list[Case]:
+        """What the default suite holds beyond the planned cases, for a user's kernel."""
+        files = [file for kernel in self.kernels if kernel.name == backend for file in kernel.files]
+        if not files or self.suite or self.cases or self.shapes:
+            return []
+        cases = added_cases.for_kernel({word for file in files for word in declared_by(file)})
+        return list(dict.fromkeys(replace(case, **changes) for case in cases for changes in self._variants(case)))
 
     def _variants(self, case: Case) -> list[dict[str, Any]]:
         causal = case.causal if self.causal is None else self.causal

@@ -31,7 +31,7 @@ _USERS_VARIABLES = {name: value for name, value in sorted(os.environ.items()) if
 _kept: list[ExecutionError] = []
 
 # What a hook raises on purpose, and what is no failure of its own.
-_MEANT = (limits.NeedsGpu, limits.OutOfBounds, limits.Race, NotImplementedError, MemoryError, ExecutionError)
+_MEANT = (limits.NeedsGpu, limits.KernelFault, NotImplementedError, MemoryError, ExecutionError)
 
 
 class UnknownTriton(ExecutionError):
@@ -113,15 +113,19 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Callable[[], Non
 def wrap_internal(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """For what only Triton calls, with arguments that it has checked: a failure of the wrapper is then ours."""
 
+    with ours(_title(owner, name)):
+        original = getattr(owner, name)
+
+    @functools.wraps(original)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
-            return wrapper(*args, **kwargs)
+            return wrapper(original, *args, **kwargs)
         except Exception as error:
             if isinstance(error, _MEANT) or _came_from_below(error):
                 raise
             raise _failure(_title(owner, name), error) from error
 
-    wrap(owner, name, guarded)
+    setattr(owner, name, guarded)
 
 
 def _came_from_below(error: Exception) -> bool:

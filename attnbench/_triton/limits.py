@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 import traceback
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
-from attnbench._triton.sources import TRITON_FILE, chain, first_own
+from attnbench._model.message import Message
+from attnbench._model.result import located
+from attnbench._model.wording import Note
+from attnbench._triton.sources import TRITON_FILE, chain, first_own, running_place
 
 # What torch says when host code gets past fake CUDA and reaches for a real GPU.
 NEEDS_A_GPU = re.compile(
@@ -17,9 +21,9 @@ NEEDS_A_GPU = re.compile(
 )
 # What a wrong number can cause, unlike a missing name or an unknown keyword.
 ERRORS_FROM_VALUES = (AssertionError, ValueError, ArithmeticError, IndexError, RuntimeError)
-# The interpreter's names for `tl.static_assert`, and for `tl.device_assert` and `tl.assume`.
+# The interpreter's names for `tl.static_assert`, and for `tl.device_assert`.
 STATIC_ASSERTION = "_new_static_assert"
-RUNTIME_ASSERTIONS = ("create_assert", "create_assume")
+RUNTIME_ASSERTIONS = ("create_assert",)
 
 
 class NeedsGpu(Exception):
@@ -35,12 +39,32 @@ class PartialFake:
         raise NotFaked(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-class OutOfBounds(Exception):
-    """An interpreted kernel reached for memory that is not its own."""
+class KernelFault(Exception):
+    """What an interpreted kernel did that would be a fault on a GPU."""
+
+    def __init__(self, reason: Message, place: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.place = reason, place or running_place()
 
 
-class Race(Exception):
-    """An interpreted kernel's result depends on its programs running in turn."""
+class OutOfBounds(KernelFault):
+    """It reached for memory that is not its own."""
+
+
+class Race(KernelFault):
+    """Its result depends on its programs running in turn."""
+
+
+class FalseHint(KernelFault):
+    """It promised the compiler something that its values do not keep."""
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """What is a fault only if it reaches a result, such as a load a little past a tensor."""
+
+    place: str
+    reason: Message = field(compare=False)
 
 
 @dataclass
@@ -48,12 +72,16 @@ class _State:
     interpreting: bool = False
     launched: bool = False  # in the present call: any tensor may since have been meant to hold a kernel's results
     read_a_missing_value: bool = False
+    sample_work: int = 0  # if set, a few programs of each launch run, each for at most so many accesses to memory
+    on_program: Callable[[], None] | None = None
     # The rest is about the case that is being interpreted.
     interpreted: set[str] = field(default_factory=set)  # the kernels that ran to their end
     idle: bool = False  # on the target no launch succeeds, so here too the host code must do without
-    overshot: bool = False  # a load went a little past a tensor
+    hazards: list[Hazard] = field(default_factory=list)
+    feared: Container[Hazard] | None = None  # those that do their worst, if not all
     stray_access: OutOfBounds | None = None
     race: Race | None = None
+    false_hint: FalseHint | None = None  # the launch goes on after it
     cut_short: str = ""  # the limit at which a launch ended
     made_up: set[str] = field(default_factory=set)  # the nominal figures of a compiled kernel that host code read
 
@@ -65,22 +93,37 @@ def begin_call() -> None:
     state.launched = state.read_a_missing_value = False
 
 
-def begin_case(*, idle: bool) -> None:
-    state.idle = idle
-    state.interpreted, state.overshot, state.stray_access = set(), False, None
-    state.race, state.made_up, state.cut_short = None, set(), ""
+def begin_case(*, idle: bool, feared: Container[Hazard] | None = None) -> None:
+    state.idle, state.feared = idle, feared
+    state.interpreted, state.hazards, state.made_up, state.cut_short = set(), [], set(), ""
+    state.stray_access = state.race = state.false_hint = None
 
 
-def out_of_bounds(what: str) -> OutOfBounds:
+def out_of_bounds(reason: Message) -> OutOfBounds:
     """The error to raise. It is kept, since host code may catch it."""
-    state.stray_access = OutOfBounds(what)
+    state.stray_access = OutOfBounds(reason)
     return state.stray_access
 
 
-def race() -> Race:
+def race(reason: Message, place: str) -> Race:
     """Kept for the same reason."""
-    state.race = Race("a race: programs of one launch read and rewrite the same memory, with no atomic or lock")
+    state.race = Race(reason, place)
     return state.race
+
+
+def false_hint(reason: Message) -> None:
+    state.false_hint = state.false_hint or FalseHint(reason)
+
+
+def assume_the_worst(hazard: Hazard) -> bool:
+    """Notes it, and says whether to."""
+    if hazard not in state.hazards:
+        state.hazards.append(hazard)
+    return state.feared is None or hazard in state.feared
+
+
+def hazard_notes(note: Note = Note.HAZARD) -> list[Message]:
+    return [note(reason=located(each.reason, each.place)) for each in state.hazards]
 
 
 def note_missing_value() -> None:

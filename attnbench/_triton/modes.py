@@ -20,7 +20,7 @@ from attnbench._triton.inspection import identity
 
 # After `start_compiler`, large tensors on this device cost neither memory nor time, and hold no values.
 COMPILE_DEVICE = "cpu"
-# After `start_inductor`, every tensor is fake. Autograd cannot run on those, so only a forward pass can be compiled.
+# After `start_inductor`, every tensor is fake.
 INDUCTOR_DEVICE = "cuda"
 NATIVE_LIBRARY = "triton._C.libtriton"
 # Triton's interpreter before the first release may fail, or be silently wrong, with NumPy from the second.

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import functools
 import gc
 import inspect
 import re
+import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import PurePath
+from types import FrameType
 
 Place = tuple[str, int]
 
@@ -35,9 +38,23 @@ def chain(error: BaseException, *, handled: bool = False) -> list[BaseException]
 def first_own(places: Iterable[Place]) -> str:
     """`file.py:LINE` of the first place that belongs to the kernel, or an empty string."""
     for file, line in places:
-        if file.endswith(".py") and not TRITON_FILE.search(file) and not OTHER_FOREIGN_FILE.search(file):
-            return f"{PurePath(file).name}:{line}"
+        if name := _own_name(file):
+            return f"{name}:{line}"
     return ""
+
+
+def running_place() -> str:
+    """The kernel's line that is running now."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not _own_name(frame.f_code.co_filename):
+        frame = frame.f_back
+    return first_own([(frame.f_code.co_filename, frame.f_lineno)]) if frame else ""
+
+
+@functools.cache
+def _own_name(file: str) -> str:
+    is_own = file.endswith(".py") and not TRITON_FILE.search(file) and not OTHER_FOREIGN_FILE.search(file)
+    return PurePath(file).name if is_own else ""
 
 
 def compiled_places(error: BaseException) -> list[Place]:

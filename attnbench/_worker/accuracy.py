@@ -146,8 +146,20 @@ def _problem(
 ) -> reference.Problem:
     q, k, v, *dout = (piece.of(name, tensor) for name, tensor in (trial.tensors | {"q": q}).items())
     heads, variants = heads[piece.kv_heads.start : piece.kv_heads.stop], trial.inputs.of_variants
+    members, rows = piece.members or range(heads.shape[1]), piece.rows or range(len(piece.queries))
+    heads = heads[:, members.start : members.stop]
     return reference.Problem(
-        trial.case, q, k, v, dout[0] if dout else None, heads, variants, kept, device.chunk_elements
+        trial.case,
+        q,
+        k,
+        v,
+        dout[0] if dout else None,
+        heads,
+        variants,
+        kept,
+        device.chunk_elements,
+        rows_before=rows.start,
+        rows_after=len(piece.queries) - rows.stop,
     )
 
 

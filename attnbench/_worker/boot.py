@@ -13,7 +13,7 @@ from pathlib import Path
 OLDEST_PYTHON = (3, 10)
 
 
-def main() -> None:
+def load() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("attnbench's worker needs Python 3.10 or later, and this is " + sys.version.split()[0])
     for folder in filter(None, os.environ.get("ATTNBENCH_SITES", "").split(os.pathsep)):
@@ -25,6 +25,10 @@ def main() -> None:
     assert spec.loader
     sys.modules["attnbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["attnbench"])
+
+
+def main() -> None:
+    load()
     if len(sys.argv) > 1:
         importlib.import_module("attnbench._worker.bytecode").keep_in(sys.argv.pop())
     importlib.import_module("attnbench._worker.fork_server").main()

@@ -11,7 +11,7 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failure
 from attnbench._model.result import Status
 from attnbench._model.wording import Reason
-from attnbench._triton import sources
+from attnbench._triton import limits, sources
 
 MAX_LENGTH = 200  # two lines of a table's cell; the whole error is kept elsewhere
 
@@ -67,6 +67,8 @@ def reason_of(error: BaseException) -> Message:
 def cause_of_exception(error: BaseException, log: str) -> Cause:
     """The exception's class is left out, because releases raise one fault under different classes."""
     chain = _innermost_first(error)
+    if isinstance(chain[0], limits.KernelFault):
+        return Cause(chain[0].reason, chain[0].place)
     message = _message(chain[0])
     places = [place for link in chain for place in sources.compiled_places(link)]
     if SEE_THE_LOG.search(message):

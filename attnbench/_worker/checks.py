@@ -15,6 +15,7 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed
 from attnbench._model.result import Accuracy, Result
 from attnbench._model.wording import Call, Note, Reason
+from attnbench._triton import configs
 from attnbench._worker import accuracy, dropout, mistakes, process
 from attnbench._worker.device import Cpu
 from attnbench._worker.reference import Piece, all_pieces, corner_pieces, end_pieces
@@ -50,6 +51,7 @@ class Examination:
         self.tuned: Tensors = {}
         self.masks: dropout.Masks = {}
         self.thorough = True
+        self.configs = configs.Choices()  # on a GPU, what the first call's autotuners chose from
 
     def tuning_call(self) -> None:
         """Optional, before the others. Large logits make dQ and dK vanish, and so hide what trials added to them."""
@@ -83,6 +85,13 @@ class Examination:
         self.thorough = thorough
         for check in CHECKS:
             check(self)
+
+    def judge_one_call(self) -> None:
+        """In place of all the others, where only a size or a config differs from what they have passed."""
+        self.thorough = False
+        self.second_call()
+        _inputs_intact(self)
+        _accurate(self)
 
     def differs(self, results: Tensors) -> bool:
         return not all(same_bits(tensor, self.usual[name]) for name, tensor in results.items())
@@ -144,6 +153,29 @@ def _recover_masks(exam: Examination, pieces: list[Piece]) -> list[Piece]:
     dropout.require_fresh(exam.trial, exam.masks)
     exam.trial.fill(SEED)
     return pieces
+
+
+def _right_with_every_config(exam: Examination) -> None:
+    """Tomorrow another may win."""
+    for picks in exam.configs.others():
+        if reason := _fault_with(exam, picks):
+            alone = ({kernel: config} for kernel, config in picks.items() if len(picks) > 1)
+            named = configs.named(next((each for each in alone if _fault_with(exam, each)), picks))
+            raise wrong(Reason.ON_OTHER_CONFIG(configs=named, reason=reason))
+
+
+def _fault_with(exam: Examination, picks: configs.Picks) -> Message | None:
+    process.enter_stage(f"the call with {configs.named(picks)}")
+    with configs.choosing(picks), exam.device.poisoned(2 * sum(tensor.nbytes for tensor in exam.usual.values())):
+        results = exam.trial.evaluate()
+    if not exam.differs(results):
+        return None
+    try:
+        _require_finite(results, Reason.UNWRITTEN)
+    except Failed as error:
+        return error.failure.reason
+    # A kernel may draw its dropout mask by the block.
+    return None if exam.case.dropout else accuracy.violation(exam.errors(results))
 
 
 def _right_as_in_a_model(exam: Examination) -> None:
@@ -229,10 +261,11 @@ def _right_on_low_logits(exam: Examination) -> None:
     exam.require_right_on(Call.LOW_LOGITS, results, gain, Reason.UNDERFLOWS)
 
 
-# In order. The first four need the second call's inputs, and the others overwrite them.
+# In order. The first five need the second call's inputs, and the others overwrite them.
 CHECKS = (
     _inputs_intact,
     _accurate,
+    _right_with_every_config,
     _right_as_in_a_model,
     _computed_in_the_prepared_call,
     _not_stale,

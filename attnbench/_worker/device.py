@@ -17,10 +17,9 @@ from typing import Any
 import torch
 
 from attnbench._model.toolchain import Platform
+from attnbench._worker.making import NAN_BYTE
 
 _MIB = 1 << 20
-# Every float format reads these bytes as NaN.
-_POISON_BYTE = 0xFF
 # torch serves requests of up to 1 MiB from a pool of their own.
 _SMALL_BLOCKS = 32
 # Less than this stays with an idle worker, since getting it back from the driver takes longer than timing a short cell.
@@ -155,7 +154,7 @@ class Gpu(Cpu):
     def poisoned(self, size: int) -> Iterator[None]:
         # C++ extensions are reached only through the caching allocator, where a gap between live blocks can escape.
         self.api.empty_cache()
-        blocks = [self._bytes(each).fill_(_POISON_BYTE) for each in (size + 32 * _MIB, *[_MIB] * _SMALL_BLOCKS)]
+        blocks = [self._bytes(each).fill_(NAN_BYTE) for each in (size + 32 * _MIB, *[_MIB] * _SMALL_BLOCKS)]
         del blocks
         with super().poisoned(size):
             yield

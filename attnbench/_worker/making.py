@@ -19,6 +19,9 @@ TORCH_DTYPES = {
 }
 _INPUTS = ("q", "k", "v", "dout")
 _VARIANT_SEED = 11
+# A few blocks of rows. It keeps the alignment that an allocation has.
+_GUARD_BYTES = 1 << 18
+NAN_BYTE = 0xFF  # in every float format
 
 
 class TensorMaker:
@@ -54,11 +57,13 @@ class TensorMaker:
         padding = sum(variant.row_padding(name) for variant in variants) if padded else 0
         swapped = layout == "bshd" or case.varlen or padding or any(each.heads_inside_rows(name) for each in variants)
         middle = (rows, heads) if swapped else (heads, rows)
-        memory = self.empty((batch, *middle, width + padding), case.dtype_of(name))
-        if padding:
-            memory.fill_(math.nan)  # a kernel that reads between the rows must not get away with it
-        view = memory[..., :width]
+        view = self.memory(name, (batch, *middle, width + padding), padded=bool(padding))[..., :width]
         return (view.transpose(1, 2) if swapped else view).detach()
+
+    def memory(self, name: str, shape: tuple[int, ...], *, padded: bool) -> torch.Tensor:
+        """A kernel that reads between the rows must not get away with it."""
+        memory = self.empty(shape, self._case.dtype_of(name))
+        return memory.fill_(math.nan) if padded else memory
 
     def values(self, name: str, seed: int, q_gain: float) -> torch.Tensor:
         case, owner = self._case, self._case.owner_of(name)
@@ -68,3 +73,15 @@ class TensorMaker:
         for variant in case.variants.values():
             variant.poison(case, owner, values)
         return values[..., : case.shape_of(name)[3]].to(TORCH_DTYPES[case.dtype_of(name)])
+
+
+class GuardingMaker(TensorMaker):
+    """Surrounds each input with NaN, so that a load past its end shows in the result, and not only now and then."""
+
+    def memory(self, name: str, shape: tuple[int, ...], *, padded: bool) -> torch.Tensor:
+        dtype = TORCH_DTYPES[self._case.dtype_of(name)]
+        size = math.prod(shape) * dtype.itemsize
+        whole = torch.full([size + 2 * _GUARD_BYTES], NAN_BYTE, dtype=torch.uint8, device=self._device)
+        # A storage of its own, since host code may take an input's storage for all of the input.
+        storage = whole.untyped_storage()[_GUARD_BYTES : _GUARD_BYTES + size]
+        return torch.empty(0, dtype=dtype, device=self._device).set_(storage, 0, shape)

@@ -11,15 +11,28 @@ from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
 from attnbench._errors import ExecutionError
 from attnbench._model.case import Case, parse_case
+from attnbench._model.message import Message
 from attnbench._model.profile import Phase
-from attnbench._model.protocol import Assignment, Compiled, Interpreted, Loaded, Probe
+from attnbench._model.protocol import Assignment, Compiled, Depth, Interpreted, Loaded, Probe
 from attnbench._model.result import Check, Result, Round, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Note
-from attnbench._triton import hooks, modes
+from attnbench._triton import configs, hooks, modes
 from attnbench._triton.inspection import recorder
-from attnbench._worker import catalog, checks, probe, process, proving, timers, without_gpu
+from attnbench._worker import (
+    catalog,
+    checks,
+    interpreting,
+    lengths,
+    probe,
+    process,
+    proving,
+    sanitizers,
+    timers,
+    without_gpu,
+)
 from attnbench._worker.device import Cpu, Gpu, open_device
+from attnbench._worker.making import GuardingMaker
 from attnbench._worker.trial import Raw, Trial
 
 
@@ -70,11 +83,15 @@ class Operations:
     @hooks.surfacing()
     def check(self, case: str, memory_fraction: float) -> Result:
         self._device.limit_memory(memory_fraction)
-        trial = Trial(self._backend, self._claimed(case), self._device.torch)
+        claimed, place = self._claimed(case), self._device.torch
+        trial = Trial(self._backend, claimed, place, maker=GuardingMaker(claimed, place))
         result = Result(self._assignment.backend, trial.case, Status.OK, checks=[Check.EXECUTED])
         examination = checks.Examination(trial, self._device, result)
         with process.phase(Phase.COMPILING):
-            with self._recording(case) as recording:
+            with contextlib.ExitStack() as watches:
+                if recording := watches.enter_context(self._recording(case)):
+                    keys = watches.enter_context(lengths.watching(self._assignment))
+                    examination.configs = watches.enter_context(configs.choosing({}))
                 examination.first_call()
             result.evidence = recording.evidence() if recording else []
         examination.second_call()
@@ -84,15 +101,25 @@ class Operations:
             result.notes.append(Note.COMPILED_TO_CPP())
         with checks.recorded_in(result):
             examination.judge(thorough=True)
+        if recording and result.status is Status.OK:
+            del trial, examination
+            result.notes += lengths.notes(claimed, keys, lambda longer: Trial(self._backend, longer, place))
         return result
+
+    def sanitize(self, case: str) -> list[Message]:
+        self._device.release_memory()
+        return sanitizers.sanitize(self._assignment, parse_case(case), uses_triton=self._may_launch_triton)
 
     @hooks.surfacing()
     def compile(self, case: str) -> Compiled:
         return without_gpu.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
 
     @hooks.surfacing()
-    def interpret(self, case: str, idle: bool) -> Interpreted:
-        return without_gpu.interpreted(self._assignment.backend, self._backend, self._claimed(case), idle=idle)
+    def interpret(self, case: str, idle: bool, depth: str, unfit: list[str], patient: bool) -> Interpreted:
+        request = interpreting.Request(
+            self._assignment.backend, self._backend, self._claimed(case), idle, Depth(depth), unfit
+        )
+        return interpreting.interpreted(request, patient=patient)
 
     def modules(self) -> dict[str, str]:
         """A hash of each that the user's kernel has loaded so far."""
@@ -168,8 +195,12 @@ class Operations:
         root = self._assignment.keep_ir
         return Path(root, case[:200], self._assignment.target) if root else None
 
-    def _recording(self, case: str) -> contextlib.AbstractContextManager[recorder.Recording | None]:
+    @property
+    def _may_launch_triton(self) -> bool:
         may_launch = self._backend.uses_triton or self._backend.triton_on_gpu_only or self._assignment.file
-        if may_launch and isinstance(self._device, Gpu) and catalog.installed("triton"):
+        return bool(may_launch and catalog.installed("triton"))
+
+    def _recording(self, case: str) -> contextlib.AbstractContextManager[recorder.Recording | None]:
+        if self._may_launch_triton and isinstance(self._device, Gpu):
             return recorder.recording(self._ir_folder(case))
         return contextlib.nullcontext()

@@ -30,6 +30,9 @@ class Piece:
     kv_heads: range
     queries: range  # positions along the tensor, which in a packed case holds all sequences
     keys: range
+    # Only these of each group's query heads, and of the sequence's queries. dK and dV are then partial sums.
+    members: range | None = None
+    rows: range | None = None
 
     @property
     def _group(self) -> int:
@@ -47,16 +50,22 @@ class Piece:
                 return keys[:, None]
         batch = 0 if self.case.varlen else self.sequence
         view = tensor.detach()[batch, heads.start : heads.stop, rows.start : rows.stop]
-        return (view[..., None] if name == "lse" else view).unflatten(0, (len(self.kv_heads), -1))
+        view = (view[..., None] if name == "lse" else view).unflatten(0, (len(self.kv_heads), -1))
+        return view if name in KEY_SIDE else view[:, _slice(self.members), _slice(self.rows)]
 
     def place(self, name: str, flat_row: int) -> str:
-        head, row = divmod(flat_row, len(self.keys if name in KEY_SIDE else self.queries))
-        return f"batch {self.sequence}, head {self.heads(name)[head]}, row {row}"
+        rows = range(len(self.keys)) if name in KEY_SIDE else self.rows or range(len(self.queries))
+        head, row = divmod(flat_row, len(rows))
+        return f"batch {self.sequence}, head {self.heads(name)[_slice(self.members)][head]}, row {rows[row]}"
+
+
+def _slice(part: range | None) -> slice:
+    return slice(part.start, part.stop) if part else slice(None)
 
 
 def all_pieces(case: Case, chunk_elements: int) -> list[Piece]:
     pieces = []
-    for sequence, (queries, keys) in enumerate(_sequences(case)):
+    for sequence, (queries, keys) in enumerate(sequences(case)):
         per_head = max(len(queries) * len(keys), (len(queries) + len(keys)) * case.head_dim * 4, 1)
         step = max(chunk_elements // (per_head * (case.heads // case.kv_heads)), 1)
         for first in range(0, case.kv_heads, step):
@@ -66,7 +75,7 @@ def all_pieces(case: Case, chunk_elements: int) -> list[Piece]:
 
 def end_pieces(case: Case) -> list[Piece]:
     """The first and the last head, where indexing goes wrong first."""
-    used = [(index, *ranges) for index, ranges in enumerate(_sequences(case)) if all(ranges)]
+    used = [(index, *ranges) for index, ranges in enumerate(sequences(case)) if all(ranges)]
     ends = zip(used[:1] + used[-1:], (0, case.kv_heads - 1), strict=False)
     pieces = (Piece(case, index, range(head, head + 1), queries, keys) for (index, queries, keys), head in ends)
     return list(dict.fromkeys(pieces))
@@ -79,7 +88,7 @@ def corner_pieces(case: Case) -> list[Piece]:
     return list(dict.fromkeys(replace(piece, kv_heads=head) for piece, head in corners))
 
 
-def _sequences(case: Case) -> list[tuple[range, range]]:
+def sequences(case: Case) -> list[tuple[range, range]]:
     if not case.varlen:
         return [(range(q_len), range(kv_len)) for q_len, kv_len in case.lengths]
     queries, keys = (
@@ -103,6 +112,9 @@ class Problem:
     kept: torch.Tensor | None  # the dropout mask
     chunk_elements: int
     mistake: Mistake = NO_MISTAKE
+    # The sequence's queries that q leaves out.
+    rows_before: int = 0
+    rows_after: int = 0
 
     def with_mistake(self, mistake: Mistake) -> Problem:
         """The forward pass that a kernel with this mistake computes."""
@@ -132,6 +144,10 @@ class _Solver:
     def __init__(self, problem: Problem, compute: torch.dtype, storage: tuple[torch.dtype, ...]) -> None:
         self._problem, self._case, self._storage = problem, problem.case, storage
         self._q = problem.q.to(compute)
+        self._first_row, self._q_len = (
+            problem.rows_before,
+            problem.rows_before + problem.q.shape[2] + problem.rows_after,
+        )
         self._k, self._v = self._scaled("k", problem.k.to(compute)), self._scaled("v", problem.v.to(compute))
         self._dout = None if problem.dout is None else problem.dout.to(compute)
         out = self._q[..., :1].expand(-1, -1, -1, self._v.shape[3])
@@ -157,7 +173,9 @@ class _Solver:
         step = max(self._problem.chunk_elements // max(units * group * kv_len, 1), 1)
         for start in range(0, q_len, step):
             rows = range(start, min(start + step, q_len))
-            first, last = (self._case.key_range(row, q_len, kv_len) for row in (rows[0], rows[-1]))
+            first, last = (
+                self._case.key_range(self._first_row + row, self._q_len, kv_len) for row in (rows[0], rows[-1])
+            )
             if self._problem.mistake.shift or self._problem.mistake.masked_score > -math.inf:
                 first = last = range(kv_len)
             if first.start < last.stop:
@@ -186,7 +204,8 @@ class _Solver:
         case, mistake, kv_len = self._case, self._problem.mistake, self._k.shape[2]
         scores = self._scores(rows, keys, case.variants.values())
         row, key = (torch.arange(each.start, each.stop, device=scores.device) for each in (rows, keys))
-        diagonal = row[:, None] + (case.shift(self._q.shape[2], kv_len) + mistake.shift)
+        row += self._first_row
+        diagonal = row[:, None] + (case.shift(self._q_len, kv_len) + mistake.shift)
         place = Place(self._problem.heads[..., None, None], row[:, None], diagonal, key)
         for variant in case.variants.values():
             if (bias := variant.bias(place, self._problem.of_variants)) is not None:

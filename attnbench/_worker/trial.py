@@ -35,9 +35,9 @@ def wrong(reason: Message) -> Failed:
 
 
 class Trial:
-    def __init__(self, backend: Backend, case: Case, device: torch.device, *, fill_variants: bool = True) -> None:
+    def __init__(self, backend: Backend, case: Case, device: torch.device, *, maker: TensorMaker | None = None) -> None:
         self.backend, self.case, self.device = backend, case, device
-        self._make = TensorMaker(case, device, with_values=fill_variants)
+        self._make = maker or TensorMaker(case, device)
         self.tensors: Tensors = self._make.qkv(backend.layout)
         for tensor in self.tensors.values():
             tensor.requires_grad_(case.backward)

@@ -44,8 +44,12 @@ def test_maxima_ignore_nan(answers):
     assert answers["keeps_nan"] == "nan"  # where a kernel can ask for that
 
 
-def test_only_an_unguarded_update_by_several_programs_is_a_race(answers):
-    assert answers["races"] == {"plain": "race", **dict.fromkeys(("apart", "locked", "scratch", "same value"), "ran")}
+def test_programs_that_share_memory_need_a_lock_or_equal_values(answers):
+    assert answers["races"] == {
+        "plain": "race",
+        "scratch": "race",
+        **dict.fromkeys(("apart", "locked", "same value"), "ran"),
+    }
 
 
 def test_host_code_written_for_a_gpu_runs(answers):

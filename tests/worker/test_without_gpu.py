@@ -62,7 +62,7 @@ def ragged(run):
     helper = "import sys, pathlib\nsys.path.insert(0, str(pathlib.Path(__file__).parent / 'src'))\n"
     sources = {
         "stray_store": edited("out, mask=rows[:, None] < seq)", "out)"),
-        "stray_load": edited(", mask=cols[:, None] < seq, other=0.0", ""),
+        "stray_load": edited(", mask=rows[:, None] < seq, other=0.0", ""),
         "asserts": around(f"o = {TRITON} / 0", "assert o.isfinite().all(), 'NaN in output'", "return o"),
         "eight_heads": around(f"o = {TRITON}", "assert q.shape[1] == 8", "return o"),
         "mixed_up": edited("head = tl.program_id(1) *", mixed_up, source=with_counts("b", "h")),
@@ -95,10 +95,10 @@ def test_the_interpreter_also_tries_low_logits_and_new_keys(ragged, kernel, reas
 
 
 @integration
-def test_a_load_just_past_the_end_is_only_noted(ragged):
+def test_a_load_just_past_the_end_that_is_masked_later_is_only_noted(ragged):
     result = ragged["stray_load", "sm90"]
     assert (result["status"], result["checks"]) == ("ok", ["compiled", "interpreted"])
-    assert "past the end" in result["notes"][0]
+    assert "a load reaches outside Q" in result["notes"][0]
 
 
 @integration

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from attnbench._errors import ExecutionError
 from attnbench._model.case import Case
-from attnbench._model.message import Message
-from attnbench._model.protocol import Failed
+from attnbench._model.message import Message, from_record
+from attnbench._model.protocol import Compiled, Failed
 from attnbench._model.result import Result, Status
 from attnbench._model.storage import structure
-from attnbench._model.wording import Reason
+from attnbench._model.wording import Note, Reason
 from attnbench._runner.reuse import Reuse
 from attnbench._runner.side import Side
 from attnbench._runner.workloads import CellRunner, Cells, CompileCost
@@ -25,11 +27,18 @@ class Attention:
 
     def cells(self, sides: Sequence[Side]) -> Cells:
         selection = self._selection
+        if selection.sanitize and (
+            other := next((each for each in sides if each.probe.fingerprint.platform != "cuda"), None)
+        ):
+            raise ExecutionError(
+                f"--sanitize needs an NVIDIA GPU, and {other.environment.name} runs on {other.probe.device}."
+            )
         named = [*selection.backends, *(kernel.name for kernel in selection.kernels)]
         defaults = (
             name for side in sides for name, info in side.probe.backends.items() if info.default and side.declares(name)
         )
-        return dict.fromkeys(named or defaults, selection.planned_cases(gpu=sides[0].gpu))
+        planned = selection.planned_cases(gpu=sides[0].gpu)
+        return {name: list(dict.fromkeys(planned + selection.added_cases(name))) for name in named or defaults}
 
     def compile_cost(self, side: Side, backend: str, cases: Sequence[Case]) -> CompileCost:
         info = side.probe.backends.get(backend)
@@ -45,7 +54,8 @@ class Attention:
 class _Runner(CellRunner):
     def __init__(self, side: Side, backend: str, selection: Selection) -> None:
         super().__init__(side, backend)
-        self._selection, self._reuse = selection, Reuse(side, backend, selection)
+        self._selection, self._added = selection, set(selection.added_cases(backend))
+        self._reuses = {full: Reuse(side, backend, replace(selection, full_shape=full)) for full in (False, True)}
         self._targets = [TargetCheck(backend, target, self.worker) for target in selection.planned_targets]
 
     def shares_rounds(self, result: Result) -> bool:
@@ -56,8 +66,14 @@ class _Runner(CellRunner):
     def check(self, case: Case, memory_fraction: float) -> list[Result]:
         if cause := self.side.environment.build_failures.get(self.backend):
             return [Result(self.backend, case, Status.ERROR, Reason.BUILD_FAILED(reason=cause))]
-        info = self.side.probe.backends.get(self.backend)
-        by_inductor, kept = bool(info and info.triton_on_gpu_only), self._reuse.recall(case)
+        results = self._results(case, memory_fraction)
+        if case in self._added:
+            results = [self._as_refusal(each, memory_fraction) for each in results]
+        return [self._sanitized(each) for each in results] if self._selection.sanitize else results
+
+    def _results(self, case: Case, memory_fraction: float) -> list[Result]:
+        info, reuse = self.side.probe.backends.get(self.backend), self._reuses[self._in_full(case)]
+        by_inductor, kept = bool(info and info.triton_on_gpu_only), reuse.recall(case)
         if kept and not by_inductor:
             return kept
         results = [self._on_gpu(case, memory_fraction)] if self.side.gpu else self._without_gpu(case, memory_fraction)
@@ -67,7 +83,7 @@ class _Runner(CellRunner):
             results += for_targets
         self._note_what_was_loaded()
         if not kept:
-            self._reuse.keep(case, for_targets)
+            reuse.keep(case, for_targets)
         return results
 
     def _note_what_was_loaded(self) -> None:
@@ -76,6 +92,38 @@ class _Runner(CellRunner):
                 self.side.note_modules(self.backend, worker)
         if version := next((worker.version for worker in self.workers.values() if worker.version), ""):
             self.side.writer.run.environment.backends[self.backend] = version
+
+    def _as_refusal(self, result: Result, memory_fraction: float) -> Result:
+        """Nobody asked for an added case, so a kernel may turn it down in any way that its user would notice."""
+        aborted = result.status is Status.CRASH and result.reason.value("how") == "SIGABRT"
+        if not aborted and result.status is not Status.ERROR:
+            return result
+        # A kernel that fails so on an ordinary case too is broken, and refuses nothing.
+        usual = self._selection.planned_cases(gpu=self.side.gpu)[0]
+        target = next((each for each in self._targets if each.target == result.target), None)
+        seen = target.compile(usual).result if target else self._executed(usual, memory_fraction)
+        return result if seen.cause == result.cause else replace(result, status=Status.UNSUPPORTED)
+
+    def _in_full(self, case: Case) -> bool:
+        """An added case is small, and is there for a size that a reduction would lose."""
+        return self._selection.full_shape or case in self._added
+
+    def _finish(self, target: TargetCheck, compiled: Compiled) -> Result:
+        return target.finish(compiled, full_shape=self._in_full(compiled.result.case))
+
+    def _sanitized(self, result: Result) -> Result:
+        """Also one that is wrong or crashes, since a sanitizer may name the line."""
+        if result.status not in (Status.OK, Status.WRONG, Status.CRASH):
+            return result
+        try:
+            result.notes += map(from_record, self.worker().ask("sanitize", case=result.case.id))
+        except Failed as error:
+            found = error.failure.result(self.backend, result.case)
+            if found.reason.made_from(Reason.SANITIZER_REPORTS):
+                found.notes += [] if result.status is Status.OK else [Note.WITHOUT_SANITIZER(reason=result.outcome)]
+                return found
+            result.notes.append(Note.NOT_SANITIZED(sanitizer="the sanitizers", reason=found.cause))
+        return result
 
     def _needs_gpu(self) -> bool:
         """Whether it is a Triton kernel on a machine that cannot run one."""
@@ -106,8 +154,7 @@ class _Runner(CellRunner):
 
     def _generated_by_inductor(self, case: Case) -> Iterator[Result]:
         """With no GPU, the Triton kernels that torch would generate: cells of their own, beside the CPU's."""
-        # Autograd's engine asks the real driver, so there is no backward pass to compile.
-        if self.side.gpu or case.backward:
+        if self.side.gpu:
             return
         for target in self._targets:
             compiled = target.compile(case, "inductor")
@@ -130,12 +177,12 @@ class _Runner(CellRunner):
                 native.fallback = compiled[0].result.fallback
                 native.notes += compiled[0].result.notes
                 return [native]
-        return [target.finish(each) for target, each in zip(self._targets, compiled, strict=True)]
+        return [self._finish(target, each) for target, each in zip(self._targets, compiled, strict=True)]
 
     def _native_first(self, case: Case, memory_fraction: float) -> list[Result]:
         """A user's kernel may show only by failing that it was written for a GPU."""
         native = self._executed(case, memory_fraction)
         if not (self.side.is_users(self.backend) and wants_a_gpu(native)):
             return [native]
-        results = [target.finish(target.compile(case)) for target in self._targets]
+        results = [self._finish(target, target.compile(case)) for target in self._targets]
         return [native] if all(result.cause == native.cause for result in results) else results

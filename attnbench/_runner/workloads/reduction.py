@@ -14,11 +14,16 @@ _TILE = 128
 _SHORT = 2 * _TILE
 # For a second look at a case whose true length is out of reach, the better one first.
 _LONGER = (1024, 512)
+_LONGEST = (32768, 8192, 2048, *_LONGER)
 # Every usual block size divides this, so such a length keeps the divisors that a kernel may rely on.
 _BLOCK_MULTIPLE = 3 * 512
-# Scores of a forward pass that the interpreter gets through in some ten seconds.
+# Scores of a forward pass that the interpreter gets through in a few seconds.
 _AFFORDABLE_SCORES = 1 << 23
 _BACKWARD_COST = 3
+# So many times as many, where one call is made and not all of them.
+_ONE_CALL = 2
+# A case that is at most so many times the reduced one costs no more than that and a sample of the true shape.
+_NEARLY = 1.5
 # Enough to make the batch, the heads and their groups all differ, even where each must stay even.
 _LARGEST_COUNT = 6
 
@@ -27,7 +32,21 @@ _Counts = tuple[int, int, int]  # batch, KV heads, and query heads for each of t
 
 def reduced(case: Case) -> Case:
     """Keeps what kernels get wrong: more than one batch, head and block, the ragged last block, the mask's shape."""
-    return _shortened(_with_few_heads(case, keep_even=False), _SHORT)
+    smaller = _shortened(_with_few_heads(case, keep_even=False), _SHORT)
+    return case if _scores(case) <= _NEARLY * _scores(smaller) else smaller
+
+
+def widest(case: Case, smaller: Case) -> Case:
+    """`smaller` with the true number of query heads for each KV head."""
+    return _with_counts(smaller, (smaller.batch if smaller.kv_lens else 1, smaller.kv_heads, _counts(case)[2]))
+
+
+def longest(case: Case) -> list[Case]:
+    """As long as one call affords: with the fewest heads, and then with enough to confirm a failure."""
+    few = _with_few_heads(case, keep_even=True)
+    choices = [few, *(_shortened(few, length) for length in _LONGEST)]
+    chosen = next((each for each in choices if _affordable(_with_fewest_heads(each), _ONE_CALL)), choices[-1])
+    return [_with_fewest_heads(chosen), chosen]
 
 
 def confirming(case: Case) -> Case:
@@ -39,16 +58,22 @@ def confirming(case: Case) -> Case:
 
 def faithful(case: Case) -> Case:
     """For host code that chooses its path by the shape: the true length, where any number of heads affords it."""
-    few = _with_few_sequences(case)
-    batch, _, group = _counts(few)
-    fewest = _with_counts(few, (batch if case.kv_lens else 1, 1, min(group, 2)))
-    choices = (case, _with_few_heads(case, keep_even=True), fewest)
+    choices = (case, _with_few_heads(case, keep_even=True), _with_fewest_heads(case))
     return next(filter(_affordable, choices), confirming(case))
 
 
-def _affordable(case: Case) -> bool:
-    scores = case.heads * sum(max(q_len, _TILE) * max(kv_len, _TILE) for q_len, kv_len in case.lengths)
-    return scores * (_BACKWARD_COST if case.backward else 1) <= _AFFORDABLE_SCORES
+def _with_fewest_heads(case: Case) -> Case:
+    few = _with_few_sequences(case)
+    batch, _, group = _counts(few)
+    return _with_counts(few, (batch if case.kv_lens else 1, 1, min(group, 2)))
+
+
+def _scores(case: Case) -> int:
+    return case.heads * sum(max(q_len, _TILE) * max(kv_len, _TILE) for q_len, kv_len in case.lengths)
+
+
+def _affordable(case: Case, times: int = 1) -> bool:
+    return _scores(case) * (_BACKWARD_COST if case.backward else 1) <= times * _AFFORDABLE_SCORES
 
 
 def _counts(case: Case) -> _Counts:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 
 from attnbench._model.case import Case
 from attnbench._model.message import Message
-from attnbench._model.protocol import Compiled, Failed, Interpreted
-from attnbench._model.result import Result, Status
+from attnbench._model.protocol import Compiled, Depth, Failed, Interpreted
+from attnbench._model.result import Check, Result, Status
 from attnbench._model.storage import structure
 from attnbench._model.wording import Note, Reason
 from attnbench._runner.connections.worker import Worker
@@ -39,33 +40,70 @@ class TargetCheck:
     """One backend and one target."""
 
     def __init__(self, backend: str, target: str, worker: Callable[[str, str], Worker]) -> None:
-        self._backend, self._target, self._worker = backend, target, worker
-        self._attempts: dict[tuple[Case, bool], Interpreted] = {}  # many cells reduce to one case
+        self._backend, self.target, self._worker = backend, target, worker
+        self._attempts: dict[Hashable, Interpreted] = {}  # many cells reduce to one case
 
     def compile(self, case: Case, role: str = "compile") -> Compiled:
         try:
-            compiled = structure(self._worker(role, self._target).ask("compile", case=case.id), Compiled)
+            compiled = structure(self._worker(role, self.target).ask("compile", case=case.id), Compiled)
         except Failed as error:
             compiled = Compiled(error.failure.result(self._backend, case))
-        compiled.result.target = self._target
+        compiled.result.target = self.target
         return compiled
 
-    def finish(self, compiled: Compiled) -> Result:
+    def finish(self, compiled: Compiled, *, full_shape: bool) -> Result:
         """Adds the interpreter's check to the compiler's."""
         built = compiled.result
         if built.status is not Status.OK:
             return built
-        attempt, notes = self._decisive_attempt(compiled)
-        if doubt := self._doubt(attempt, compiled):
+        if full_shape:
+            attempt, notes = self._attempt(built.case, compiled, patient=True), list[Message]()
+        else:
+            attempt, notes = self._decisive_attempt(compiled)
+        doubt = self._doubt(attempt, compiled)
+        if (doubt or attempt.result.status is Status.OK) and attempt.result.status not in _FINAL:
+            if fault := next(filter(_is_fault, self._larger_attempts(attempt, compiled, notes)), None):
+                attempt, doubt, notes = fault, "", []
+            elif hint := attempt.false_hint:
+                notes.append(Note.AT_OTHER_CASE(case=attempt.result.case, reason=hint.result("", built.case).outcome))
+        if doubt:
             return _unchecked(built, doubt, notes)
         result = copy.deepcopy(attempt.result)
         if result.status is Status.CRASH:
             result.reason = Reason.IN_INTERPRETER(reason=result.reason)
         result.case, result.checked_case = built.case, result.case if result.case != built.case else None
         result.target, result.evidence, result.first_call_s = built.target, built.evidence, built.first_call_s
-        result.checks, result.notes = built.checks + result.checks, built.notes + notes + result.notes
-        result.fallback, result.unchecked = built.fallback, ""
+        result.checks, result.notes = (
+            built.checks + result.checks,
+            list(dict.fromkeys(built.notes + notes + result.notes)),
+        )
+        result.fallback, result.unchecked, result.sampled_rows = built.fallback, "", built.sampled_rows
         return result
+
+    def _larger_attempts(self, smaller: Interpreted, compiled: Compiled, notes: list[Message]) -> Iterator[Interpreted]:
+        """Some faults need size: a long sequence, a wide group of heads, an offset past 32 bits."""
+        built, passed = compiled.result, smaller.result.case
+        case = built.case
+        if passed == case or compiled.idle or built.fallback:
+            return
+        yield (sample := self._attempt(case, compiled, Depth.SAMPLE))
+        built.sampled_rows = sample.result.sampled_rows
+        notes += sample.result.notes
+        if sample.result.status is not Status.OK:
+            notes.append(Note.NOT_SAMPLED(reason=sample.result.cause))
+        if smaller.false_hint and reduction.confirming(case) == case:
+            yield self._attempt(case, compiled, Depth.ONE_CALL)
+        if smaller.result.status is not Status.OK or case.dropout:  # whose mask takes a call for every few keys
+            return
+        if case.heads // case.kv_heads > passed.heads // passed.kv_heads:
+            yield self._attempt(reduction.widest(case, passed), compiled, Depth.ONE_CALL)
+        # Where one launch needs all of another's results, a sample has no rows to show.
+        fewest, few = reduction.longest(case)
+        wanted = (
+            case.backward or not built.sampled_rows
+        ) and fewest.seq_len + fewest.kv_len > passed.seq_len + passed.kv_len
+        if wanted and _is_fault(self._attempt(fewest, compiled, Depth.ONE_CALL)):
+            yield self._attempt(few, compiled, Depth.ONE_CALL)
 
     def _decisive_attempt(self, compiled: Compiled) -> tuple[Interpreted, list[Message]]:
         """A pass at the reduced case settles it. Anything else may be owed to a shape that nobody asked for."""
@@ -84,15 +122,28 @@ class TargetCheck:
             return second, []
         return second, [Note.AT_OTHER_CASE(case=seen.case, reason=seen.outcome)]
 
-    def _attempt(self, case: Case, compiled: Compiled) -> Interpreted:
-        key = (case, compiled.idle)
+    def _attempt(
+        self, case: Case, compiled: Compiled, depth: Depth = Depth.EVERY_CHECK, *, patient: bool = False
+    ) -> Interpreted:
+        key = (case, compiled.idle, depth, *compiled.unfit)
         if key not in self._attempts:
+            request = {
+                "case": case.id,
+                "idle": compiled.idle,
+                "depth": depth,
+                "unfit": compiled.unfit,
+                "patient": patient,
+            }
             try:
-                answer = self._worker("interpret", self._target).ask("interpret", case=case.id, idle=compiled.idle)
-                self._attempts[key] = structure(answer, Interpreted)
+                self._attempts[key] = structure(
+                    self._worker("interpret", self.target).ask("interpret", **request), Interpreted
+                )
             except Failed as error:
                 self._attempts[key] = Interpreted(error.failure.result(self._backend, case))
-        return self._attempts[key]
+        attempt = self._attempts[key]
+        if attempt.false_hint and case == compiled.result.case:
+            return Interpreted(replace(attempt.false_hint.result(self._backend, case), checks=[Check.INTERPRETED]))
+        return attempt
 
     def _doubt(self, attempt: Interpreted, compiled: Compiled) -> str:
         """Why the attempt is no verdict on the cell, or an empty string."""
@@ -103,7 +154,7 @@ class TargetCheck:
                 return f"the interpreter did not run {missed}: at {seen.case} the host code takes another path"
             # Where a launch fails on the target too, the path without it is the one to check.
             return "" if compiled.result.fallback else seen.unchecked
-        if seen.status is Status.WRONG or attempt.out_of_bounds:
+        if _is_fault(attempt):
             return ""
         if seen.status is Status.CRASH and _MEMORY_FAULT.search(f"{seen.reason.value('how')} {seen.reason.quoted}"):
             return ""
@@ -113,6 +164,10 @@ class TargetCheck:
         if attempt.asserted and (exact or self.compile(seen.case).result.status is Status.OK):
             return ""
         return seen.cause if exact or seen.status in _FINAL else f"at {seen.case}: {seen.cause}"
+
+
+def _is_fault(attempt: Interpreted) -> bool:
+    return attempt.result.status is Status.WRONG or attempt.out_of_bounds
 
 
 def _missed(attempt: Interpreted, compiled: Compiled) -> list[str]:

@@ -7,39 +7,44 @@ never written to disk, where a run on a GPU could take it for a measured one.
 from __future__ import annotations
 
 import importlib
+import math
+import os
+import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from attnbench._triton import limits
+from attnbench._triton import configs, limits
 from attnbench._triton.hooks import wrap, wrap_internal
 
 
 @dataclass
-class Plan:
+class Plan(configs.Choices):
     """What one examination of a case in the interpreter asks of each autotuner, and what they did."""
 
     trials: bool = False  # an autotuner runs its kernel once more before its first launch, as it would to time it
-    last: bool = False  # it picks the last config that sets other values than its first
+    unfit: Collection[str] = ()  # configs that the target's autotuner would skip
     tried: set[Any] = field(default_factory=set)  # the autotuners that ran a trial
     tuned: set[Any] = field(default_factory=set)  # those that have forgotten their picks from earlier examinations
-    others: dict[str, str] = field(default_factory=dict)  # by kernel, those other values
 
 
 plan = Plan()
 # Autotuners whose trials were harmless. A GPU tunes only once, so host code may rightly guard just its first launch.
 settled: set[Any] = set()
 untried: set[Any] = set()  # autotuners with a choice to make, and no harmless trial so far
+skipped: list[str] = []  # in compiling: the configs that did not compile or fit
 
 
-def begin(*, trials: bool = False, last: bool = False) -> Plan:
+def begin(*, trials: bool = False, wanted: configs.Picks | None = None, unfit: Collection[str] = ()) -> Plan:
     global plan
-    plan = Plan(trials, last)
+    plan = Plan(wanted or {}, trials=trials, unfit=unfit)
     return plan
 
 
 def compile_every_config() -> None:
     """Triton's own rules then decide which failures skip a config and which fail the launch."""
     wrap_internal(_untimed_autotuner(), "run", _run_afresh)
+    wrap_internal(_untimed_autotuner(), "_bench", _note_skipped)
 
 
 def tune_untimed() -> None:
@@ -50,9 +55,9 @@ def tune_untimed() -> None:
 def interpret_one_config() -> None:
     autotuner = _untimed_autotuner()
     wrap(autotuner, "__init__", _register)
-    wrap_internal(autotuner, "prune_configs", _pick)
     wrap_internal(autotuner, "_bench", _rank)
-    wrap_internal(autotuner, "run", _run_first_accepted)
+    wrap_internal(autotuner, "run", _run_picked)
+    autotuner.__init_subclass__ = classmethod(_adopt)
 
 
 def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
@@ -64,7 +69,20 @@ def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> An
 def _untimed_autotuner() -> Any:
     module: Any = importlib.import_module("triton.runtime.autotuner")
     module.do_bench = call_once  # 3.1 calls it by this name
+    # FlagGems's autotuner keeps its times on disk, whatever Triton's is told.
+    os.environ["FLAGGEMS_CACHE_DIR"] = f"{tempfile.gettempdir()}/flaggems-{os.getpid()}"
     return module.Autotuner
+
+
+def _note_skipped(bench: Any, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+    times = bench(tuner, *args, config=config, **kwargs)
+    if math.inf in (times if isinstance(times, list) else [times]):
+        skipped.append(_full_name(tuner, config))
+    return times
+
+
+def _full_name(tuner: Any, config: Any) -> str:
+    return configs.named({configs.name_of(tuner): configs.described(config)})
 
 
 def _run_afresh(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,14 +102,10 @@ def _register(create: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
         untried.add(tuner)
 
 
-def _pick(prune: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    configs = list(prune(tuner, *args, **kwargs))
-    accepted = [each for each in configs if str(each) not in tuner.rejected_configs] or configs
-    others = [each for each in accepted if _values(tuner, each) != _values(tuner, accepted[0])]
-    tuner.picked = others[-1] if others and plan.last else next(iter(accepted), None)
-    if others:
-        plan.others[tuner.base_fn.__name__] = _values(tuner, others[-1])
-    return configs
+def _adopt(subclass: Any) -> None:
+    """A library's own autotuner may tune in any way, so it is left no choice."""
+    if "run" in vars(subclass):
+        wrap(subclass, "run", _run_picked)
 
 
 def _values(tuner: Any, config: Any) -> str:
@@ -101,24 +115,43 @@ def _values(tuner: Any, config: Any) -> str:
 
 def _rank(bench: Any, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
     """A trial shows a kernel that adds to its output, or works in place, and does not have the autotuner undo that."""
-    if config is tuner.picked and plan.trials and tuner not in plan.tried | settled:
+    picked = configs.described(config) == configs.described(tuner.picked)  # pruning may make them anew
+    if picked and plan.trials and tuner not in plan.tried | settled:
         bench(tuner, *args, config=config, **kwargs)
         plan.tried.add(tuner)
-    return [float(config is not tuner.picked)] * 3
+    return [float(not picked)] * 3
 
 
-def _run_first_accepted(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A kernel may turn a config down with `tl.static_assert`. The real autotuner then tries the next."""
-    tuner.rejected_configs, tuner.picked = set(), None
+def _run_picked(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The wanted config, or else the first that no `tl.static_assert` turns down."""
+    if len(tuner.configs) == 1:
+        return run(tuner, *args, **kwargs)
+    name, offered = configs.name_of(tuner), configs.offered(tuner, args, kwargs)
+    choices: dict[str, Any] = {}
+    for config in [each for each in offered if _full_name(tuner, each) not in plan.unfit] or offered:
+        choices.setdefault(_values(tuner, config), config)
+    if plan.wanted.get(name) in choices:
+        plan.used[name] = plan.wanted[name]
+        return configs.run_with(choices[plan.wanted[name]], run, tuner, *args, **kwargs)
+    plan.note(name, choices)
+    while True:
+        plan.used[name], tuner.picked = next(iter(choices.items()), ("", None))
+        try:
+            return _run_first(run, tuner, *args, **kwargs)
+        except Exception as error:
+            if not limits.is_static_assertion(error) or len(choices) <= 1:
+                raise
+            del choices[plan.used[name]]
+            plan.tuned.discard(tuner)
+            plan.unfit = [*plan.unfit, _full_name(tuner, tuner.picked)]
+            plan.offered[name].remove(plan.used[name])
+
+
+def _run_first(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not run.__module__.startswith("triton."):
+        return configs.run_with(tuner.picked, run, tuner, *args, **kwargs)
     # Within an examination it tunes once, as on a GPU, where later launches get no `reset_to_zero`.
     if tuner not in plan.tuned:
         plan.tuned.add(tuner)
         tuner.cache.clear()
-    while True:
-        try:
-            return _run_untimed(run, tuner, *args, **kwargs)
-        except Exception as error:
-            if not limits.is_static_assertion(error) or str(tuner.picked) in tuner.rejected_configs:
-                raise
-            tuner.rejected_configs.add(str(tuner.picked))
-            tuner.cache.clear()
+    return _run_untimed(run, tuner, *args, **kwargs)

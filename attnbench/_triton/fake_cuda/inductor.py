@@ -1,8 +1,7 @@
 """Has Inductor compile its Triton kernels, FlexAttention's among them, for a GPU that is not there. Imports torch.
 
 Inductor chooses its templates by the tensors' device, so CPU tensors that pass for CUDA ones will not do. Here
-torch itself is told of the GPU, and every tensor is one of its fake tensors, which have a shape and no memory. That
-reaches the forward pass only: tracing a backward pass needs autograd's engine, which asks the driver for a context.
+torch itself is told of the GPU, and every tensor is one of its fake tensors, which have a shape and no memory.
 """
 
 from __future__ import annotations
@@ -13,7 +12,7 @@ import torch
 from torch._subclasses import fake_tensor
 
 from attnbench._triton import limits
-from attnbench._triton.fake_cuda import torch_api
+from attnbench._triton.fake_cuda import autograd, torch_api
 from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.hooks import wrap
 
@@ -26,6 +25,7 @@ def install(target: Target) -> None:
     fake_tensor.FakeTensorMode.avoid_device_init = True
     fake_tensor.FakeTensorMode(allow_non_fake_inputs=True).__enter__()
     wrap(torch._ops.OpOverload, "__call__", _fold_on_cpu)
+    autograd.install()
     _keep_inductor_offline()
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import re
 import shlex
 import subprocess
@@ -28,7 +29,7 @@ def keeping_logs() -> Iterator[list[str]]:
 
     # Older releases load a backend from its file, so importing it by name would give a second, unused copy.
     with hooks.ours(HOOK):
-        names = backends["nvidia"].compiler.add_stages.__globals__ if "nvidia" in backends else {}
+        names = inspect.unwrap(backends["nvidia"].compiler.add_stages).__globals__ if "nvidia" in backends else {}
     original, replacement = names.get("subprocess"), _LoggingSubprocess()
     names["subprocess"] = replacement
     try:
@@ -38,7 +39,7 @@ def keeping_logs() -> Iterator[list[str]]:
 
 
 def log_of(artifact: Artifact) -> str:
-    cache = _cache_for(artifact.binary)
+    cache = cache_for(artifact.binary)
     stored = cache.get_file(LOG_FILE)
     log = Path(stored).read_text(errors="replace") if stored else ""
     if registers(log) is None:  # or the stored one is damaged
@@ -84,11 +85,11 @@ class _LoggingSubprocess:
             words = shlex.split(command) if isinstance(command, str) else list(command)
             log = Path(words[words.index("2>") + 1] if "2>" in words else kwargs["stderr"].name).read_text()
             self.logs.append(log)
-            _cache_for(Path(words[words.index("-o") + 1]).read_bytes()).put(log, LOG_FILE, binary=False)
+            cache_for(Path(words[words.index("-o") + 1]).read_bytes()).put(log, LOG_FILE, binary=False)
         return result
 
 
-def _cache_for(binary: bytes) -> Any:
+def cache_for(binary: bytes) -> Any:
     from triton.runtime.cache import get_cache_manager
 
     return get_cache_manager(hashlib.sha256(binary).hexdigest())

@@ -19,7 +19,7 @@ from typing import Any
 from attnbench._model.result import KernelEvidence
 from attnbench._triton import hooks, limits
 from attnbench._triton.hooks import wrap
-from attnbench._triton.inspection import artifact, assembler, identity
+from attnbench._triton.inspection import artifact, assembler, durations, identity
 from attnbench._triton.inspection.artifact import Artifact
 
 HOOK, INDUCTOR_HOOK = "the launch recorder", "the recorder's Inductor hook"
@@ -116,6 +116,7 @@ def recording(keep_ir: Path | None = None) -> Iterator[Recording]:
         with hooks.ours(HOOK):
             if identity.is_installed():
                 undo.enter_context(assembler.keeping_logs())
+                undo.enter_context(durations.keeping())
                 for owner, name, wrapper in record._hooks():
                     undo.callback(wrap(owner, name, wrapper))
         yield record
@@ -129,6 +130,7 @@ def measured(key: str, load: Callable[[], Artifact]) -> KernelEvidence:
 
 def _measure(compiled: Artifact) -> KernelEvidence:
     evidence = artifact.evidence_of(compiled)
+    evidence.compile_s = durations.seconds_of(compiled.binary)
     if "ptx" in compiled.stages:
         with hooks.ours(assembler.HOOK):
             log = assembler.log_of(compiled)

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -18,7 +19,7 @@ from attnbench._triton import hooks, limits
 from attnbench._triton.fake_cuda.driver import NOMINAL_REGISTERS
 from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.hooks import wrap, wrap_internal
-from attnbench._triton.interpreter import control_flow, floats, memory
+from attnbench._triton.interpreter import control_flow, floats, hints, intrinsics, memory, programs, replay
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
 _redirected: set[str] = set()
@@ -34,7 +35,12 @@ def install(target: Target) -> None:
     floats.install(target)
     control_flow.install()
     memory.install()
+    hints.install()
+    intrinsics.install(target.warp_size)
+    programs.install()
+    replay.install()
     _route_warm_ups()
+    _pass_for_jit_functions()
     _ignore_nans_in_extremes()
     JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
@@ -52,15 +58,20 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
         _skip_overflow_checks()
     if kwargs.get("warmup"):
         return handle
-    # Launch options mean nothing here, and older releases know only some of them.
+    intrinsics.begin_launch(kwargs)
+    # Other launch options mean nothing here, and older releases know only some of them.
     kwargs = {name: value for name, value in kwargs.items() if name in executor.arg_names}
-    if callable(executor.grid):  # as on a GPU, it gets the arguments as they were passed
-        executor.grid = executor.grid(inspect.getcallargs(executor.fn, *args, **kwargs))
-    executor.grid = tuple(executor.grid)[:3]  # a GPU's launch ignores the rest
-    _redirected.clear()
-    memory.begin_launch()
-    try:
+    arguments = inspect.getcallargs(executor.fn, *args, **kwargs)
+    # As on a GPU, the grid's function gets the arguments as they were passed, and further axes are ignored.
+    grid = (*(executor.grid(dict(arguments)) if callable(executor.grid) else executor.grid), 1, 1, 1)[:3]
+
+    def run(count: int) -> None:
+        _redirected.clear()
+        executor.grid = (count, 1, 1)
         original(executor, *args, **kwargs)
+
+    try:
+        programs.launch(tuple(map(operator.index, grid)), arguments, run)
     except Exception as error:  # which host code may catch, and go on without the kernel
         limits.state.cut_short = limits.state.cut_short or limits.limit_of(error)
         raise
@@ -85,8 +96,9 @@ def _convert_argument(original: Any, value: Any, *rest: Any, **more: Any) -> Any
     """A float argument is a float32 scalar on a GPU: it has `.to`, and it promotes fp16."""
     if isinstance(value, bool):
         return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.int1), tl.int1)
-    memory.admit(value)
     converted = original(value, *rest, **more)
+    if isinstance(converted, tl.tensor) and converted.dtype.is_ptr():
+        memory.mark_origin(converted)
     if isinstance(converted, float):
         return tl.tensor(interpreter.TensorHandle(np.array([value], np.float32), tl.float32), tl.float32)
     return converted
@@ -153,6 +165,21 @@ def _cached_by_name(numpy_type: Any) -> Any:
         return known[name]
 
     return lookup
+
+
+def _pass_for_jit_functions() -> None:
+    """A library's own launcher looks for the JITFunction under its decorators, and reads its parameters."""
+
+    def attribute(function: Any, name: str) -> Any:
+        if name.startswith("_") or "fn" not in vars(function):
+            raise AttributeError(name)
+        if "_compilable" not in vars(function):
+            function._compilable = JITFunction(function.fn, **vars(function).get("kwargs", {}))
+        return getattr(function._compilable, name)
+
+    # `isinstance` asks an object for its `__class__`, which only a class's body can define.
+    claim = {"__class__": property(lambda function: JITFunction), "__getattr__": attribute}
+    interpreter.InterpretedFunction = type("InterpretedFunction", (interpreter.InterpretedFunction,), claim)
 
 
 def _route_warm_ups() -> None:

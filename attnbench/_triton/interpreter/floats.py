@@ -27,6 +27,7 @@ NARROW = {
     "fp8e4b8": (torch.float8_e4m3fnuz, torch.uint8, np.uint8),
     "fp8e5b16": (torch.float8_e5m2fnuz, torch.uint8, np.uint8),
 }
+_SMALL_BLOCK = 1024
 ELEMENTWISE = ("binary_op", "unary_op", "create_clampf", "create_fma")
 
 
@@ -49,7 +50,7 @@ def _is_narrow(value: Any) -> bool:
     return isinstance(value, interpreter.TensorHandle) and value.dtype.scalar.name in NARROW
 
 
-def _widen(value: Any) -> Any:
+def widen(value: Any) -> Any:
     if not _is_narrow(value):
         return value
     name = value.dtype.scalar.name
@@ -68,10 +69,25 @@ def _narrow(data: Any, dtype: Any) -> Any:
     return interpreter.TensorHandle(values.to(torch_type).view(torch_bits).numpy().view(numpy_bits), dtype)
 
 
+def nan_of(dtype: Any) -> Any:
+    """As the interpreter keeps it."""
+    if dtype.name in NARROW:
+        return _narrow(np.array([np.nan]), dtype).data[0]
+    return 0 if dtype.name == "fp8e4b15" else np.nan  # which has none
+
+
+def _converted(data: Any, numpy_type: Any) -> Any:
+    """NumPy converts float16 an element at a time."""
+    if data.size >= _SMALL_BLOCK and {data.dtype.name, np.dtype(numpy_type).name} == {"float16", "float32"}:
+        values = torch.from_numpy(np.array(data))
+        return (values.float() if data.itemsize == 2 else values.half()).numpy()
+    return data.astype(numpy_type)
+
+
 def _elementwise(original: Any, builder: Any, first: Any, *rest: Any, **more: Any) -> Any:
     if not _is_narrow(first):
         return original(builder, first, *rest, **more)
-    result = original(builder, _widen(first), *map(_widen, rest), **more)
+    result = original(builder, widen(first), *map(widen, rest), **more)
     if result.data.dtype == np.bool_:
         return interpreter.TensorHandle(result.data, tl.int1)
     return _narrow(result.data, first.dtype.scalar)
@@ -82,16 +98,18 @@ def _cast(original: Any, builder: Any, source: Any, dtype: Any, *rest: Any, **mo
     truncates = any("RTZ" in str(each) for each in (*rest, *more.values()))
     if truncates or "fp8e4b15" in (source.dtype.scalar.name, dtype.scalar.name):
         return original(builder, source, dtype, *rest, **more)
-    source = _widen(source)
+    source = widen(source)
     if dtype.scalar.name in NARROW:
         return _narrow(source.data, dtype.scalar)
     if source.dtype.scalar.is_floating() and dtype.scalar.is_floating():
-        return interpreter.TensorHandle(source.data.astype(interpreter._get_np_dtype(dtype.scalar)), dtype.scalar)
+        return interpreter.TensorHandle(_converted(source.data, interpreter._get_np_dtype(dtype.scalar)), dtype.scalar)
     return original(builder, source, dtype, *rest, **more)
 
 
-def _dot(original: Any, builder: Any, a: Any, b: Any, *rest: Any, **more: Any) -> Any:
-    return original(builder, _widen(a), _widen(b), *rest, **more)
+def _dot(original: Any, builder: Any, a: Any, b: Any, total: Any, *rest: Any, **more: Any) -> Any:
+    if a.data.dtype == b.data.dtype == np.float16 and total.data.dtype == np.float32:
+        a, b = (interpreter.TensorHandle(_converted(each.data, np.float32), tl.float32) for each in (a, b))
+    return original(builder, widen(a), widen(b), total, *rest, **more)
 
 
 def _atomic(original: Any, builder: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
@@ -111,7 +129,7 @@ def _reduce(original: Any, operation: Any, inputs: Any, *rest: Any, **more: Any)
     dtype = inputs[0].dtype
     if len(inputs) != 1 or dtype.name not in NARROW:
         return original(operation, inputs, *rest, **more)
-    result = original(operation, (operation.to_tensor(_widen(inputs[0].handle).data, tl.float32),), *rest, **more)
+    result = original(operation, (operation.to_tensor(widen(inputs[0].handle).data, tl.float32),), *rest, **more)
     wide = result[0] if isinstance(result, list | tuple) else result
     shape = list(wide.shape)
     narrow = tl.tensor(_narrow(wide.handle.data, dtype), tl.block_type(dtype, shape) if shape else dtype)
@@ -155,17 +173,17 @@ def _supply_libdevice(target: Target) -> None:
 
     Only the arithmetic is supplied here: exact, and then rounded once.
     """
-    libraries = {vendor: _library(f"{vendor}.libdevice") for vendor in ("cuda", "hip")}
-    for library in libraries.values():
-        for name, declaration in _declarations(library).items():
-            setattr(library, name, functools.partial(_call_libdevice, name, declaration))
+    libraries = {vendor: library(f"{vendor}.libdevice") for vendor in ("cuda", "hip")}
+    for module in libraries.values():
+        for name, declaration in _declarations(module).items():
+            setattr(module, name, functools.partial(_call_libdevice, name, declaration))
     # The portable library's functions are empty, and the compiler puts the target's in their place.
-    portable, native = _library("libdevice"), libraries["hip" if target.is_amd else "cuda"]
+    portable, native = library("libdevice"), libraries["hip" if target.is_amd else "cuda"]
     for name in _declarations(portable):
         setattr(portable, name, getattr(native, name, functools.partial(_call_libdevice, name, None)))
 
 
-def _library(name: str) -> Any:
+def library(name: str) -> Any:
     """None for a vendor that this build of Triton leaves out."""
     try:
         return importlib.import_module(f"triton.language.extra.{name}")
@@ -173,27 +191,30 @@ def _library(name: str) -> Any:
         return None
 
 
-def _declarations(library: Any) -> dict[str, Any]:
-    functions = inspect.getmembers(library, inspect.isfunction)
-    return {name: each for name, each in functions if each.__module__ == library.__name__ and not name.startswith("_")}
+def _declarations(module: Any) -> dict[str, Any]:
+    functions = inspect.getmembers(module, inspect.isfunction)
+    return {name: each for name, each in functions if each.__module__ == module.__name__ and not name.startswith("_")}
 
 
 def _call_libdevice(name: str, declaration: Any, /, *args: Any, **kwargs: Any) -> Any:
     if declaration is None or name not in LIBDEVICE:
         raise NotImplementedError(f"it calls libdevice.{name}")
     builder = interpreter.interpreter_builder
-    if "_semantic" in inspect.unwrap(declaration).__code__.co_varnames:  # from 3.4
-        kwargs["_semantic"] = interpreter.interpreter_semantic
-    else:
-        kwargs["_builder"] = builder
     builder.create_extern_elementwise = functools.partial(_compute, name)
     try:
-        return declaration(*args, **kwargs)
+        return call_builtin(declaration, *args, **kwargs)
     finally:
         del builder.create_extern_elementwise
 
 
-def _compute(name: str, library: str, path: str, symbol: str, operands: Any, result: Any, is_pure: bool) -> Any:
+def call_builtin(builtin: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """One that the interpreter does not redirect by itself."""
+    if "_semantic" in inspect.unwrap(builtin).__code__.co_varnames:  # from 3.4
+        return builtin(*args, **kwargs | {"_semantic": interpreter.interpreter_semantic})
+    return builtin(*args, **kwargs | {"_builder": interpreter.interpreter_builder})
+
+
+def _compute(name: str, module: str, path: str, symbol: str, operands: Any, result: Any, is_pure: bool) -> Any:
     if any(each.dtype.scalar.is_bf16() or each.dtype.scalar.is_int64() for each in operands):
         raise NotImplementedError(f"it calls libdevice.{name} on {operands[0].dtype.scalar}")
     values = LIBDEVICE[name](*(each.data.astype(np.float64) for each in operands))

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import triton
 
-from attnbench._triton import limits, modes, sources
-from attnbench._triton.fake_cuda import driver, torch_api
+from attnbench._triton import configs, limits, modes, sources, stalls
+from attnbench._triton.fake_cuda import autotuner, driver, torch_api
 from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.inspection import artifact, assembler, recorder
 from attnbench._triton.proofs import Proof, expect, expect_error, kernels
@@ -71,7 +71,7 @@ def _evidence(target: Target) -> None:
     (evidence,) = recording.evidence()
     expect("the stages", list(evidence.stage_hashes), ["ttir", "ttgir", "llir", "amdgcn" if target.is_amd else "ptx"])
     expect("the launch options", evidence.config, {"num_warps": "4", "num_stages": "1"})
-    figures = ("registers", "spill_bytes", "shared_bytes")
+    figures = ("registers", "spill_bytes", "shared_bytes", "compile_s")
     expect("missing figures", [name for name in figures if getattr(evidence, name) is None], [])
     counts = evidence.instructions
     expect("loads are counted", counts["vector_load"] + counts["scalar_load"] > 0)
@@ -90,13 +90,16 @@ def _error_line(target: Target) -> None:
 
 def _autotuner(target: Target) -> None:
     tried: list[int] = []
-    configs = [
+    hooked = [
         triton.Config({"VALUE": value}, pre_hook=lambda arguments: tried.append(arguments["VALUE"]))
         for value in (kernels.REFUSED, 3, 1)
     ]
-    tuned = triton.autotune(configs, key=[])(kernels.fill)
+    tuned = triton.autotune(hooked, key=[])(kernels.fill)
     for _ in range(2):
         tuned[(1,)](torch.zeros(32))
+    expect(
+        "the configs that are skipped", [each.partition(",")[0] for each in autotuner.skipped], ["fill at VALUE=2"] * 2
+    )
     expect("two launches' trials and picks", tried, [kernels.REFUSED, 3, 1, 3] * 2)
 
 
@@ -114,6 +117,7 @@ def recorder_proofs(device: str) -> Iterator[Proof]:
     yield Proof(recorder.HOOK, functools.partial(_recorded_launch, out))
     yield Proof(assembler.HOOK, functools.partial(_assembler_log, out))
     yield Proof("the recorder's autotuner hook", functools.partial(_tuned_launch, out))
+    yield Proof(stalls.HOOK, functools.partial(_new_constants, out))
 
 
 def _recorded_launch(out: Any) -> None:
@@ -137,3 +141,23 @@ def _tuned_launch(out: Any) -> None:
         tuned[(1,)](out)
     expect("launches, without the trials", recording.launches, 1)
     expect("whether each kernel was tuned", [each.autotuned for each in recording.evidence()], [True])
+    with configs.choosing({}) as usual:
+        tuned[(1,)](out)
+    (picks,) = usual.others()
+    with configs.choosing(picks), recorder.recording() as other:
+        tuned[(1,)](out)
+    values = {each.evidence()[0].config["VALUE"] for each in (recording, other)}
+    expect("the picked config, and the other", values, {"1", "3"})
+
+
+def _new_constants(out: Any) -> None:
+    tuned = triton.autotune([triton.Config({}, num_warps=warps) for warps in (4, 8)], key=["VALUE"])(kernels.fill)
+    with stalls.watching() as known:
+        kernels.fill[(1,)](out, 1)
+    for kernel, values, wanted in ((kernels.fill, (5, 5), None), (kernels.fill, (5, 6), False), (tuned, (5, 6), True)):
+        found = stalls.following_the_length(known, [functools.partial(kernel[(1,)], out, each) for each in values])
+        expect(
+            f"whether it tunes for {values}, and for what",
+            found and (found[0].tunes, found[1]),
+            None if wanted is None else (wanted, ["VALUE"]),
+        )

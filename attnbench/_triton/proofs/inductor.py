@@ -39,6 +39,24 @@ def proofs(target: str) -> Iterator[Proof]:
     function = Doubling(modes.INDUCTOR_DEVICE)
     yield Proof("Inductor's fake GPU", functools.partial(_compile, function, target))
     yield Proof(recorder.INDUCTOR_HOOK, function.prove_recorded)
+    yield Proof("the fake autograd engine", _backward)
+
+
+class _Widening(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, rows: int, x: Any) -> Any:
+        return x.repeat(rows, 1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        return None, gradient.sum(0)
+
+
+def _backward() -> None:
+    x, y = (torch.empty(size, device=modes.INDUCTOR_DEVICE, requires_grad=True) for size in (4, 1))
+    out = _Widening.apply(3, x * x) + y
+    gradients = torch.autograd.grad(out, (x, y), torch.empty_like(out))
+    expect("the gradients' shapes", [list(each.shape) for each in gradients], [[4], [1]])
 
 
 def _compile(function: Doubling, target: str) -> None:

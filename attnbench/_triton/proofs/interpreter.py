@@ -15,7 +15,8 @@ from triton.runtime.errors import InterpreterError
 
 from attnbench._triton import limits
 from attnbench._triton.fake_cuda import autotuner
-from attnbench._triton.proofs import expect, expect_error, kernels
+from attnbench._triton.interpreter import replay
+from attnbench._triton.proofs import expect, expect_error, faults, kernels
 
 
 @triton.jit
@@ -164,63 +165,43 @@ def _libdevice() -> None:
 
 
 @triton.jit
-def _reach(x, offset, HOW: tl.constexpr):
-    places = x + offset + tl.arange(0, 4)
-    if HOW == "load":
-        _store(x, tl.load(places))
-    if HOW == "store":
-        tl.store(places, 1.0)
-    if HOW == "atomic":
-        tl.atomic_add(places, 1.0)
+def _wait(out):
+    tl.extra.cuda.gdc_wait()
+    _store(out, tl.extra.cuda.num_warps())
+    tl.extra.cuda.gdc_launch_dependents()
 
 
 @triton.jit
-def _follow(out, table):
-    _store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.float32))))
+def _assemble(out, x):
+    _store(out, tl.inline_asm_elementwise("fence.sc.gpu; ex2.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1))
 
 
-def _outcome(kernel: Any, programs: int, *arguments: Any) -> str:
-    """As the worker tells it, which is by what the hooks noted."""
-    state = limits.state
-    limits.begin_case(idle=False)
-    try:
-        kernel[(programs,)](*arguments)
-    except Exception:
-        if not (state.stray_access or state.race):
-            raise
-    return "out of bounds" if state.stray_access else "race" if state.race else "overshot" if state.overshot else "ok"
-
-
-def _bounds() -> None:
-    # Over the start of a larger buffer, so that an access that gets through harms nothing.
-    x = torch.frombuffer(bytearray(16 << 20), dtype=torch.float32, count=4)
-    for how, offset, wanted in (
-        ("store", 0, "ok"),
-        ("store", 1, "out of bounds"),
-        ("atomic", 1, "out of bounds"),
-        ("load", 1, "overshot"),
-        ("load", 1 << 20, "out of bounds"),
-    ):
-        expect(f"a {how} at offset {offset} of a tensor", _outcome(_reach, 1, x, offset, how), wanted)
-    elsewhere = torch.full([1], 7.0)
-    expect("a load through an address", _result(_follow, torch.tensor([elsewhere.data_ptr()])), [7] * 4)
+def _intrinsics() -> None:
+    expect("inline assembly", _result(_assemble, 3.0), [8] * 4)
+    if hasattr(getattr(tl.extra, "cuda", None), "gdc_wait"):
+        out = torch.zeros(4)
+        _wait[(1,)](out, num_warps=8)
+        expect("a wait, and the number of warps", out.tolist(), [8] * 4)
 
 
 @triton.jit
-def _increment(x, flag, HOW: tl.constexpr):
-    if HOW == "a lock":
-        tl.atomic_cas(flag, 0, 1)
-    if HOW == "a counter":
-        tl.atomic_add(flag, 1)
-    if HOW == "a volatile load":
-        tl.load(flag, volatile=True)
-    _store(x, tl.load(x + tl.arange(0, 4)) + 1)
+def _mix(out, x, y):
+    offsets = tl.arange(0, 2)
+    for step in range(2):
+        value = (x * x if step == 0 else x * y) + offsets[:, None] * 2 - offsets[None, :]
+        tl.store(out + 4 * step + 2 * offsets[:, None] + offsets[None, :], value)
 
 
-def _races() -> None:
-    for how in ("nothing", "a lock", "a counter", "a volatile load"):
-        found = _outcome(_increment, 2, torch.zeros(4), torch.zeros(1, dtype=torch.int32), how)
-        expect(f"two programs' updates after {how}", found, "race" if how == "nothing" else "ok")
+def _replay() -> None:
+    for x, y in ((2, 3), (5, 7), (0.5, 3)):
+        wanted = [product + offset for product in (x * x, x * y) for offset in (0, -1, 2, 1)]
+        expect(f"operations that are repeated, on {x} and {y}", _result(_mix, x, y, count=8), wanted)
+    expect("some are replayed", replay.replayed_operations() > 0)
+
+
+def _launchers() -> None:
+    expect("a kernel passes for a JITFunction", isinstance(_round, triton.runtime.JITFunction))
+    expect("its parameters", [each.is_constexpr for each in _round.params], [False, False, True])
 
 
 def _autotuner() -> None:
@@ -235,8 +216,9 @@ def _autotuner() -> None:
     expect("the first config that is not refused", _result(add, count=1), [1])
     autotuner.begin(trials=True)
     expect("the same after a trial", _result(add, count=1), [2])
-    autotuner.begin(last=True)
-    expect("the last config", _result(add, count=1), [100])
+    for picks, wanted in zip(autotuner.plan.others(), (10, 100), strict=True):
+        autotuner.begin(wanted=picks)
+        expect("another config", _result(add, count=1), [wanted])
 
 
 PROOFS = {
@@ -250,7 +232,9 @@ PROOFS = {
     "logic on blocks": _logic,
     "loop counters": _loops,
     "libdevice": _libdevice,
-    "bounds check": _bounds,
-    "race check": _races,
+    "intrinsics": _intrinsics,
+    "replay": _replay,
+    "kernels' parameters": _launchers,
+    **faults.PROOFS,
     "autotuner": _autotuner,
 }

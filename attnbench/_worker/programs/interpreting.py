@@ -63,7 +63,9 @@ def interpret(
         raise
     except Exception as error:  # noqa: BLE001 (it is the kernel's fault or the interpreter's limit)
         _judge(error, answer)
-    answer.notes = [Note.OVERREAD()] if limits.state.overshot else []
+    if limits.state.false_hint and not answer.fault:
+        answer.fault = _failure(Status.WRONG, limits.state.false_hint)
+    answer.notes = limits.hazard_notes(Note.HAZARD_PASSED_ON)
     outputs = map(content_of, replay.storages if replay else ())
     answer.contents = [bytearray() if new == old else new for new, old in zip(outputs, inputs, strict=False)]
     answer.seconds = time.process_time() - started
@@ -73,13 +75,16 @@ def interpret(
 def _judge(error: Exception, answer: Answer) -> None:
     """The kernel has compiled, so only what its values brought about is a fault."""
     found = limits.state.race or limits.state.stray_access or error
-    cause = causes.cause_of_exception(found, "")
     if found is error and not limits.is_runtime_assertion(error):
+        cause = causes.cause_of_exception(error, "")
         answer.limit = Message(limits.limit_of(error)) or Watched.NOT_INTERPRETABLE(reason=cause.message)
     else:
-        status = Status.WRONG if limits.state.race else Status.CRASH
-        detail = "".join(traceback.format_exception(found))
-        answer.fault = Failure(status, Reason.IN_INTERPRETER(reason=cause.message), cause.location, detail)
+        answer.fault = _failure(Status.WRONG if limits.state.race else Status.CRASH, found)
+
+
+def _failure(status: Status, error: Exception) -> Failure:
+    cause, detail = causes.cause_of_exception(error, ""), "".join(traceback.format_exception(error))
+    return Failure(status, Reason.IN_INTERPRETER(reason=cause.message), cause.location, detail)
 
 
 @contextlib.contextmanager

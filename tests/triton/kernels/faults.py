@@ -16,7 +16,7 @@ def apply(pointer, WHAT: tl.constexpr):
     if WHAT == "libdevice":
         x = libdevice.j0(x)
     if WHAT == "assembly":
-        x = tl.inline_asm_elementwise("ex2.approx.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+        x = tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
     if WHAT == "bad assembly":
         x = tl.inline_asm_elementwise("nonsense.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
     tl.static_assert(WHAT != "refused")  # fault: static_assertion
