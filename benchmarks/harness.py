@@ -8,12 +8,12 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-# Given the flags and a folder of its own, an experiment returns what it found.
-Experiment = Callable[[argparse.Namespace, Path], str]
+# Given the flags and a folder of its own, an experiment returns what it found, or yields it line by line.
+Experiment = Callable[[argparse.Namespace, Path], str | Iterator[str]]
 Figures = dict[tuple[str, str], float]  # by backend and case
 
 
@@ -63,6 +63,10 @@ def main(parser: argparse.ArgumentParser, *experiments: Experiment) -> int:
         started = time.perf_counter()
         try:
             outcome = by_name[name](args, args.out / name)
+            if not isinstance(outcome, str):
+                for line in outcome:  # at once, so that a later failure does not lose it
+                    print(f"  {line}", flush=True)
+                outcome = "done"
         except Stopped as error:
             outcome, code = f"no result: {error}", 1
         print(f"{name} ({time.perf_counter() - started:.0f} s): {outcome}", flush=True)

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,54 +62,47 @@ def time_left(file: Path) -> str:
     return f"time left shown as {min(ratios):.2f} to {max(ratios):.2f} of the true" if ratios else ""
 
 
-def default_comparison(args: argparse.Namespace, out: Path) -> str:
-    lines = []
+def default_comparison(args: argparse.Namespace, out: Path) -> Iterator[str]:
     for name, code in versions(args):
-        with tempfile.TemporaryDirectory() as cache:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
             for caches in ("empty", "warm"):
                 folder, most_s = out / f"{name}-{caches}", args.earlier_s if name == "earlier" else None
                 seconds, diff = timed(code, folder, ["compare", args.env, args.other], cache, most_s)
-                lines.append(f"{name}, {caches} caches: {described(seconds, diff, folder)}")
+                yield (f"{name}, {caches} caches: {described(seconds, diff, folder)}")
                 if diff is None:
                     break
-    return "\n  ".join(["", *lines])
 
 
-def sweep(args: argparse.Namespace, out: Path) -> str:
+def sweep(args: argparse.Namespace, out: Path) -> Iterator[str]:
     selection = ["--backend", args.backends, "--dtype", "bf16", "--mode", "fwd", "--no-causal"]
     selection += shapes((4, 16, 128 << power, 128) for power in range(8))
-    lines = []
     for name, code in versions(args):
-        with tempfile.TemporaryDirectory() as cache:
-            for caches in ("empty", "warm"):
-                seconds, run = timed(code, out / f"{name}-{caches}", ["run", "--env", args.env, *selection], cache)
-                profile = run.get("profile", {}).get("wall_s", "")
-                lines.append(
-                    f"{name}, {caches} caches: {seconds:.1f} s for {len(figures(run, 'time_us'))} cells {profile}"
-                )
-    return "\n  ".join(["", *lines])
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            seconds, run = timed(code, out / name, ["run", "--env", args.env, *selection], cache)
+        profile = run.get("profile", {}).get("wall_s", "")
+        yield f"{name}, empty caches: {seconds:.1f} s for {len(figures(run, 'time_us'))} cells {profile}"
 
 
-def without_gpu(args: argparse.Namespace, out: Path) -> str:
+def without_gpu(args: argparse.Namespace, out: Path) -> Iterator[str]:
     """The README's first line, in the usual cache. A first run warms that."""
-    lines = []
     for name, code in versions(args):
         flags = {"first": [], "warm": ["--fresh"], "repeat": []} if name == "now" else {"first": [], "warm": []}
         for state, own in flags.items():
             folder = out / f"{name}-{state}"
             seconds, diff = timed(code, folder, ["compare", "triton-3.6", "triton-3.9", "--device", "cpu", *own])
-            lines.append(f"{name}, {state}: {described(seconds, diff, folder)}")
-    return "\n  ".join(["", *lines])
+            yield (f"{name}, {state}: {described(seconds, diff, folder)}")
 
 
 def versions(args: argparse.Namespace) -> list[tuple[str, Path]]:
-    return [("now", HERE.parent), *([("earlier", args.earlier.resolve())] if args.earlier else [])]
+    both = [("now", HERE.parent), *([("earlier", args.earlier.resolve())] if args.earlier else [])]
+    return [(name, code) for name, code in both if args.only in (None, name)]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--other", default="current+triton==3.9.0", help="the second side of default_comparison")
+    parser.add_argument("--other", default="current+./triton-3.9", help="the second side of default_comparison")
     parser.add_argument("--earlier", type=Path, help="a checkout of the attnbench to set beside this one")
     parser.add_argument("--earlier-s", type=float, help="stop its default_comparison after so many seconds")
+    parser.add_argument("--only", choices=("now", "earlier"), help="leave the other one out")
     parser.add_argument("--backends", default="sdpa_flash,sdpa_cudnn,fa3,triton", help="those of the sweep")
     sys.exit(main(parser, default_comparison, sweep, without_gpu))

@@ -10,6 +10,7 @@ import json
 import statistics
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -77,16 +78,15 @@ def stored_baseline(args: argparse.Namespace, out: Path) -> str:
     return f"{stored_run(args, out / 'lean.json', 'lean')} cells timed"
 
 
-def stored(args: argparse.Namespace, out: Path) -> str:
-    baseline, lines = out.with_name("stored_baseline") / "lean.json", []
+def stored(args: argparse.Namespace, out: Path) -> Iterator[str]:
+    baseline = out.with_name("stored_baseline") / "lean.json"
     if not baseline.exists():
         raise Stopped("run stored_baseline first, with the same --out")
     for function in ("plus_5_percent", "lean"):
         cells = stored_run(args, out / f"{function}.json", function)
         diff = attnbench("diff", baseline, out / f"{function}.json")
         others = dict(Counter(each["kind"] for each in diff["findings"] if each["backend"] != "planted"))
-        lines.append(f"{function}, {cells} cells. {planted_findings(diff)}. In the other backends: {others}")
-    return "\n  ".join(["", *lines])
+        yield (f"{function}, {cells} cells. {planted_findings(diff)}. In the other backends: {others}")
 
 
 def short_backward(args: argparse.Namespace, out: Path) -> str:

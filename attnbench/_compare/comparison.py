@@ -137,7 +137,9 @@ class _Pairing:
         gpu = self._old.environment.platform != "cpu"
         measured = drift.measure(pair for pair in controls if pair[1].backend != backend)  # none is its own control
         clock_scatter = speed.clock_scatter(self._old, self._new, controlled=bool(measured))
-        return speed.Judge(self._rules.threshold, timed_cells, gpu, self._interleaved, clock_scatter, measured)
+        cut_short = self._interleaved and not self._new.flags.rounds and bool(self._new.budget_notes)
+        threshold = self._rules.threshold
+        return speed.Judge(threshold, timed_cells, gpu, self._interleaved, clock_scatter, measured, cut_short)
 
     def _is_comparable(self, before: Result, after: Result) -> bool:
         return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))
@@ -249,8 +251,8 @@ class _Pairing:
         if found := drift.measure(controls):
             return (
                 f"The runs were not interleaved. {found.cells} cells of {', '.join(found.backends)}, in which nothing "
-                f"differs, moved by {math.expm1(found.shift):+.1%} with a scatter of {found.scatter:.1%}. Each change "
-                "is given without that drift."
+                f"differs, moved by {math.expm1(found.shift):+.1%} with a scatter of {found.scatter:.1%}. That drift "
+                "is taken out of the other backends' changes."
             )
         note = "The runs were not interleaved, so intervals allow for drift. `attnbench compare` narrows them."
         if self._incomparable or self._old.environment.platform == "cpu":

@@ -21,8 +21,8 @@ FAMILY_RISK = 0.05
 _CELL_RISK = 0.05
 # Three noisy rounds agree by luck in one cell of a hundred, so a change must last for this many.
 _CONFIRMING_ROUNDS = 5
-# Where rounds share processes, in so many of those.
-_CONFIRMING_PROCESSES = 3
+# Where rounds share processes, in so many of those, by whether there is a GPU.
+_CONFIRMING_PROCESSES = {True: 3, False: 2}
 # An interval that spans this share of the threshold leaves open only changes that lie near it.
 _NARROW = 0.6
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
@@ -72,6 +72,7 @@ class Judge:
     interleaved: bool
     clock_scatter: float = 0.0  # which paired rounds share, and others do not
     drift: Drift | None = None  # measured, in place of the noise that is assumed between runs of different times
+    cut_short: bool = False  # so a change may lack the rounds that would have confirmed it
 
     def weigh(self, before: Result, after: Result) -> tuple[Kind | None, Change]:
         """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
@@ -82,10 +83,11 @@ class Judge:
         # Not the other side's own median, which under drift can lie on the wrong side of this one.
         change = Change(ratio, low, high, estimate.rounds, before_us, before_us * ratio)
         limit = 1 + max(self.threshold, _RESOLUTION_US / before_us)
-        if ratio > limit and low > math.sqrt(limit):
-            return Kind.SLOWER, change
-        if ratio < 1 / limit and high < 1 / math.sqrt(limit):
-            return Kind.FASTER, change
+        slower, faster = ratio > limit and low > math.sqrt(limit), ratio < 1 / limit and high < 1 / math.sqrt(limit)
+        if (slower or faster) and self.cut_short and not self._confirmed(change, after):
+            return Kind.INCONCLUSIVE, change
+        if slower or faster:
+            return Kind.SLOWER if slower else Kind.FASTER, change
         # Any cell can raise a false alarm, but only one that has changed can be missed: no allowance for the others.
         own_low, own_high = estimate.interval(_CELL_RISK)
         return (None if own_low >= 1 / limit and own_high <= limit else Kind.INCONCLUSIVE), change
@@ -95,8 +97,10 @@ class Judge:
         verdict, change = self.weigh(before, after)
         if verdict is Kind.INCONCLUSIVE:
             return self.gpu or not most_rounds or self._may_become_a_change(change, most_rounds)
-        confirmed = change.rounds >= _CONFIRMING_ROUNDS and len(_by_process(after)) >= _CONFIRMING_PROCESSES
-        return verdict is not None and not confirmed
+        return verdict is not None and not self._confirmed(change, after)
+
+    def _confirmed(self, change: Change, after: Result) -> bool:
+        return change.rounds >= _CONFIRMING_ROUNDS and len(_by_process(after)) >= _CONFIRMING_PROCESSES[self.gpu]
 
     def is_noisy(self, before: Result, after: Result) -> bool:
         """Whether the cell's own interval is still wide beside the threshold."""
@@ -133,6 +137,8 @@ class Judge:
             shift, clocks = self.drift.shift, _clock_gap(before, after)
             measured.append((self.drift.scatter**2 * (1 + 1 / self.drift.cells), self.drift.cells - 1))
             assumed += (_UNSHARED_DRIFT * shift) ** 2 + clocks**2 + self.clock_scatter**2
+            if any(kernel.autotuned for side in (before, after) for kernel in side.evidence):
+                assumed += noise.apart**2  # no control shows what another choice of config costs
         else:
             assumed += noise.apart**2 + self.clock_scatter**2
         if 1 < len(groups) < seen.rounds:  # processes may disagree by more than was assumed

@@ -64,9 +64,7 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Co
 
 
 def _left_open(runs: Sequence[Run]) -> list[str]:
-    spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
-    notes = dict.fromkeys(note for run in runs for note in map(Message, run.notes) if note.template in spent)
-    return [*notes, *programs.left_open(runs)]
+    return [*dict.fromkeys(note for run in runs for note in run.budget_notes), *programs.left_open(runs)]
 
 
 def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:

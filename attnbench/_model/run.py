@@ -8,6 +8,7 @@ from attnbench._model.message import Message
 from attnbench._model.profile import Profile
 from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
+from attnbench._model.wording import Note
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,9 @@ class Run:
     @property
     def name(self) -> str:
         return f"{self.environment.name} at {self.flags.base}" if self.flags.base else self.environment.name
+
+    @property
+    def budget_notes(self) -> list[Message]:
+        """What stayed open, if --budget ended it."""
+        spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
+        return [note for note in map(Message, self.notes) if note.template in spent]

@@ -168,7 +168,7 @@ class BatchRunner:
             return 1
         if self._shares_rounds(row, case):
             return _later_processes(index) if schedule.gpu else 1
-        return min(max(schedule.sure - index, self._jobs // (2 * schedule.sides), 1), schedule.most - index)
+        return max(min(max(schedule.sure - index, self._jobs // (2 * schedule.sides)), schedule.most - index), 1)
 
     def _steps_s(self, runner: CellRunner, cases: list[Case]) -> list[float]:
         expected = self._durations[runner.side].expected(runner.backend, cases)

@@ -55,7 +55,7 @@ class Health:
 
 
 def examine(environment: Environment, device: str, progress: Progress) -> Health:
-    selection = Selection(cases=(_CASE,), backends=tuple(builtin_names()), device=device)
+    selection = Selection(cases=(_CASE,), backends=tuple(builtin_names()), device=device, fresh=True)
     selection.validate(sides=1)
     with progress.step("proving the hooks into Triton", 0):
         hooks = _prove_hooks(environment, selection)

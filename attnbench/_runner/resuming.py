@@ -104,7 +104,8 @@ def require_same(old: Run, new: Run, *, any_gpu: bool = False) -> None:
 
 def continue_from(old: Run, new: Run) -> None:
     """Carries over what `old` has seen, apart from its results."""
-    new.created, new.notes, new.overlays_loaded = old.created, old.notes, old.overlays_loaded
+    new.created, new.overlays_loaded = old.created, old.overlays_loaded
+    new.notes = [note for note in old.notes if note not in old.budget_notes]
     new.environment.backends = old.environment.backends | new.environment.backends
 
 

@@ -56,7 +56,8 @@ class Schedule:
 
     def next_round(self, results: Sequence[Result], timed_cells: int) -> int | None:
         """The index of the round that a cell needs now, if any. `results` are its own, from every side."""
-        shared = self.gpu and any(each.process is not None for result in results for each in result.rounds)
+        taken = (each for result in results for each in result.rounds)
+        shared = self.gpu and self.shares_processes and any(each.process is not None for each in taken)
         sure, most = (_FIRST_SHARED_ROUNDS, _MOST_NOISY_ROUNDS) if shared else (self.sure, self.most)
         index = next((index for index in range(most) if any(owes(result, index) for result in results)), None)
         if not index:

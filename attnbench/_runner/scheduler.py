@@ -155,7 +155,7 @@ class Scheduler:
             while due := state.due():
                 self._run_due(due, runner, state, hurried=deadline is not None)
         runs = [side.writer.run for side in self._sides]
-        if state.unchecked():
+        if state.falls_short():
             return runs
         if every_overlay:
             require_all_used([side.environment for side in self._sides], runs)
@@ -177,7 +177,7 @@ class Scheduler:
         planned = runner.plan(list(batches(due, runner.cost, width, jobs, gpu=self._gpu)), self._processes)
         for batch in planned:
             runner.prepare(batch, quickest_first=hurried)
-            if not (hurried and state.unchecked()):
+            if not (hurried and unchecked and len(planned) > 1):
                 runner.time(batch)
             runner.stop(batch)
 

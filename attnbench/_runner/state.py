@@ -52,6 +52,15 @@ class State:
     def unchecked(self) -> Cells:
         return self._where(lambda backend, case: not self.is_checked(backend, case))
 
+    def falls_short(self) -> bool:
+        """Of a verdict: a cell lacks its check or its first round, or shows a change that is not confirmed."""
+
+        def short(backend: str, case: Case) -> bool:
+            index = self.next_round(backend, case)
+            return index is not None and (not index or self.has_changed(backend, case))
+
+        return bool(self.unchecked() or self._where(short))
+
     def due(self) -> Cells:
         self.timed_cells = self._cells_in_diff or sum(map(len, self._where(self._may_be_compared).values()))
         return self._where(lambda *cell: not self.is_checked(*cell) or self.next_round(*cell) is not None)

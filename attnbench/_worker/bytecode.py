@@ -26,7 +26,8 @@ def keep_in(folder: str) -> None:
         python_keeps_it = not sys.dont_write_bytecode and os.access(Path(path).parent, os.W_OK)
         if python_keeps_it or options or not isinstance(data, bytes):
             return compile_source(loader, data, path, *args, **options)
-        name = hashlib.sha256(importlib.util.MAGIC_NUMBER + os.fsencode(path) + b"\0" + data).hexdigest()
+        compiler = (importlib.util.MAGIC_NUMBER, sys.flags.optimize, path)
+        name = hashlib.sha256(ascii(compiler).encode() + data).hexdigest()
         with contextlib.suppress(OSError, zlib.error):  # zlib's checksum finds a damaged entry
             return cast(CodeType, marshal.loads(zlib.decompress(loader.get_data(f"{folder}/{name}"))))
         code = compile_source(loader, data, path, *args)

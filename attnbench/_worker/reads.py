@@ -26,11 +26,11 @@ _WRITING = os.O_WRONLY | os.O_CREAT
 
 
 def state_of(path: str, *, content: bool) -> str:
-    """Differs once the file or folder does. Without `content`, only once it comes or goes."""
+    """Differs once the file or folder does. Without `content`, only once it comes, goes or leads elsewhere."""
     file = Path(path)
     try:
         if not content:
-            return f"{file.is_file()} {file.is_dir()}"
+            return f"{file.is_file()} {file.is_dir()} {os.path.realpath(file)}"
         if file.is_dir():
             return _digest(repr(sorted(each.name for each in file.iterdir())).encode())
         status = file.stat()
@@ -59,15 +59,21 @@ class ReadWatch:
         cache = str(Path(os.environ["TRITON_CACHE_DIR"]).parent)
         self._ignored = (*_NOT_FILES, *(f"{folder}/" for folder in (cache, *map(_folder_of, _TOOLCHAIN)) if folder))
         sys.addaudithook(self._audit)
-        os.stat = self._watching(os.stat)
-        read_variable = type(os.environ).__getitem__
+        for name in ("stat", "lstat", "access", "readlink"):
+            setattr(os, name, self._watching(getattr(os, name)))
+        kind: Any = type(os.environ)
+        read_variable, list_variables = kind.__getitem__, kind.__iter__
 
-        def get(environ: Any, name: str) -> str:
-            if _asker() not in _TOOLCHAIN and name not in self._reads.variables:
-                self._reads.variables.append(name)
+        def get(environ: Any, name: str | bytes) -> Any:
+            if _asker() not in _TOOLCHAIN and os.fsdecode(name) not in self._reads.variables:
+                self._reads.variables.append(os.fsdecode(name))
             return read_variable(environ, name)
 
-        type(os.environ).__getitem__ = get  # type: ignore[method-assign]
+        def iterate(environ: Any) -> Any:
+            self._reads.others |= _asker() not in _TOOLCHAIN  # any new variable might matter
+            return list_variables(environ)
+
+        kind.__getitem__, kind.__iter__ = get, iterate
 
     def changes(self) -> Reads:
         for name in sys.modules.keys() - self._modules:
@@ -92,6 +98,8 @@ class ReadWatch:
             self._seen.update((_absolute(arguments[0]), content) for content in (False, True))
         elif event in ("open", "os.listdir", "os.scandir") and _asker() != "importlib":
             self._note(arguments[0] or ".", content=True)
+        elif event == "exec" and not (file := getattr(arguments[0], "co_filename", "<")).startswith(("<", _STDLIB)):
+            self._note(file, content=True)  # a module that is loaded by its path may never be in sys.modules
         elif event in ("subprocess.Popen", "os.system", "ctypes.dlopen", "socket.connect"):
             self._reads.others |= _asker() not in _TOOLCHAIN
 

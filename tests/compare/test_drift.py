@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from attnbench._compare.comparison import Rules, diff_runs
+from attnbench._model.result import KernelEvidence
 from attnbench._model.storage import load_run
 from tests.model.builders import result, run
 
@@ -72,6 +73,14 @@ def test_a_backend_whose_code_may_have_changed_is_no_control(changed):
     assert of_triton(stored(), stored(triton=550, control=550, **changed)) == {"slower"}
     assert of_triton(stored(), stored(**changed)) == {"inconclusive"}
     assert of_triton(stored(), stored()) == set()
+
+
+def test_no_control_speaks_for_an_autotuners_choice():
+    runs = [stored(), stored(triton=516)]
+    assert of_triton(*runs) == {"slower"}
+    for each in runs[1].results:
+        each.evidence = [KernelEvidence("kernel", autotuned=True)] if each.backend == "triton" else []
+    assert of_triton(*runs) == {"inconclusive"}
 
 
 def test_a_users_kernel_is_no_control():

@@ -68,7 +68,24 @@ def test_a_budget_that_ends_before_the_checks_gives_no_verdict_and_can_be_resume
     assert cut.code == 3
     assert "The budget of 40 s ended with 1 cell not checked" in cut.out.splitlines()[-1]
     write("go", "")
-    assert attnbench(*command, "--resume").code == 0
+    resumed = attnbench(*command, "--resume")
+    assert (resumed.code, "budget" in resumed.out) == (0, False)
+
+
+@pytest.mark.slow
+def test_a_budget_that_ends_before_a_cells_first_round_gives_no_verdict(attnbench, write):
+    kernel = write(
+        "waits.py",
+        """
+        import gc, time, torch
+
+        def attention(q, k, v, *, causal, scale):
+            time.sleep(0 if gc.isenabled() else 600)  # as it is not while a call is timed
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
+        """,
+    )
+    cut = attnbench("compare", "pytorch", "pytorch", "--kernel", kernel, *CASES, "--budget", 40)
+    assert (cut.code, "the times of 2 cells still open" in cut.out) == (3, True)
 
 
 def test_a_budget_goes_to_checks_first_and_says_which_times_stayed_open(attnbench):
@@ -85,14 +102,18 @@ def reused(attnbench, kernels, write, monkeypatch):
     write("base.py", (kernels / "int_unit_stride.py").read_text())
     write("factor.txt", "1")
     write("settings.py", "FACTOR = 1")
+    write("far/by_path.py", "FACTOR = 1")
     write(
         "scaled.py",
         """
-        import os, pathlib, triton, base, settings
+        import importlib.util, os, pathlib, triton, base, settings
+
+        spec = importlib.util.spec_from_file_location("by_path", "far/by_path.py")
+        spec.loader.exec_module(by_path := importlib.util.module_from_spec(spec))
 
         def attention(q, k, v, *, causal, scale):
-            scale *= settings.FACTOR * float(pathlib.Path("factor.txt").read_text()) * float(os.getenv("FACTOR", 1))
-            return base.attention(q, k, v, causal=causal, scale=scale)
+            scale *= settings.FACTOR * by_path.FACTOR * float(pathlib.Path("factor.txt").read_text())
+            return base.attention(q, k, v, causal=causal, scale=scale * float(os.environb.get(b"FACTOR", 1)))
         """,
     )
 
@@ -117,8 +138,19 @@ def test_nor_is_it_reused_with_another_module_variable_or_target_or_with_fresh(r
         patch.setenv("FACTOR", "2")
         assert [reused(), reused()] == [("wrong", False)] * 2
     assert reused() == ("ok", False)
+    write("far/by_path.py", "FACTOR = 2.0")
+    assert reused() == ("wrong", False)
+    write("far/by_path.py", "FACTOR = 1")
+    assert reused() == ("ok", False)
     write("settings.py", "FACTOR = 2")
     assert reused() == ("wrong", False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["import subprocess; subprocess.run(['true'])", "import os; list(os.environ)"])
+def test_a_kernel_that_may_depend_on_anything_is_never_reused(reused, write, line):
+    write("settings.py", f"FACTOR = 1; {line}")
+    assert [reused(), reused()] == [("ok", False)] * 2
 
 
 @pytest.mark.slow

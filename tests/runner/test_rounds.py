@@ -7,10 +7,12 @@ from collections import Counter
 
 import pytest
 
+from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Kind
 from attnbench._model.result import Round
+from attnbench._model.wording import Note
 from attnbench._runner.rounds import Schedule
-from tests.model.builders import result
+from tests.model.builders import result, run
 
 SCHEDULE, CELLS = Schedule(sides=2, rounds=0, gpu=True, threshold=0.02), 1000
 # The time, and the scatter of a ratio by burst and by process, and what going first adds.
@@ -63,6 +65,21 @@ def test_half_as_much_again_as_the_threshold_never_passes_for_unchanged(noise):
 def test_a_change_needs_three_processes():
     assert SCHEDULE.next_round(sides(500, [1.1] * 4, [1.1] * 4), CELLS) == 8
     assert SCHEDULE.next_round(sides(500, [1.1] * 2, [1.1] * 2, [1.1]), CELLS) is None
+
+
+def test_a_change_that_a_budget_left_unconfirmed_is_inconclusive():
+    def kinds(*processes):
+        runs = [run("env", [each]) for each in sides(500, *processes)]
+        runs[1].notes.append(Note.BUDGET_SPENT_TIMING(seconds=1, unsettled="1 cell"))
+        return [finding.kind for finding in diff_runs(runs, Rules()).findings]
+
+    assert kinds([1.1] * 2) == [Kind.INCONCLUSIVE]
+    assert kinds([1.1] * 2, [1.1] * 2, [1.1]) == [Kind.SLOWER]
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(3, None), (20, 4)])
+def test_a_resumed_run_may_fix_the_number_of_rounds(rounds, expected):
+    assert Schedule(2, rounds, True, 0.02).next_round(sides(500, [1.1] * 4), CELLS) == expected
 
 
 def test_what_one_process_has_of_its_own_is_no_change():
