@@ -1,5 +1,7 @@
 """Our kernels in real workers: compiled for a target, and their logic interpreted against the reference."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.integration
@@ -118,6 +120,18 @@ def test_gluon_compiles_to_overlapping_wgmma(attnbench):
         for name in ("hopper_forward", "hopper_backward"):
             assert kernels[name]["instructions"]["wgmma"]
             assert not kernels[name].get("notes")  # such as that wgmma was serialised
+
+
+@pytest.mark.slow
+def test_no_barrier_lies_where_gluon_raises_a_peak(attnbench, tmp_path):
+    """Only some warps may go there, and they would wait for ever."""
+    selection = "--backend", "gluon", "--target", "sm90", "--case", "1x1x2100x64-bf16-fwd"
+    attnbench("run", "--env", "pytorch", *selection, "--keep-ir", tmp_path / "ir")
+    (ptx,) = (tmp_path / "ir").rglob("sm90/hopper_forward.ptx")
+    blocks = re.split(r"\n\$L__BB\w+:|\n// %bb", ptx.read_text())
+    raising = [block for block in blocks if "max.f32" in block]
+    assert len(raising) == 3  # one for each consumer
+    assert not [block for block in raising if re.search(r"bar(rier)?\.sync", block)]
 
 
 def test_gluon_decode_splits_the_keys(attnbench):
