@@ -33,6 +33,7 @@ _REFUSED = {
 }
 # With `layer_types`, that says which layers there are.
 _NO_SOFTMAX = r"mamba_.*|linear_(attn|conv|key|num).*|full_attention_interval|(layers_)?block_types?|full_attn_idxs"
+_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
 # In a model of an unknown type, such a key must be one that is read here.
 _SUGGESTIVE = r".*(window|sinks?(_|$)|alibi|att.*(cap|chunk|scal|mult)|(^|_)(query|qk)_.*scal).*"
 _READ = {
@@ -48,6 +49,7 @@ def model_cases(text: str) -> list[Case]:
         raise InputError(f"it is not valid JSON: {error}. Give a model's config.json as it was published.") from None
     heads = _number(config, "num_attention_heads", "n_head", "n_heads", "num_heads")
     _require_expressible(config)
+    _require_causal(config)
     if not heads:
         raise InputError("it has no num_attention_heads. Give the config.json of a Hugging Face model with attention.")
     kinds = _layer_kinds(config)
@@ -90,6 +92,16 @@ def _require_expressible(config: Config) -> None:
             what = what or "something that is not known of this model_type"
         if what and value:
             raise _refusal(key, value, what)
+
+
+def _require_causal(config: Config) -> None:
+    """An unknown type is read as a decoder, which its `architectures` may contradict."""
+    named = config.get("architectures")
+    if config["model_type"] not in model_types.DEFAULTS and named and not _GENERATES.search(str(named)):
+        raise InputError(
+            f"architectures is {named!r:.60}, which is no causal language model, and its model_type is not known. "
+            "Write its attention as --shape B,H,S,D, or in a suite file."
+        )
 
 
 def _refusal(key: str, value: object, what: str) -> InputError:
@@ -237,7 +249,7 @@ def _real(config: Config, *keys: str) -> float:
     key = next((key for key in keys if config.get(key) is not None), "")
     value = config.get(key, 0)
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**63:
-        raise InputError(f"{key} is {value!r:.60}, and must be one number that is not negative.")
+        raise InputError(f"{key} is {value!r:.60}, and must be one number that is not negative, with no quotes.")
     return float(value)
 
 

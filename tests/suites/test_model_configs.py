@@ -97,6 +97,7 @@ def test_an_unknown_type_is_read_with_a_warning(read, caplog):
         ({**LLAMA, "mamba_d_state": 16}, "mamba_d_state is 16"),
         ({"model_type": "t5", "num_heads": 8, "relative_attention_num_buckets": 32}, "relative_attention_num_buckets"),
         ({**LLAMA, "model_type": "newer", "attention_window": 64}, "attention_window is 64"),
+        ({**LLAMA, "model_type": "vit", "architectures": ["ViTModel"]}, "architectures is .*no causal language model"),
         ({**LLAMA, "layer_types": ["sliding_attention"]}, "needs sliding_window"),
         ({**LLAMA, "quantization_config": {"kv_cache_scheme": {"type": "int", "num_bits": 4}}}, "kv_cache_scheme"),
         ({**LLAMA, "num_key_value_heads": 5}, "num_key_value_heads .5. must divide"),

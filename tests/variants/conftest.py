@@ -6,10 +6,10 @@ import pytest
 
 @pytest.fixture(scope="session")
 def examine(python_with_torch):
-    """Gives the result of each (function, case id) of a kernel file, by that pair."""
+    """Gives the result of each (file, function, case id), by those three. One process does them all."""
 
-    def results(file, cells):
-        argument = json.dumps([[str(file), *cell] for cell in cells])
+    def results(cells):
+        argument = json.dumps([[str(file), *rest] for file, *rest in cells])
         return dict(
             zip(cells, json.loads(python_with_torch(Path(__file__).with_name("examine.py"), argument)), strict=True)
         )

@@ -32,6 +32,9 @@ def clears_only_once(q, k, v, **keywords):
     total = torch.zeros_like(q)
     return lambda: total.add_(plain(q, k, v, **keywords)).clone()
 
+def only_paged(q, k, v, *, page_table, **keywords):
+    raise ValueError(page_table)
+
 def drops(q, k, v, *, causal, scale, dropout, alibi_slopes):
     copy, place = v.clone(), torch.arange(q.shape[2])
     logits = scores(q, k, causal, scale) - alibi_slopes[:, None, None] * (place[:, None] - place).abs()
@@ -68,12 +71,55 @@ def loses_a_row(q, k, v, **keywords):
 FORWARD, BACKWARD = "2x2x200x64-fp16-fwd-causal", "2x2x200x64-bf16-bwd-causal"
 
 
+FAULTY_REFERENCES = {
+    "(q, k, v, **_): return q[0]": ("error", "gives (2, 200, 64) for out, not a tensor of the shape"),
+    "(q, k, v, **_): return q / 0": ("error", "reference() gives a tensor that is not finite"),
+    "(x): return x": ("ok", "reference() was not used"),
+    "(q, k, v, causal, scale): w = scores(q, k, causal, scale).exp(); return w / w.sum(-1, keepdim=True) @ v": (
+        "ok",
+        "not compared on logits above 100",
+    ),
+}
+LOSSY_CELLS = [("attention", FORWARD), ("loses_a_row", FORWARD)]
+# What each file holds beside PLAIN, and its functions and cases.
+FILES = {
+    "prepared": (
+        PREPARED,
+        [
+            *(("works_ahead", FORWARD), ("clears_only_once", FORWARD)),
+            *(("drops", "1x4x200x64-fp16-fwd-dropout=0.25-alibi"), ("prepare", BACKWARD), ("only_paged", FORWARD)),
+        ],
+    ),
+    "sigmoid": (
+        SIGMOID,
+        [
+            *(("attention", case) for case in (FORWARD, BACKWARD, "1x2x1x64-fp16-bwd", "1x2x100x64-fp32-bwd")),
+            *(("plain", FORWARD), ("slightly_off", FORWARD), ("slightly_off", BACKWARD)),
+        ],
+    ),
+    "tolerant": (LOSSY.format(tolerance=0.01), LOSSY_CELLS),
+    "strict": (LOSSY.format(tolerance=0), LOSSY_CELLS),
+    **{body: (f"\ndef reference{body}", [("plain", FORWARD)]) for body in FAULTY_REFERENCES},
+}
+
+
+@pytest.fixture(scope="module")
+def results(examine, tmp_path_factory):
+    """Of each file, in the order of its cells."""
+    paths = {name: tmp_path_factory.mktemp("kernel") / "mine.py" for name in FILES}
+    for name, (source, _) in FILES.items():
+        paths[name].write_text(PLAIN + source)
+    found = examine([(paths[name], *cell) for name, (_, cells) in FILES.items() for cell in cells])
+    return {name: [found[(paths[name], *cell)] for cell in cells] for name, (_, cells) in FILES.items()}
+
+
 def statuses(results):
-    return [result["status"] for result in results.values()]
+    return [result["status"] for result in results]
 
 
 def test_prepare_is_untimed_and_is_called_again_for_new_inputs(attnbench, write):
     cases = ("--case", "1x2x32x16-fp16-fwd", "--case", "1x2x32x16-fp16-fwd_bwd-causal", "--device", "cpu")
+    cases += ("--rounds", 1)
     run = attnbench(
         "run", "--env", "pytorch", "--kernel", write("mine.py", PLAIN + PREPARED), *cases, "--format", "json"
     )
@@ -83,56 +129,34 @@ def test_prepare_is_untimed_and_is_called_again_for_new_inputs(attnbench, write)
         assert result["notes"] == ["the work of the file's prepare() is not timed, only the call that it returns"]
 
 
-def test_the_prepared_call_must_do_the_work_each_time(examine, write):
-    cells = [("works_ahead", FORWARD), ("clears_only_once", FORWARD)]
-    cells += [("drops", "1x4x200x64-fp16-fwd-dropout=0.25-alibi"), ("prepare", BACKWARD)]
-    results = examine(write("mine.py", PLAIN + PREPARED), cells)
-    assert statuses(results) == ["wrong", "wrong", "ok", "ok"]
-    assert "the prepared call's second run" in results[cells[0]]["reason"]
+def test_the_prepared_call_must_do_the_work_each_time(results):
+    assert statuses(results["prepared"][:4]) == ["wrong", "wrong", "ok", "ok"]
+    assert "the prepared call's second run" in results["prepared"][0]["reason"]
 
 
-def test_a_file_with_its_own_reference_is_held_to_that(examine, write):
-    cases = (FORWARD, BACKWARD, "1x2x1x64-fp16-bwd", "1x2x100x64-fp32-bwd")
-    file = write("sigmoid.py", PLAIN + SIGMOID)
-    results = examine(
-        file,
-        [
-            *(("attention", case) for case in cases),
-            ("plain", FORWARD),
-            ("slightly_off", FORWARD),
-            ("slightly_off", BACKWARD),
-        ],
-    )
-    assert statuses(results) == ["ok"] * 4 + ["wrong"] * 3, [each["reason"] for each in results.values()]
-    assert all("the file's own reference()" in each["notes"][0] for each in results.values())
-    assert set(results["attention", BACKWARD]["accuracy"]) == {"out", "dq", "dk", "dv"}
+def test_a_kernel_that_needs_a_page_table_gets_no_case_without_one(results):
+    assert results["prepared"][4]["status"] == "unsupported"
 
 
-@pytest.mark.parametrize(
-    ("body", "status", "words"),
-    [
-        ("(q, k, v, **_): return q[0]", "error", "gives (2, 200, 64) for out, not a tensor of the shape"),
-        ("(q, k, v, **_): return q / 0", "error", "reference() gives a tensor that is not finite"),
-        ("(x): return x", "ok", "reference() was not used"),
-        (
-            "(q, k, v, causal, scale): w = scores(q, k, causal, scale).exp(); return w / w.sum(-1, keepdim=True) @ v",
-            "ok",
-            "not compared on logits above 100",
-        ),
-    ],
-)
-def test_a_fault_in_the_reference_is_not_laid_on_the_kernel(examine, write, body, status, words):
-    [result] = examine(write("mine.py", f"{PLAIN}\ndef reference{body}"), [("plain", FORWARD)]).values()
+def test_a_file_with_its_own_reference_is_held_to_that(results):
+    sigmoid = results["sigmoid"]
+    assert statuses(sigmoid) == ["ok"] * 4 + ["wrong"] * 3, [each["reason"] for each in sigmoid]
+    assert all("the file's own reference()" in each["notes"][0] for each in sigmoid)
+    assert set(sigmoid[1]["accuracy"]) == {"out", "dq", "dk", "dv"}
+
+
+@pytest.mark.parametrize("body", FAULTY_REFERENCES)
+def test_a_fault_in_the_reference_is_not_laid_on_the_kernel(results, body):
+    [result], (status, words) = results[body], FAULTY_REFERENCES[body]
     assert (result["status"], words in " ".join([result["reason"], *result["notes"]])) == (status, True), result
 
 
-def test_a_tolerance_admits_a_lossy_kernel_and_not_a_wrong_one(examine, write):
-    cells = [("attention", FORWARD), ("loses_a_row", FORWARD)]
-    tolerant, strict = (examine(write("int8.py", PLAIN + LOSSY.format(tolerance=each)), cells) for each in (0.01, 0))
-    assert (statuses(tolerant), statuses(strict)) == (["ok", "wrong"], ["wrong", "wrong"])
-    assert tolerant[cells[0]]["notes"] == ["allowed an error of 0.01, by the file's TOLERANCE"]
+def test_a_tolerance_admits_a_lossy_kernel_and_not_a_wrong_one(results):
+    assert (statuses(results["tolerant"]), statuses(results["strict"])) == (["ok", "wrong"], ["wrong", "wrong"])
+    assert results["tolerant"][0]["notes"] == ["allowed an error of 0.01, by the file's TOLERANCE"]
 
 
+@pytest.mark.slow
 def test_a_lossy_kernel_that_gets_worse_is_found_however_wide_its_tolerance(attnbench, write):
     file = write("int8.py", PLAIN + LOSSY.format(tolerance=0.99).replace("127", "511").replace("63", "255"))
     selection = ("--kernel", f"k={file}:attention,{file}:coarser", "--case", FORWARD, "--device", "cpu", "--rounds", 1)

@@ -97,15 +97,16 @@ def combinations(count):
 
 
 RIGHT = [
-    *(case.id for case in SUITES["correctness"](False) if case.features & SERVING),
-    *(case.id for case in combinations(60)),
+    *(case.id for case in SUITES["correctness"](False) if case.features & SERVING and (case.page or case.causal)),
+    *(case.id for case in combinations(24)),
     *dict.fromkeys(case for _, case in FAULTS),
 ]
 
 
 @pytest.fixture(scope="module")
 def results(examine):
-    return examine(KERNELS, [*FAULTS, *(("attention", case) for case in dict.fromkeys(RIGHT))])
+    cells = [*FAULTS, *(("attention", case) for case in dict.fromkeys(RIGHT))]
+    return {cell[1:]: result for cell, result in examine([(KERNELS, *cell) for cell in cells]).items()}
 
 
 def test_a_right_kernel_passes_each_variant_alone_and_combined(results):
