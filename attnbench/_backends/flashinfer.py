@@ -48,6 +48,7 @@ class FlashInfer(Backend):
     )
     has_backward = False
     package = "flashinfer"
+    default_on = ()  # every vLLM has it, and a first run would compile for minutes
     # Its own build uses every core, so more processes would only multiply the compilers.
     compile_seconds = 0.2
 

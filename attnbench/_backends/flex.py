@@ -69,7 +69,11 @@ class Flex(Backend):
 
     def _attend_with_sinks(self, q: Any, k: Any, v: Any, sinks: Any, **options: Any) -> tuple[Any, Any]:
         """A sink takes its share of each row's weight afterwards."""
-        out, lse = self._flex.flex_attention(q, k, v, return_lse=True, **options)
+        if hasattr(self._flex, "AuxRequest"):  # from torch 2.9, which deprecates the other way
+            out, extra = self._flex.flex_attention(q, k, v, return_aux=self._flex.AuxRequest(lse=True), **options)
+            lse = extra.lse
+        else:
+            out, lse = self._flex.flex_attention(q, k, v, return_lse=True, **options)
         sinks = sinks[:, None]
         return (out * (lse - sinks).sigmoid()[..., None]).to(out.dtype), lse.logaddexp(sinks)
 
