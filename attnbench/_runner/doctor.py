@@ -29,6 +29,8 @@ _FIXES = {
     r"NumPy": _NUMPY_FIX,
     r"undefined symbol|cannot open shared object|failed to load": "Rebuild it for this torch and CUDA.",
 }
+# No shipped environment has these backends.
+_WHEELS = {"flashinfer": "flashinfer-python", "fa4": "flash-attn-4"}
 Proofs = dict[str, dict[str, str]]  # by target or device, and by hook: why it cannot be proved here, or an empty string
 
 
@@ -49,6 +51,8 @@ class Health:
             return "Read the log, fix the cause, and run `attnbench env build ENV`."
         if result.reason.value("package") == "triton":
             return "Lay one over it: ENV+triton."
+        if result.reason.made_from(Reason.NOT_INSTALLED) and result.backend in _WHEELS:
+            return f"Lay it over this one: ENV+{_WHEELS[result.backend]}."
         if result.reason.made_from(Reason.NOT_INSTALLED):
             return "Use `pytorch`, which builds it, or lay the package over this one: docs/backends.md."
         return ""
