@@ -1,5 +1,7 @@
 """What a kernel's file may hold besides `attention`: `prepare`, `reference` and `TOLERANCE`."""
 
+from pathlib import Path
+
 import pytest
 
 pytestmark = pytest.mark.integration
@@ -162,3 +164,16 @@ def test_a_lossy_kernel_that_gets_worse_is_found_however_wide_its_tolerance(attn
     selection = ("--kernel", f"k={file}:attention,{file}:coarser", "--case", FORWARD, "--device", "cpu", "--rounds", 1)
     diff = attnbench("compare", "pytorch", "pytorch", *selection, "--format", "json")
     assert "less_accurate" in [finding["kind"] for finding in diff.json["findings"]]
+
+
+@pytest.mark.slow
+def test_a_paged_triton_kernel_is_compiled_and_its_faults_are_found_with_no_gpu(attnbench):
+    file, functions = Path(__file__).with_name("paged_triton.py"), ("prepare", "ignores_the_table", "reads_the_tail")
+    kernels = [word for name in functions for word in ("--kernel", f"{name}={file}:{name}")]
+    case = "2x2x1x32-fp16-fwd-kv_heads=1-page=16-kv_lens=45+17"
+    run = attnbench("run", "--env", "pytorch", "--target", "sm90", *kernels, "--case", case, "--format", "json")
+    right, table, tail = (run.of(name)[0] for name in functions)
+    assert [each["status"] for each in (right, table, tail)] == ["ok", "wrong", "wrong"], run.out
+    assert {"compiled", "interpreted"} <= set(right["checks"])
+    assert "is wrong even if they hold zeros" in table["reason"]
+    assert "is right only if they are finite" in tail["reason"]
