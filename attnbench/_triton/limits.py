@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from attnbench._model.message import Message
 from attnbench._model.result import located
-from attnbench._model.wording import Note
+from attnbench._model.wording import Fault, Note
 from attnbench._triton.sources import TRITON_FILE, chain, first_own, running_place
 
 # What torch says when host code gets past fake CUDA and reaches for a real GPU.
@@ -64,6 +64,7 @@ class Hazard:
     """What is a fault only if it reaches a result, such as a load a little past a tensor."""
 
     place: str
+    fault: Fault
     reason: Message = field(compare=False)
 
 
@@ -78,7 +79,7 @@ class _State:
     interpreted: set[str] = field(default_factory=set)  # the kernels that ran to their end
     idle: bool = False  # on the target no launch succeeds, so here too the host code must do without
     hazards: list[Hazard] = field(default_factory=list)
-    feared: Container[Hazard] | None = None  # those that do their worst, if not all
+    feared: Callable[[Hazard], bool] | None = None  # which of them do their worst, if not all
     stray_access: OutOfBounds | None = None
     race: Race | None = None
     false_hint: FalseHint | None = None  # the launch goes on after it
@@ -93,7 +94,7 @@ def begin_call() -> None:
     state.launched = state.read_a_missing_value = False
 
 
-def begin_case(*, idle: bool, feared: Container[Hazard] | None = None) -> None:
+def begin_case(*, idle: bool, feared: Callable[[Hazard], bool] | None = None) -> None:
     state.idle, state.feared = idle, feared
     state.interpreted, state.hazards, state.made_up, state.cut_short = set(), [], set(), ""
     state.stray_access = state.race = state.false_hint = None
@@ -119,11 +120,13 @@ def assume_the_worst(hazard: Hazard) -> bool:
     """Notes it, and says whether to."""
     if hazard not in state.hazards:
         state.hazards.append(hazard)
-    return state.feared is None or hazard in state.feared
+    return state.feared is None or state.feared(hazard)
 
 
 def hazard_notes(note: Note = Note.HAZARD) -> list[Message]:
-    return [note(reason=located(each.reason, each.place)) for each in state.hazards]
+    """A hint that is taken at its word leads loads astray that the kernel never makes."""
+    hints = [each for each in state.hazards if each.fault is Fault.NOT_CONSECUTIVE]
+    return [note(reason=located(each.reason, each.place)) for each in hints or state.hazards]
 
 
 def note_missing_value() -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import traceback
-from collections.abc import Container
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from attnbench._backends._base import Backend, Unavailable, Unsupported
@@ -20,6 +21,8 @@ from attnbench._worker.device import Cpu
 from attnbench._worker.trial import Trial
 
 _SIGN_OF_LIFE_S = 0.5
+# A kernel that is wrong with so many more configs is simply wrong.
+_MOST_CONFIGS_TO_BLAME = 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def _with_configs(request: Request, picks: configs.Picks, first: Interpreted) ->
         notes.append(Note.CONFIG_UNCHECKED(configs=named, reason=causes.reason_of(error)))
         return None
     if missed := dict(picks.items() - autotuner.plan.used.items()) if other.result.status is Status.OK else {}:
-        note = Note.CONFIG_UNCHECKED(configs=", ".join(missed), reason=Reason.NOT_LAUNCHED_AGAIN())
+        note = Note.CONFIG_UNCHECKED(configs=", ".join(sorted(missed)), reason=Reason.NOT_LAUNCHED_AGAIN())
         notes += [note] if note not in notes else []
     elif other.result.status is not Status.OK and not _is_fault(other):
         notes.append(Note.CONFIG_UNCHECKED(configs=named, reason=other.result.cause))
@@ -101,8 +104,11 @@ def _explained(request: Request, failed: Interpreted, plan: autotuner.Plan) -> I
         return failed
     limits.state.hazards = hazards
     failed = _blamed_on_hazard(request, failed, {})
-    # The config is to blame only if the next one is right.
-    if _is_fault(failed) and (picks := next(plan.others(), None)) and _passes(request, wanted=picks):
+    # A config is to blame only if another is right.
+    others = itertools.islice(plan.others(), _MOST_CONFIGS_TO_BLAME) if _is_fault(failed) else ()
+    if picks := next((each for each in others if _passes(request, wanted=each)), None):
+        alone = ({kernel: config} for kernel, config in picks.items() if len(picks) > 1)
+        picks = next((each for each in alone if _passes(request, wanted=each)), picks)
         named = configs.named({kernel: plan.used[kernel] for kernel in picks})
         failed.result.reason = Reason.ON_CONFIG(configs=named, reason=failed.result.reason)
     return failed
@@ -117,14 +123,18 @@ def _passes(request: Request, wanted: configs.Picks | None = None) -> bool:
 
 def _blamed_on_hazard(request: Request, failed: Interpreted, picks: configs.Picks) -> Interpreted:
     """The last attempt's hazards did their worst. Finds the one that is enough, if it passes without them."""
-    if not (hazards := limits.state.hazards):
+    if not limits.state.hazards:
         return failed
-    harmless = _attempt(request, wanted=picks, feared=())
-    if harmless.result.status is not Status.OK:
-        return harmless
-    *others, last = hazards
-    fails = (each for each in others if _attempt(request, wanted=picks, feared=[each]).result.status is not Status.OK)
-    hazard, result = next(fails, last), failed.result
+    harmless = _attempt(request, wanted=picks, feared=lambda _: False)
+    if harmless.result.status is not Status.OK or not (hazards := limits.state.hazards):
+        return harmless if harmless.result.status is not Status.OK else failed
+
+    def is_enough(hazard: limits.Hazard) -> bool:
+        """One that is new follows from it."""
+        attempt = _attempt(request, wanted=picks, feared=lambda met: met == hazard or met not in hazards)
+        return attempt.result.status is not Status.OK
+
+    hazard, result = next(filter(is_enough, hazards[:-1]), hazards[-1]), failed.result
     result.reason = Fault.REACHES_RESULT(reason=hazard.reason, outcome=result.reason)
     result.status, result.location, result.checks = Status.WRONG, hazard.place, [Check.INTERPRETED]
     result.notes = [note for note in result.notes if not note.made_from(Note.HAZARD)]
@@ -136,7 +146,7 @@ def _attempt(
     *,
     trials: bool = False,
     wanted: configs.Picks | None = None,
-    feared: Container[limits.Hazard] | None = None,
+    feared: Callable[[limits.Hazard], bool] | None = None,
 ) -> Interpreted:
     autotuner.begin(trials=trials, wanted=wanted, unfit=request.unfit)
     limits.begin_case(idle=request.idle, feared=feared)

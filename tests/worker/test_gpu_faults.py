@@ -16,7 +16,9 @@ def test_on_a_simulated_gpu(python_with_torch, tmp_path):
     answers = json.loads(python_with_torch(Path(__file__).with_name("simulated_launches.py"), tmp_path))
 
     assert answers["mid_config"]["reason"].startswith("with another autotune config (fwd at BM=64, BN=128, num_warps=4")
-    assert answers["retune_len"]["notes"] == ["fwd is tuned again for each new length, since its autotune key holds seq"]
+    assert answers["retune_len"]["notes"] == [
+        "fwd is tuned again for each new length, since its autotune key holds seq"
+    ]
     assert "not finite in 147 rows, first at batch 0, head 1" in answers["overread"]["reason"]
     assert answers["passes"] == ["no fault under compute-sanitizer"]
     assert (answers["reports"]["status"], answers["reports"]["location"]) == ("crash", "overread.py:25")

@@ -32,12 +32,19 @@ plan = Plan()
 # Autotuners whose trials were harmless. A GPU tunes only once, so host code may rightly guard just its first launch.
 settled: set[Any] = set()
 untried: set[Any] = set()  # autotuners with a choice to make, and no harmless trial so far
+# By id. A library's launcher keeps the kernel that the autotuner first gave it, and must forget it to get another.
+_launchers: dict[int, Any] = {}
 skipped: list[str] = []  # in compiling: the configs that did not compile or fit
 
 
 def begin(*, trials: bool = False, wanted: configs.Picks | None = None, unfit: Collection[str] = ()) -> Plan:
     global plan
     plan = Plan(wanted or {}, trials=trials, unfit=unfit)
+    for launcher in _launchers.values():
+        caches = [value for name, value in vars(launcher).items() if "cache" in name]
+        for cache in (each for value in caches for each in (value if isinstance(value, tuple | list) else [value])):
+            if isinstance(cache, dict):
+                cache.clear()
     return plan
 
 
@@ -57,7 +64,7 @@ def interpret_one_config() -> None:
     wrap(autotuner, "__init__", _register)
     wrap_internal(autotuner, "_bench", _rank)
     wrap_internal(autotuner, "run", _run_picked)
-    autotuner.__init_subclass__ = classmethod(_adopt)
+    _kernel_interface().__init_subclass__ = classmethod(_adopt)
 
 
 def call_once(call: Any, *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
@@ -102,10 +109,20 @@ def _register(create: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
         untried.add(tuner)
 
 
-def _adopt(subclass: Any) -> None:
+def _kernel_interface() -> Any:
+    return importlib.import_module("triton.runtime.jit").KernelInterface
+
+
+def _adopt(subclass: Any, /, **options: Any) -> None:
     """A library's own autotuner may tune in any way, so it is left no choice."""
-    if "run" in vars(subclass):
-        wrap(subclass, "run", _run_picked)
+    super(_kernel_interface(), subclass).__init_subclass__(**options)
+    if "run" in vars(subclass) and not subclass.__module__.startswith("triton."):
+        wrap(subclass, "run", _run_picked if hasattr(subclass, "prune_configs") else _run_launcher)
+
+
+def _run_launcher(run: Any, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _launchers[id(launcher)] = launcher
+    return run(launcher, *args, **kwargs)
 
 
 def _values(tuner: Any, config: Any) -> str:

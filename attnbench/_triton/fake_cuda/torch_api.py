@@ -47,6 +47,7 @@ def install(target: Target) -> None:
     for name in ("range_push", "range_pop", "mark"):
         setattr(torch.cuda.nvtx, name, _nothing)
     torch.Generator = _by_caller(torch.Generator, lambda device="cpu": torch._C.Generator(_real_device(device)))
+    torch.cuda.default_generators = _NoGenerators()
     wrap(torch.library.Library, "impl", _register_for_cpu)
     report_build(target)
 
@@ -170,6 +171,11 @@ def _register_for_cpu(original: Any, library: Any, op: Any, function: Any, dispa
         original(library, op, function, "CPU", **more)
     elif dispatch_key != "CPU" or name not in _cuda_ops:
         original(library, op, function, dispatch_key, **more)
+
+
+class _NoGenerators(tuple[Any, ...]):
+    def __getitem__(self, index: Any) -> Any:
+        raise limits.NeedsGpu("its host code reads the state of the GPU's random generator")
 
 
 class _Queue(contextlib.nullcontext[None], limits.PartialFake):

@@ -1,7 +1,7 @@
 """Logic and loops, which Triton's interpreter leaves to Python. Imports Triton and NumPy.
 
 The compiler applies `and`, `or` and `not` to each element. For Python a block is simply true, so
-`(rows < m) and (cols < n)` silently loses half of its mask.
+`(rows < m) and (cols < n)` silently loses half of its mask. It applies `min` and `max` to each element too.
 
 The compiler makes a loop's counter a scalar tensor. A Python int has no `.to`, and its `//` and `%` round down where a
 GPU's round towards zero.
@@ -30,7 +30,8 @@ def install() -> None:
     if hasattr(interpreter, "ASTTransformer"):
         interpreter._attnbench_combine, interpreter._attnbench_negate = _combine, _negate
         interpreter.ASTTransformer.visit_Module = lambda self, node: self.generic_visit(_LogicRewriter().visit(node))
-        interpreter._attnbench_count = _count
+        interpreter._attnbench_count, interpreter._attnbench_extreme = _count, _extreme
+        interpreter._attnbench_value, interpreter._attnbench_holds = _value, _holds
         interpreter.ASTTransformer.visit_For = _rewrite_loop
     else:
         wrap(interpreter, "_patch_lang", _shadow_range)
@@ -57,8 +58,41 @@ class _LogicRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return _call("_attnbench_negate", [node.operand], node) if isinstance(node.op, ast.Not) else node
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if getattr(node.func, "id", "") in ("min", "max"):
+            node.func, node.args = ast.Name("_attnbench_extreme", ast.Load()), [node.func, *node.args]
+        return node
 
-def _call(name: str, arguments: list[ast.expr], place: ast.AST) -> ast.AST:
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        is_value = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return _call("_attnbench_value", [node.value], node) if is_value else node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _call("_attnbench_holds", [node.test], node)
+        return node
+
+
+def _value(constant: Any) -> Any:
+    """The compiler wraps each constant argument in a `tl.constexpr`, and the interpreter does not."""
+    return getattr(constant, "value", constant)
+
+
+def _holds(condition: Any) -> bool:
+    """The compiler keeps an `assert` only for debugging."""
+    debugging = interpreter.interpreter_builder.options.debug
+    return not debugging or bool(condition.handle.data.all() if isinstance(condition, tl.tensor) else condition)
+
+
+def _extreme(function: Any, /, *values: Any, **options: Any) -> Any:
+    if function not in (min, max) or not any(isinstance(each, tl.tensor) for each in values):
+        return function(*values, **options)
+    return functools.reduce(functools.partial(tl.minimum if function is min else tl.maximum, **options), values)
+
+
+def _call(name: str, arguments: list[ast.expr], place: ast.AST) -> ast.expr:
     return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), arguments, []), place)
 
 

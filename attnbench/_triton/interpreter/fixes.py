@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import hashlib
 import inspect
 import operator
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from attnbench._triton import hooks, limits
 from attnbench._triton.fake_cuda.driver import NOMINAL_REGISTERS
 from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.hooks import wrap, wrap_internal
-from attnbench._triton.interpreter import control_flow, floats, hints, intrinsics, memory, programs, replay
+from attnbench._triton.interpreter import control_flow, floats, hints, intrinsics, memory, programs, reductions, replay
 
 # The modules whose builtins are already redirected to the interpreter, during the present launch.
 _redirected: set[str] = set()
@@ -38,10 +39,14 @@ def install(target: Target) -> None:
     hints.install()
     intrinsics.install(target.warp_size)
     programs.install()
+    reductions.install()
     replay.install()
     _route_warm_ups()
     _pass_for_jit_functions()
     _ignore_nans_in_extremes()
+    # Every tensor is on the CPU already, and a library's stand-in for one could not be copied.
+    wrap_internal(interpreter.GridExecutor, "_init_args_hst", lambda _, executor, args, kwargs: (list(args), kwargs))
+    wrap_internal(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
     JITFunction.run = _refuse_compiled_launch
     wrap(interpreter.GridExecutor, "__call__", _launch)
     wrap_internal(interpreter, "_implicit_cvt", _convert_argument)
@@ -56,6 +61,7 @@ def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     with hooks.ours("the interpreter's launches"):
         handle = _Kernel(executor, args, kwargs)
         _skip_overflow_checks()
+        _allow_every_precision()
     if kwargs.get("warmup"):
         return handle
     intrinsics.begin_launch(kwargs)
@@ -84,6 +90,13 @@ def _skip_overflow_checks() -> None:
     builder = interpreter.interpreter_builder
     if getattr(builder.options, "sanitize_overflow", False) and not builder.options.debug:
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
+def _allow_every_precision() -> None:
+    """Which of them a target has is for the compiler to say. Here every product is exact."""
+    builder = interpreter.interpreter_builder
+    every = ("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6")
+    builder.options = dataclasses.replace(builder.options, allowed_dot_input_precisions=every)
 
 
 def _refuse_compiled_launch(*args: Any, **kwargs: Any) -> None:
@@ -171,10 +184,12 @@ def _pass_for_jit_functions() -> None:
     """A library's own launcher looks for the JITFunction under its decorators, and reads its parameters."""
 
     def attribute(function: Any, name: str) -> Any:
-        if name.startswith("_") or "fn" not in vars(function):
+        if (name.startswith("_") and name != "__globals__") or "fn" not in vars(function):
             raise AttributeError(name)
         if "_compilable" not in vars(function):
             function._compilable = JITFunction(function.fn, **vars(function).get("kwargs", {}))
+        if name == "cache_key":  # Triton's own follows the calls in the body, which lead to the interpreter's
+            return hashlib.sha256(function._compilable.src.encode()).hexdigest()
         return getattr(function._compilable, name)
 
     # `isinstance` asks an object for its `__class__`, which only a class's body can define.

@@ -85,7 +85,7 @@ def _max_contiguous(tensor: Any, data: Any, step: int, sizes: list[int]) -> Any:
         held = np.flip(np.logical_and.accumulate(np.flip(steps == 0, -1), -1), -1)
         if tensor.dtype.is_ptr() or not ((steps == 1) | (groups[..., 1:] == 0) | held).all():
             limits.false_hint(reason)
-        elif limits.assume_the_worst(limits.Hazard(sources.running_place(), reason)):
+        elif limits.assume_the_worst(limits.Hazard(sources.running_place(), Fault.NOT_CONSECUTIVE, reason)):
             data = np.moveaxis(promised.reshape(np.moveaxis(data, axis, -1).shape), -1, axis)
             handle = interpreter.TensorHandle(data.astype(tensor.handle.data.dtype), tensor.handle.dtype)
             tensor = tl.tensor(handle, tensor.type)

@@ -220,7 +220,7 @@ def _load(original: Any, builder: Any, pointers: Any, mask: Any, other: Any, *re
                 data[...] = other.data.view(found.dtype) if other.data.itemsize == found.itemsize else other.data
             data[np.broadcast_to(reach.live, reach.shape)] = found
     if reach.stray is not None:
-        hazard = limits.Hazard(sources.running_place(), Fault.OVERREAD(tensor=reach.name))
+        hazard = limits.Hazard(sources.running_place(), Fault.OVERREAD, Fault.OVERREAD(tensor=reach.name))
         data[reach.stray] = floats.nan_of(dtype) if limits.assume_the_worst(hazard) and dtype.is_floating() else 0
     return interpreter.TensorHandle(data, dtype)
 

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from triton.language import exp2
 from triton.language.extra import libdevice
+from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 
 from attnbench._triton import limits
@@ -126,6 +127,7 @@ def _join(out):
     offsets = tl.arange(0, 4)
     _store(out, offsets > 0 and offsets < 3)
     _store(out + 4, offsets < 1 or not offsets < 3)
+    _store(out + 8, min(max(1, offsets), 2))
 
 
 @triton.jit
@@ -137,9 +139,10 @@ def _branch(out):
 def _logic() -> None:
     expect_error("a block as one truth value", InterpreterError, lambda: _result(_branch))
     if triton.__version__.startswith("3.1."):  # it cannot rewrite a kernel
-        expect_error("`and` on blocks", InterpreterError, lambda: _result(_join, count=8))
+        expect_error("`and` on blocks", InterpreterError, lambda: _result(_join, count=12))
     else:
-        expect("`and`, `or` and `not` on blocks", _result(_join, count=8), [0, 1, 1, 0, 1, 0, 0, 1])
+        wanted = [0, 1, 1, 0, 1, 0, 0, 1, 1, 1, 2, 2]
+        expect("`and`, `or`, `not`, `min` and `max` on blocks", _result(_join, count=12), wanted)
 
 
 @triton.jit
@@ -178,7 +181,9 @@ def _assemble(out, x):
 
 def _intrinsics() -> None:
     expect("inline assembly", _result(_assemble, 3.0), [8] * 4)
-    if hasattr(getattr(tl.extra, "cuda", None), "gdc_wait"):
+    if hasattr(getattr(tl.extra, "cuda", None), "gdc_wait") and not triton.__version__.startswith(
+        "3.4."
+    ):  # there it is broken
         out = torch.zeros(4)
         _wait[(1,)](out, num_warps=8)
         expect("a wait, and the number of warps", out.tolist(), [8] * 4)
@@ -197,6 +202,33 @@ def _replay() -> None:
         wanted = [product + offset for product in (x * x, x * y) for offset in (0, -1, 2, 1)]
         expect(f"operations that are repeated, on {x} and {y}", _result(_mix, x, y, count=8), wanted)
     expect("some are replayed", replay.replayed_operations() > 0)
+
+
+@triton.jit
+def _append(number, scale, digit, next_scale):
+    return number * next_scale + digit, scale * next_scale
+
+
+@triton.jit
+def _digits(out):
+    pair = 1 + tl.arange(0, 4), tl.full([4], 10, tl.int32)
+    _store(out, tl.associative_scan(pair, 0, _append)[0])
+    tl.store(out + 4, tl.reduce(pair, 0, _append)[0])
+
+
+@triton.jit
+def _unwrap(out, SIZE: tl.constexpr):
+    assert tl.arange(0, 4) < 0
+    _store(out, SIZE.value)
+
+
+def _own_functions() -> None:
+    expect("a scan and a reduction", _result(_digits, count=5), [1, 12, 123, 1234, 1234])
+
+
+def _constants() -> None:
+    if hasattr(interpreter, "ASTTransformer"):
+        expect("a constant's value, after an assertion", _result(_unwrap, 3), [3] * 4)
 
 
 def _launchers() -> None:
@@ -220,6 +252,19 @@ def _autotuner() -> None:
         autotuner.begin(wanted=picks)
         expect("another config", _result(add, count=1), [wanted])
 
+    class Launcher(triton.runtime.KernelInterface):  # type: ignore[misc]
+        def __init__(self) -> None:
+            self.cache: dict[Any, Any] = {}
+
+        def run(self, out: Any, **options: Any) -> None:
+            if not self.cache:
+                self.cache[0] = add.run(out, **options)
+
+    launcher = Launcher()
+    for step in (10, 100):
+        autotuner.begin(wanted={"add": f"STEP={step}"})
+        expect("a config behind a launcher's cache", _result(launcher, count=1), [step])
+
 
 PROOFS = {
     "launches": _launches,
@@ -233,6 +278,8 @@ PROOFS = {
     "loop counters": _loops,
     "libdevice": _libdevice,
     "intrinsics": _intrinsics,
+    "reductions with a kernel's function": _own_functions,
+    "constants": _constants,
     "replay": _replay,
     "kernels' parameters": _launchers,
     **faults.PROOFS,
