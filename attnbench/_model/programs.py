@@ -84,6 +84,7 @@ class Replayed:
     fault: Failure | None = None  # that the interpreter found
     limit: Message = NOTHING  # why the interpreter did not come to the end
     notes: list[Message] = field(default_factory=list)
+    sampled: bool = False  # `written` has only what a few of its programs wrote
 
 
 @dataclass

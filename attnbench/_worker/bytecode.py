@@ -17,9 +17,13 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, cast
 
+# For the processes of a user's program.
+FOLDER_VARIABLE = "ATTNBENCH_BYTECODE"
+
 
 def keep_in(folder: str) -> None:
     """An entry is named by its source's content, so it cannot go stale."""
+    os.environ[FOLDER_VARIABLE] = folder
     compile_source = SourceFileLoader.source_to_code
 
     def source_to_code(loader: SourceFileLoader, data: Any, path: Any, *args: Any, **options: Any) -> CodeType:

@@ -95,7 +95,23 @@ def test_an_edit_is_found_in_a_package_that_is_installed_from_the_checkout(attnb
 
 @pytest.mark.slow
 @pytest.mark.integration
-def test_so_is_one_in_a_kernel_file(attnbench, git, write, kernels):
+@pytest.mark.parametrize(
+    ("arguments", "kinds"),
+    [("2 * x, torch.empty_like(x), 1.0", []), ("2 * x, torch.empty_like(x), 2.0", ["inconclusive"])],
+)
+def test_an_edit_of_the_host_code_is_judged_by_what_the_program_gets(attnbench, git, write, samples, arguments, kinds):
+    script = write("check.py", SCRIPT.replace("mine.kernels", "small_kernels"))
+    commit(git)
+    script.write_text(script.read_text().replace("x, torch.empty_like(x), 2.0", arguments))
+    diff = attnbench(
+        "compare", "triton-3.9", "--base", "HEAD", "--target", "sm90", "--format", "json", "--", "check.py"
+    )
+    assert (diff.code, [each["kind"] for each in diff.json["findings"]]) == (0, kinds)
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_an_edit_is_found_in_a_kernel_file(attnbench, git, write, kernels):
     file = write("mine.py", (kernels / "base_ptr.py").read_text())
     commit(git)
     file.write_text(file.read_text().replace("cols[None, :] <= rows", "cols[None, :] < 2 + rows"))

@@ -56,6 +56,31 @@ def test_a_capture_is_the_reference_of_a_single_run(attnbench, gpu):
     }
 
 
+LARGE = """
+from small_kernels import *
+
+x = torch.randn(1 << 22)
+scale[(1 << 16,)](x, torch.empty_like(x), 2.0, 64)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("faults", "status"), [("", "ok"), ("scale", "wrong")])
+def test_of_a_large_launch_the_interpreter_checks_a_sample(attnbench, gpu, write, faults, status):
+    write("large.py", LARGE)
+    assert attnbench("capture", "--env", gpu("host", faults), "--out", "saved", "--", "large.py").code == 0
+    options = ("--capture", "saved", "--timeout", 30, "--format", "json")
+    [result] = attnbench("run", "--env", "triton-3.9", "--device", "cpu", *options).json["results"]
+    assert result["status"] == status
+    if faults:
+        assert result["reason"].endswith("at element 5")
+    else:
+        assert "only a sample" in result["unchecked"]
+        assert any("wrote agree with the captured one" in note for note in result["notes"])
+        [result] = attnbench("run", "--env", gpu("other", "scale"), *options).json["results"]
+        assert result["reason"].startswith("miscompiled")
+
+
 @pytest.mark.slow
 def test_tensors_beyond_the_limit_are_left_out_and_their_launch_is_still_compiled(attnbench, gpu):
     diff = attnbench("compare", gpu("old"), gpu("new"), "--max-size", "1K", "--format", "json", *PROGRAM)

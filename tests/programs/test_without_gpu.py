@@ -85,7 +85,7 @@ def test_a_troubled_program_gets_a_clear_result(attnbench, write, code, exit_cod
 
 @pytest.mark.slow
 def test_of_gigabytes_of_output_the_log_keeps_both_ends(attnbench, write, samples):
-    write("loud.py", LAUNCH + "print('first')\nfor _ in range(2048):\n    print('x' * 2**20)\nprint('last')")
+    write("loud.py", "print('first')\n" + LAUNCH + "for _ in range(2048):\n    print('x' * 2**20)\nprint('last')")
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--out", "run.json", "--", "loud.py")
     log = (samples / "run.log").read_text()
     assert (run.code, log[:5], log[-5:], len(log) < 9 << 20) == (0, "first", "last\n", True)
@@ -131,6 +131,14 @@ def test_many_launches_and_endless_shapes_make_few_cells(attnbench, write, sampl
     assert [each["launches"] for each in run.of("negate")] == [1] * 100 + [200]
     assert "launched too often" in run.of("program")[0]["unchecked"]
     assert "torch.compile ran eagerly" in run.json["verdict"]
+
+
+@pytest.mark.slow
+def test_what_programs_commonly_ask_of_cuda_is_no_failure(attnbench, samples):
+    run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "pytest", "cuda_habits.py")
+    assert set(statuses(run, "pytest").values()) == {"ok"}
+    unchecked = [each["case"].partition("::")[2] for each in run.of("pytest") if "unchecked" in each]
+    assert unchecked == ["test_is_fast", "test_graph"]
 
 
 @pytest.mark.slow

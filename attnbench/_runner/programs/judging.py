@@ -31,6 +31,7 @@ class Attempt:
     moved: Transplant | None = None  # what it made on the common inputs
     launch: Launch | None = None  # what it made, with the outputs that it got. This is what is timed
     picks: list[Launch] = field(default_factory=list)  # the same with the configs that other sides' autotuners picked
+    sampled: bool = False  # its outputs are those of a few programs
 
     def fail(self, failure: Failure, *, compiled: bool = False) -> None:
         result, self.launch = self.result, None
@@ -57,18 +58,22 @@ def judge(key: Key, row: Row, replayers: Sequence[Replayer], setting: Setting) -
     for attempt in working:
         _make(attempt, working[0].seen.launch, setting, trusted=bool(working[0].launch))
     made = [each for each in working if each.launch and not each.result.unchecked]
+    without_reference = made
     if made and setting.captured and made[0].seen.launch.ran:
+        without_reference = []
         for attempt in made:
             _Comparison(attempt, None, attempt.seen.launch.outputs, setting).decide()
     elif made and made[0] is working[0]:
+        without_reference = made[:1] if made[0] is not attempts[0] or len(row) == 1 else []
         _compare_with_first(made, setting)
-        if made[0] is not attempts[0] or len(row) == 1:
-            made[0].doubt(Watched.NO_REFERENCE())
-    else:
-        for attempt in made:
-            attempt.doubt(Watched.NO_REFERENCE())
-    for attempt in working if not setting.target else ():
-        _try_other_picks(attempt, working)
+    for attempt in without_reference:
+        attempt.doubt(Watched.NO_REFERENCE())
+    for attempt in working:
+        if not setting.target:
+            _try_other_picks(attempt, working)
+        elif attempt.sampled and attempt.result.status is Status.OK:
+            attempt.result.checks, attempt.result.unchecked = [Check.COMPILED], ""
+            _give_up(attempt, Watched.SAMPLED())
     return attempts
 
 
@@ -116,7 +121,7 @@ def _begin(key: Key, seen: Seen, replayer: Replayer, setting: Setting) -> Attemp
                 attempt.fail(error.failure)
     if result.status is Status.OK and launch.unreplayable:
         _give_up(attempt, Watched.NOT_REPLAYABLE(reason=launch.unreplayable))
-    elif result.status is Status.OK and not (launch.ran or seen.borrowed):
+    elif result.status is Status.OK and not (launch.ran or seen.borrowed or seen.limit.made_from(Watched.TOO_SLOW)):
         _give_up(attempt, seen.limit or Watched.NO_REFERENCE())
     return attempt
 
@@ -132,7 +137,7 @@ def _make(attempt: Attempt, source: Launch, setting: Setting, *, trusted: bool) 
     attempt.moved = on_inputs_of(source, own, edited=setting.edited)
     launch, outputs = attempt.moved.launch if attempt.moved else own, own.outputs
     as_in_program = (launch.inputs, launch.arguments) == (own.inputs, own.arguments) and not attempt.seen.borrowed
-    if not (setting.target and as_in_program):  # or else the program's own run has interpreted it
+    if not (setting.target and as_in_program and own.ran):  # or else the program's own run has interpreted it
         try:
             replayed = attempt.replayer.run(launch, setting.target)
         except Failed as error:
@@ -145,6 +150,7 @@ def _make(attempt: Attempt, source: Launch, setting: Setting, *, trusted: bool) 
             return attempt.fail(replayed.fault, compiled=True)
         if replayed.fault or replayed.limit:
             return _give_up(attempt, replayed.limit or Watched.OTHER_TENSORS())
+        attempt.sampled = replayed.sampled
         outputs, result.evidence = replayed.written, result.evidence or [*filter(None, [replayed.evidence])]
     memory = [replace(each, after=name) for each, name in zip(launch.memory, outputs, strict=True)]
     attempt.launch = replace(launch, memory=memory)
@@ -179,17 +185,30 @@ class _Comparison:
         assert attempt.moved
         self._attempt, self._baseline, self._setting = attempt, baseline, setting
         self._launch, self._moved = attempt.launch, attempt.moved
+        self._outputs = expected  # in the order of the reference's storages
+        self._reference = Watched.BASELINE() if baseline else Watched.CAPTURED()
+        self._sampled, self._elements = (bool(baseline and baseline.sampled), attempt.sampled), 0
         self._expected, self._found = attempt.moved.translated(expected, attempt.launch.outputs), attempt.launch.outputs
 
     def decide(self) -> None:
         try:
-            if deviation := self._unexplained():
+            deviation, in_program = self._unexplained(), self._in_program()
+            storages = zip(self._attempt.seen.launch.inputs, self._launch.inputs, self._expected, strict=True)
+            reads_other_values = any(own != common and not written for own, common, written in storages)
+            # An edit may have moved a step between the host code and the kernel, or have changed only the host code.
+            if deviation and not (reads_other_values and in_program and in_program.excess <= 1):
                 self._blame(deviation)
+            elif in_program and in_program.excess > 1:
+                self._attempt.doubt(Watched.OTHER_INPUTS(reason=_differs(in_program, self._reference)))
+            elif any(self._sampled) and self._elements:
+                note = Watched.SAMPLE_AGREES(count=f"{self._elements:,}", reference=self._reference)
+                self._attempt.result.notes.append(note)
         except Failed as error:
             self._attempt.doubt(Watched.NOT_REPLAYABLE(reason=error.failure.reason))
 
     def _deviation(self, expected: Outputs, found: Outputs, repeats: Sequence[Outputs] = ()) -> Deviation | None:
-        deviation = self._attempt.replayer.deviation(self._launch, expected, found, repeats)
+        deviation = self._attempt.replayer.deviation(self._launch, expected, found, repeats, self._sampled)
+        self._elements = deviation.elements
         return deviation if deviation.excess > 1 else None
 
     def _unexplained(self) -> Deviation | None:
@@ -199,17 +218,21 @@ class _Comparison:
             deviation = self._deviation(self._expected, self._found, repeats)
         elif deviation and not self._setting.target and not self._baseline:  # only this side can show the scatter
             deviation = self._deviation(self._found, self._expected, _repeats(self._attempt)) and deviation
-        own = self._attempt.seen.launch
-        if deviation and self._setting.edited and own.inputs != self._launch.inputs:
-            # An edit may have moved a step between the host code and the kernel.
-            in_program = [after or before for after, before in zip(own.outputs, own.inputs, strict=True)]
-            written = [name if wanted else "" for name, wanted in zip(in_program, self._expected, strict=True)]
-            deviation = self._deviation(self._expected, written) and deviation
         return deviation
+
+    def _in_program(self) -> Deviation | None:
+        """Of the outputs that the edited program got on its own inputs, if those are not the baseline's."""
+        own = self._attempt.seen.launch
+        if not (self._setting.edited and own.ran and own.inputs != self._launch.inputs):
+            return None
+        got = [after or before for after, before in zip(own.outputs, own.inputs, strict=True)]
+        # Only where the baseline wrote: the rest may be memory that neither side initialised.
+        expected = self._moved.translated(self._outputs, [""] * len(got))
+        return self._attempt.replayer.deviation(self._launch, expected, got, sampled=(True, False))
 
     def _blame(self, deviation: Deviation) -> None:
         attempt, baseline, launch = self._attempt, self._baseline, self._launch
-        differs = _differs(deviation, Watched.BASELINE() if baseline else Watched.CAPTURED())
+        differs = _differs(deviation, self._reference)
         if launch.unordered or deviation.few_integers:
             return attempt.doubt((Watched.UNORDERED if launch.unordered else Watched.FEW_INTEGERS)(reason=differs))
         if baseline and baseline.launch and _what_ran(baseline.launch) != _what_ran(launch):
@@ -236,17 +259,19 @@ class _Comparison:
         attempt, baseline, why = self._attempt, self._baseline, Message()
         for replayer in (each.replayer for each in (attempt, baseline) if each):
             with contextlib.suppress(Failed):
-                truth = replayer.interpret(self._launch, partial=True)
-                why = truth.limit or (truth.fault.reason if truth.fault else why)
+                truth = replayer.interpret(self._launch)
+                why = (
+                    truth.fault.reason if truth.fault else truth.limit or (Watched.SAMPLED() if truth.sampled else why)
+                )
                 if truth.fault or not any(truth.written):
                     continue
                 old, new = (
-                    attempt.replayer.deviation(self._launch, truth.written, outputs, partial=bool(truth.limit))
+                    attempt.replayer.deviation(self._launch, truth.written, outputs, sampled=(truth.sampled, False))
                     for outputs in (self._expected, self._found)
                 )
                 if old.excess <= 1 < new.excess:
                     return self._wrong(Watched.MISCOMPILED(reason=_differs(new, Watched.INTERPRETED())))
-                if new.excess <= 1 < old.excess and not truth.limit:
+                if new.excess <= 1 < old.excess and not truth.sampled:
                     return self._blame_the_reference(old)
                 why = Watched.AGREES_WITH_NEITHER() if new.excess > 1 else why or Watched.AGREES_WITH_BOTH()
                 break

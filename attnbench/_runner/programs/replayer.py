@@ -9,6 +9,7 @@ from attnbench._model.launch import Launch
 from attnbench._model.programs import Deviation, Replayed
 from attnbench._model.result import KernelEvidence
 from attnbench._model.storage import structure
+from attnbench._model.wording import Watched
 from attnbench._runner.connections.worker import Worker
 from attnbench._runner.programs.watching import INTERPRETER_SHARE
 from attnbench._runner.side import Side
@@ -38,14 +39,17 @@ class Replayer:
             return self.interpret(launch, target)
         return structure(self._worker("native").ask("replay", launch=launch), Replayed)
 
-    def interpret(self, launch: Launch, target: str = "", *, partial: bool = False) -> Replayed:
-        """With `partial`, a launch that is too large gives what its first programs wrote."""
+    def interpret(self, launch: Launch, target: str = "") -> Replayed:
+        """Of a launch that is too large, a sample of its programs."""
         arch = self.side.probe.fingerprint.arch
         worker = self._worker("interpret", target or (arch if arch in TARGETS else DEFAULT_TARGET))
-        answer = worker.ask("interpret_launch", launch=launch, seconds=self._interpreter_s, partial=partial)
-        replayed = structure(answer, Replayed)
-        if replayed.fault or replayed.limit:  # Triton may have been left half patched
-            worker.stop()
+        for sample in (False, True):
+            answer = worker.ask("interpret_launch", launch=launch, seconds=self._interpreter_s, sample=sample)
+            replayed = structure(answer, Replayed)
+            if replayed.fault or replayed.limit:  # Triton may have been left half patched
+                worker.stop()
+            if replayed.fault or not replayed.limit.made_from(Watched.TOO_SLOW):
+                break
         return replayed
 
     def deviation(
@@ -54,13 +58,13 @@ class Replayer:
         expected: Outputs,
         found: Outputs,
         repeats: Sequence[Outputs] = (),
-        *,
-        partial: bool = False,
+        sampled: tuple[bool, bool] = (False, False),
     ) -> Deviation:
-        if list(expected) == list(found) and not partial:
+        """`sampled` is `Replayed.sampled` of the first two."""
+        if list(expected) == list(found) and not any(sampled):
             return Deviation()
         outputs = {"expected": expected, "found": found, "repeats": repeats}
-        return structure(self._worker("native").ask("deviation", launch=launch, partial=partial, **outputs), Deviation)
+        return structure(self._worker("native").ask("deviation", launch=launch, sampled=sampled, **outputs), Deviation)
 
     def close(self) -> None:
         for worker in self._workers.values():

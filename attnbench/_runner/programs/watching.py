@@ -51,12 +51,12 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
         if not (seen.interrupted and (tests := seen.tests_left) and len(seen.tests) > ran):
             break
     seen.finish()
+    for files in seen.imported:
+        _require_this_environment(side, files)
     if seen.hook_failure:
         raise ExecutionError(seen.hook_failure)
     if seen.tests_left:
         seen.notes.append(Watched.TESTS_NOT_RUN(tests=counted(len(seen.tests_left), "test")))
-    for files in seen.imported:
-        _require_this_environment(side, files)
     for failure in _failures(seen):
         _require_sound_machine(failure)
         if failure.missing_module:

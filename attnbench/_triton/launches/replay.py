@@ -48,6 +48,17 @@ class Replay:
             if content:
                 storage.copy_(torch.frombuffer(content, dtype=torch.uint8))
 
+    def forget_unknown(self, inputs: Sequence[bytearray]) -> None:
+        """After the interpreter ran a sample of its programs: puts back all that those alone did not settle."""
+        from attnbench._triton.fake_cuda import sparse  # it needs NumPy
+
+        for index, (whole, memory) in enumerate(zip(self._allocations, self.launch.memory, strict=True)):
+            if (known := sparse.known_of(whole.untyped_storage())) and memory.size:
+                elements, places = whole.view(-1, known.element_bytes), torch.from_numpy(known.places)
+                kept = elements[places]
+                self.storages[index].copy_(torch.frombuffer(inputs[index], dtype=torch.uint8))
+                elements[places] = kept
+
     def __call__(self) -> Any:
         return self._kernel[tuple(self.launch.grid)](**self._arguments)
 

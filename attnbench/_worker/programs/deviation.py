@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,19 +33,18 @@ def deviation(
     found: Outputs,
     repeats: Sequence[Outputs],
     load: Callable[[str], Any],
-    *,
-    partial: bool = False,
+    sampled: Sequence[bool] = (False, False),
 ) -> Deviation:
-    """`repeats` are further outputs of the kernel that gave `expected`. With `partial`, only what that wrote counts.
+    """`repeats` are further outputs of the kernel that gave `expected`. `load` gives a content as a tensor of bytes.
 
-    `load` gives a content as a tensor of bytes.
+    `sampled` says of `expected` and of `found` whether it is from a few programs, so that only what they wrote counts.
     """
     worst, elements = Deviation(), 0
     for index, name, view in _views(launch):
         before = launch.memory[index].before
-        if expected[index] or (found[index] and not partial):
+        if expected[index] or found[index]:
             names = [before, *(each[index] or before for each in (expected, found, *repeats))]
-            one = _of_tensor([view(load(each)) for each in names], launch.rounding, partial)
+            one = _of_tensor([view(load(each)) for each in names], launch.rounding, sampled)
             one.tensor, elements = name, elements + one.elements
             worst = max(worst, one, key=lambda each: (each.excess > 1 and not each.few_integers, each.excess))
     worst.elements = elements
@@ -66,13 +68,14 @@ def _views(launch: Launch) -> Iterator[tuple[int, str, Callable[[Any], Any]]]:
             yield index, name, view
 
 
-def _of_tensor(versions: list[Any], rounding: float, partial: bool) -> Deviation:
+def _of_tensor(versions: list[Any], rounding: float, sampled: Sequence[bool]) -> Deviation:
     worst, elements, differing = Deviation(), 0, 0
     dtype = versions[0].dtype
     unit = max(rounding, torch.finfo(dtype).eps / 2, _FINEST_ROUNDING) if dtype.is_floating_point else 0.0
     for start in range(0, len(versions[0]), _CHUNK_ELEMENTS):
         before, expected, found, *repeats = (each[start : start + _CHUNK_ELEMENTS] for each in versions)
-        written = _differs(expected, before) if partial else _differs(expected, before) | _differs(found, before)
+        changes = _differs(expected, before), _differs(found, before)
+        written = functools.reduce(operator.and_, itertools.compress(changes, sampled), changes[0] | changes[1])
         excess = _excess(expected, found, repeats, written, unit)
         elements, differing = elements + int(written.sum()), differing + int((excess > 1).sum())
         if float(excess.max()) > worst.excess:

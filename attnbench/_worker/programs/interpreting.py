@@ -27,11 +27,13 @@ from attnbench._worker import causes, process
 from attnbench._worker.programs.contents import content_of
 
 SOCKET = "interpreter"
+# In a sample. An attention kernel makes as many for about 100,000 keys.
+_ACCESSES_PER_PROGRAM = 4000
 
 
 @dataclass
 class Answer:
-    # Of each storage, or empty where that is unchanged. At a limit, they hold what was written until then.
+    # Of each storage, or empty where that is unchanged.
     contents: list[bytearray] = field(default_factory=list)
     fault: Failure | None = None
     limit: Message = NOTHING
@@ -41,22 +43,25 @@ class Answer:
 
 
 def interpret(
-    launch: Launch, inputs: Sequence[bytearray], sources: Path, seconds: float, *, give_up_early: bool = True
+    launch: Launch, inputs: Sequence[bytearray], sources: Path, seconds: float, *, sample: bool = False
 ) -> Answer:
-    """After `modes.start_interpreter`."""
+    """After `modes.start_interpreter`. With `sample` only a few programs run, and only what they settle is changed."""
     if refusal := modes.numpy_refusal():
         return Answer(limit=Message(refusal))
     from attnbench._triton.launches import budget
     from attnbench._triton.launches.replay import Replay
 
     limits.begin_case(idle=False)
+    limits.state.sample_work = _ACCESSES_PER_PROGRAM if sample else 0
     answer, replay, started = Answer(), None, time.process_time()
     try:
         with hooks.surfacing():
             replay = Replay(launch, "cpu", sources)
             replay.fill(inputs)
-            with budget.limited(seconds, lambda: process.enter_stage("interpreting"), give_up_early=give_up_early):
+            with budget.limited(seconds, lambda: process.enter_stage("interpreting"), give_up_early=not sample):
                 replay()
+            if sample:
+                replay.forget_unknown(inputs)
     except budget.OverBudget:
         answer.limit = Watched.TOO_SLOW()
     except (ExecutionError, MemoryError):
@@ -66,7 +71,7 @@ def interpret(
     if limits.state.false_hint and not answer.fault:
         answer.fault = _failure(Status.WRONG, limits.state.false_hint)
     answer.notes = limits.hazard_notes(Note.HAZARD_PASSED_ON)
-    outputs = map(content_of, replay.storages if replay else ())
+    outputs = map(content_of, replay.storages if replay and not (answer.fault or answer.limit) else ())
     answer.contents = [bytearray() if new == old else new for new, old in zip(outputs, inputs, strict=False)]
     answer.seconds = time.process_time() - started
     return answer

@@ -37,6 +37,7 @@ class Journal:
         self.test = os.environ.get(TEST_VARIABLE, "")
         # With no GPU: a launch was not interpreted, in this test or outside any, so tensors may hold anything.
         self.spoilt_in_test = self.spoilt_for_good = False
+        self._read_made_up = False  # in this test
         self._said: set[tuple[object, ...]] = set()  # in this test
         self._last_said = 0.0
 
@@ -57,7 +58,7 @@ class Journal:
     def enter(self, test: str) -> None:
         self.test = os.environ[TEST_VARIABLE] = test
         self._said.clear()
-        self.spoilt_in_test = False
+        self.spoilt_in_test = self._read_made_up = False
 
     @property
     def spoilt(self) -> bool:
@@ -67,6 +68,9 @@ class Journal:
         self.spoilt_in_test = True
         self.spoilt_for_good |= not self.test
         self.say_once(Happened.NOT_INTERPRETED, kernel, case, reason=reason)
+
+    def note_made_up(self) -> None:
+        self._read_made_up = True
 
     def new_counts(self) -> Any:
         """Memory that is a file, so that counting costs no system call."""
@@ -98,6 +102,8 @@ class Journal:
             failure.status = Status.WRONG
         from_values = not marks and not isinstance(error, _NEVER_FROM_VALUES)
         limit = limits.limit_of(error) if self.watch.target else ""
+        if from_values and self._read_made_up:
+            limit = limit or Watched.MADE_UP()
         return {"failure": failure, "from_values": from_values, "reason": Message(limit)}
 
 

@@ -93,22 +93,20 @@ class ProgramOperations(Operations):
         return Replayed(written, _evidence(recording, saved))
 
     @hooks.surfacing()
-    def interpret_launch(self, launch: Record, seconds: float, partial: bool) -> Replayed:
-        """With `partial` it uses all its time, even if that will not be enough."""
+    def interpret_launch(self, launch: Record, seconds: float, sample: bool) -> Replayed:
         saved = Launch.from_record(launch)
-        answer = interpreting.interpret(saved, self._inputs(saved), self._sources, seconds, give_up_early=not partial)
-        wanted = answer.contents and (partial or not answer.limit)
-        written = contents.save_changed(saved, answer.contents, self._folders[0]) if wanted else []
-        return Replayed(written, None, answer.fault, answer.limit, answer.notes)
+        answer = interpreting.interpret(saved, self._inputs(saved), self._sources, seconds, sample=sample)
+        written = contents.save_changed(saved, answer.contents, self._folders[0]) if answer.contents else []
+        return Replayed(written, None, answer.fault, answer.limit, answer.notes, sample)
 
     def deviation(
-        self, launch: Record, expected: list[str], found: list[str], repeats: list[list[str]], partial: bool
+        self, launch: Record, expected: list[str], found: list[str], repeats: list[list[str]], sampled: list[bool]
     ) -> Deviation:
         def load(name: str) -> Any:
             process.enter_stage("comparing outputs")
             return torch.frombuffer(contents.load(name, self._folders), dtype=torch.uint8).to(self._device.torch)
 
-        return deviation.deviation(Launch.from_record(launch), expected, found, repeats, load, partial=partial)
+        return deviation.deviation(Launch.from_record(launch), expected, found, repeats, load, sampled)
 
     @hooks.surfacing()
     def warm(self, case: str, memory_fraction: float) -> None:

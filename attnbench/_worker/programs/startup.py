@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
-import ctypes
 import faulthandler
 import functools
 import importlib
@@ -23,13 +21,11 @@ from attnbench._model.message import Message
 from attnbench._model.programs import Happened
 from attnbench._triton import hooks
 from attnbench._triton.fake_cuda.targets import target_named
-from attnbench._worker import base_tree
+from attnbench._worker import base_tree, bytecode
 from attnbench._worker.programs.journal import journal
 
 # Otherwise each side would draw other shapes, and a test near its tolerance would pass on only one.
 SEED = 0x61747462
-# Zeroing more would make a cache that is mostly unused take real memory.
-_MOST_ZEROED_BYTES = 1 << 28
 _PLUGIN = "attnbench._worker.programs.pytest_plugin"
 _INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 
@@ -37,6 +33,8 @@ _INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 def start() -> None:
     faulthandler.enable()
     random.seed(SEED)
+    if bytecode.FOLDER_VARIABLE in os.environ:
+        bytecode.keep_in(os.environ[bytecode.FOLDER_VARIABLE])
     base_tree.redirect_imports()
     plugins = [name for name in os.environ.get("PYTEST_PLUGINS", "").split(",") if name and name != _PLUGIN]
     os.environ["PYTEST_PLUGINS"] = ",".join([*plugins, _PLUGIN])
@@ -71,30 +69,13 @@ def _on_error(shown: Any, kind: type[BaseException], error: BaseException, trace
 def _in_torch(torch: Any) -> None:
     torch.manual_seed(SEED)
     if journal().watch.target:
-        importlib.import_module("torch.utils._device")._device_constructors()  # it must remember the real factories
-        for owner, name in (
-            (torch, "empty"),
-            (torch, "empty_like"),
-            (torch, "empty_strided"),
-            (torch.Tensor, "new_empty"),
-        ):
-            hooks.wrap(owner, name, functools.partial(_zeroed, torch))
-        importlib.import_module("attnbench._triton.fake_cuda.torch_api").install(target_named(journal().watch.target))
+        fakes = importlib.import_module("attnbench._triton.fake_cuda.whole_programs")
+        fakes.install(target_named(journal().watch.target), journal().note_made_up)
         hooks.wrap(torch, "compile", _compile_nothing)
 
 
 def _in_numpy(generators: Any) -> None:
     generators.seed(SEED)
-
-
-def _zeroed(torch: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
-    """So that a launch has the same inputs on every side, and need not be interpreted a second time."""
-    tensor = original(*args, **kwargs)
-    if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided:
-        with contextlib.suppress(RuntimeError):  # under vmap, it has no memory
-            if 0 < (storage := tensor.untyped_storage()).nbytes() <= _MOST_ZEROED_BYTES:
-                ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
-    return tensor
 
 
 def _compile_nothing(original: Any, *args: Any, **kwargs: Any) -> Any:
