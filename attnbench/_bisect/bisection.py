@@ -9,7 +9,7 @@ from pathlib import Path
 from attnbench._bisect import ends, wording
 from attnbench._bisect.culprit import CulpritSearch
 from attnbench._bisect.records import Bisection, Component, Mark, Outcome
-from attnbench._bisect.regression import distinct
+from attnbench._bisect.regression import alike
 from attnbench._bisect.releases import Releases
 from attnbench._bisect.search import Blame, NoCulprit, blame
 from attnbench._bisect.steps import EndRuns, StepRunner
@@ -73,7 +73,7 @@ def of_ends(end_runs: EndRuns) -> Bisection:
 
 def _find_culprit(bisection: Bisection, culprit_search: CulpritSearch, runner: StepRunner) -> None:
     differing = culprit_search.differing()
-    proof = blame(differing, culprit_search.swap)
+    proof = blame(differing, lambda component, into: culprit_search.swap(component, into).mark)
     if isinstance(proof, NoCulprit):
         bisection.outcome, bisection.verdict = Outcome.UNEXPLAINED, wording.unexplained(differing, proof)
         bisection.differences += _other_differences(runner, {each.part for each in bisection.differences})
@@ -108,7 +108,7 @@ def _remarks(proof: Blame, runner: StepRunner) -> list[str]:
 
 def _unfollowed(regressions: list[Finding]) -> list[str]:
     """They may have other culprits."""
-    first, *others = distinct(regressions)
+    first, *others = (group[0] for group in alike(regressions))
     others = [each for each in others if not each.causes[0].made_from(Watched.IN_KERNEL)]  # that launch has a finding
     notes = [f"Of this finding's losses, only the first was followed: {first.causes[0]}"] if first.causes[1:] else []
     for finding in others[:_NOTES_ON_OTHERS]:

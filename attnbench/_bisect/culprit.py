@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from attnbench._bisect import ends, search, swaps
 from attnbench._bisect.ends import End
-from attnbench._bisect.records import Component, Mark, Span
+from attnbench._bisect.records import Component, Judgement, Mark, Span
 from attnbench._bisect.releases import Releases, last_patches
 from attnbench._bisect.search import Blame
 from attnbench._bisect.steps import KernelEditedError, StepRunner, Trial
@@ -40,7 +40,7 @@ class CulpritSearch:
         order.insert(0 if self._runner.needs_interpreter else len(order), Component.NUMPY)
         return [each for each in (Component.KERNEL, *order) if ends.differs(each, self._good, self._bad)]
 
-    def swap(self, component: Component, into: Mark) -> Mark:
+    def swap(self, component: Component, into: Mark) -> Judgement:
         host, other = (self._good, self._bad) if into is Mark.GOOD else (self._bad, self._good)
         version = ends.versions(component, host, other)[1]
         trial = self._trial("swap", host, component, version, lambda: host.environment)
@@ -51,7 +51,7 @@ class CulpritSearch:
         else:
             take = functools.partial(swaps.with_package_of, other, component.package, host, self._report)
             trial = replace(trial, make=take)
-        return self._runner.test(trial).mark
+        return self._runner.test(trial)
 
     def search(self, blame: Blame) -> Span:
         component, host = blame.component, self._good if blame.host is Mark.GOOD else self._bad

@@ -90,8 +90,8 @@ def whole_path(recorded: str) -> Path:
 def prepared(texts: Sequence[str], report: Callable[[str], None], needs: Needs | None = None) -> list[Environment]:
     for text in (text for text in texts if text.startswith(resolve.DOCKER)):
         raise InputError(
-            f"{text}: bisect swaps packages between its ends, and nothing can be laid over an image. "
-            "Run bisect inside the image, or use `attnbench compare`."
+            f"{text}: bisect and explain swap packages between their ends, and nothing can be laid over an image. "
+            "Run them inside the image, or use `attnbench compare`."
         )
     ready = {text: resolve.resolve(text, report=report, needs=needs) for text in resolve.build_order(texts)}
     return [ready[text] for text in texts]

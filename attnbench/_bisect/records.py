@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, field
 
-from attnbench._compare.findings import Diff, Difference, Finding
+from attnbench._compare.findings import Change, Diff, Difference, Finding
 
 
 class Component(str, enum.Enum):
@@ -40,6 +40,7 @@ class Judgement:
     reason: str
     failed_otherwise: bool = False  # the cell ran, and failed for another cause
     repeatable: bool = True  # trying again would give the same
+    change: Change | None = None  # of the time, against the good end
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from attnbench._bisect.records import Judgement, Mark
 from attnbench._compare import cells, codegen, gaps
 from attnbench._compare.findings import REGRESSIONS, Finding, Kind
 from attnbench._compare.speed import Judge
+from attnbench._grouping import grouped
 from attnbench._model.message import Message
 from attnbench._model.program_case import TESTS
 from attnbench._model.result import Check, Result, Status
@@ -101,10 +102,10 @@ class Regression:
             return Judgement(Mark.SKIP, "it or the good end could not be timed", repeatable=False)
         verdict, change = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True).weigh(good, result)
         if verdict is Kind.SLOWER:
-            return Judgement(Mark.BAD, f"time {change}")
+            return Judgement(Mark.BAD, f"time {change}", change=change)
         if change.high <= 1 + self.threshold:
-            return Judgement(Mark.GOOD, f"time {change}")
-        return Judgement(Mark.SKIP, f"inconclusive: time {change}", repeatable=False)
+            return Judgement(Mark.GOOD, f"time {change}", change=change)
+        return Judgement(Mark.SKIP, f"inconclusive: time {change}", repeatable=False, change=change)
 
     def _unchecked(self, result: Result) -> str:
         """A cell that passes because nothing looked at it is not good."""
@@ -136,13 +137,14 @@ class Regression:
         return Judgement(Mark.GOOD, f"only another loss: {'; '.join(losses)}" if losses else "no worse")
 
 
-def distinct(findings: Sequence[Finding]) -> list[Finding]:
-    """The first of those that would be followed in the same way."""
-    found: dict[Hashable, Finding] = {}
-    for each in findings:
-        loss = _kind_of_loss(each.causes[0]) if each.kind is Kind.CODEGEN else each.shared_cause
-        found.setdefault((each.kind, each.backend, loss), each)
-    return list(found.values())
+def alike(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """In groups that would be followed in the same way."""
+
+    def way(finding: Finding) -> Hashable:
+        loss = _kind_of_loss(finding.causes[0]) if finding.kind is Kind.CODEGEN else finding.shared_cause
+        return finding.kind, finding.backend, loss
+
+    return list(grouped(findings, way).values())
 
 
 def regressions(findings: Sequence[Finding], kinds: Collection[Kind]) -> list[Finding]:

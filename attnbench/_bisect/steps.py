@@ -107,6 +107,13 @@ class StepRunner:
         self.steps: list[Step] = []
 
     @property
+    def selection(self) -> Selection:
+        """The followed cell alone, for the two ends."""
+        return replace(
+            self.regression.narrowed(self._end_runs.selection), kernels=(self._kernel,) if self._kernel else ()
+        )
+
+    @property
     def needs_interpreter(self) -> bool:
         return self.regression.about_numerics and bool(self.regression.finding.target)
 

@@ -22,11 +22,13 @@ from attnbench._compare.rules import Rules
 from attnbench._envs.gpu import detect_target
 from attnbench._envs.resolve import resolve
 from attnbench._errors import AttnbenchError, ExecutionError, InputError
+from attnbench._explain import explanation
 from attnbench._files import write_whole
 from attnbench._model.run import Run
-from attnbench._report import formats, plots, reports, svg
+from attnbench._report import formats, plots, reports, svg, upstream
 from attnbench._report.bisection import render as render_bisection
 from attnbench._report.doctor import health_text
+from attnbench._report.explanation import report as explanation_report
 from attnbench._report.foreign import load, load_own
 from attnbench._report.profiles import profile_text
 from attnbench._report.reports import Report
@@ -197,6 +199,18 @@ def _predicate_environments(args: argparse.Namespace) -> list[str]:
             f"--predicate {args.predicate!r} is not triton or kernel. As an ENV, it needs --good and --bad."
         )
     return given or [programs.with_packages(args.env or "current", args)]
+
+
+def explain(args: argparse.Namespace) -> int:
+    good, bad = (programs.with_packages(name, args) for name in (args.good, args.bad))
+    selection, rules = options.selection_from(args, sides=2), options.rules_from(args)
+    run_files.require_writable(args.out, [*selection.kernel_paths, Path(args.suite), args.known])
+    run_files.require_writable(args.reproducer and args.reproducer / "reproduce.py")
+    with progress.shown() as shown:
+        found = explanation.explain(good, bad, selection, rules, shown, reproduce=bool(args.reproducer))
+    for each in (each for each in found.explanations if each.reproducer):
+        upstream.save(each, found.diff, args.reproducer)
+    return _show(explanation_report(found, formats.chosen(args.format, args.out), rules.known), args.format, args.out)
 
 
 def doctor(args: argparse.Namespace) -> int:

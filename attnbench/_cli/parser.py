@@ -21,7 +21,7 @@ from attnbench._text import one_line
 _EXIT_CODES = "Exit codes: 0 nothing wrong, 1 a regression or a failed case, 2 bad input, 3 could not be carried out."
 # `git bisect run` reads 1 to 127 as a verdict on the commit, and stops only above that.
 ABORT = 128
-_TAKE_A_COMMAND = ("run", "compare", "bisect", "capture")
+_TAKE_A_COMMAND = ("run", "compare", "bisect", "explain", "capture")
 ENV_HELP = (
     "a name (pytorch, triton-3.6, torch-2.11, triton-main@REF), current, a path, or docker:IMAGE; "
     "+REQUIREMENT or +PATH lays a package over it"
@@ -131,6 +131,19 @@ def _bisect(parser: argparse.ArgumentParser) -> None:
     _abort_on_bad_flags(parser)
 
 
+def _explain(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("good", metavar="GOOD", help=f"the side without the regression: {ENV_HELP}")
+    add("bad", metavar="BAD", help="the side with it")
+    add("--reproducer", type=Path, metavar="DIR", help="write a script for each regression here, and a bug report")
+    add("--fresh", action="store_true", help="with no GPU, compile and interpret unchanged cells too")
+    _add_format(parser)
+    _add_out(parser)
+    _add_rules(parser)
+    _add_selection(parser)
+    parser.set_defaults(budget=0.0)
+
+
 def _kinds(text: str) -> list[str]:
     words = [word.strip() for word in text.split(",")]
     if "failing" in words:
@@ -184,6 +197,7 @@ _COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], str]] = {
     "compare": (_compare, "build environments, run the suite in each, interleaved, and diff the results"),
     "diff": (_diff, "diff stored runs; the first is the baseline"),
     "bisect": (_bisect, "find the component and the release or commit that caused a regression"),
+    "explain": (_explain, "say which component and kernel regressed, what helps, and write a reproducer"),
     "capture": (_capture, "run a program once, and save its Triton launches to be replayed anywhere"),
     "report": (_report, "show stored runs: one, several side by side, or their trend"),
     "env": (env.configure, "list, build, lock or remove environments"),

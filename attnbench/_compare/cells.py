@@ -44,7 +44,7 @@ def findings(before: Result, after: Result, judge: Judge | None, *, same_platfor
     if before.status is Status.OK and after.status is Status.OK:
         for kind, causes, change in _changes(before, after, judge, same_platform):
             explained = finding(kind, causes, change)
-            explained.evidence = _evidence(before, after) if kind is not Kind.INCONCLUSIVE else []
+            explained.evidence = _evidence(before, after, kind) if kind is not Kind.INCONCLUSIVE else []
             yield explained
     elif broke(before, after):
         broken = finding(Kind.BROKE, [after.outcome])
@@ -135,8 +135,8 @@ def _clearly_worse(old: Accuracy, new: Accuracy, name: str, after: Result) -> bo
     return new.overall > max(old.overall * growth, bound * _NEGLIGIBLE_ERROR)
 
 
-def _evidence(before: Result, after: Result) -> list[Message]:
-    lines = codegen.changes(before.evidence, after.evidence)
+def _evidence(before: Result, after: Result, kind: Kind) -> list[Message]:
+    lines = codegen.changes(before.evidence, after.evidence, slower=kind is Kind.SLOWER)
     if stage := codegen.first_differing_stage(before.evidence, after.evidence):
         lines.append(Cause.FIRST_DIFFERS(stage=stage))
     if before.kernel != after.kernel:

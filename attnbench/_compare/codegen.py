@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from attnbench._grouping import grouped
 from attnbench._model.message import Message
@@ -40,11 +41,12 @@ def regressions(before: list[KernelEvidence], after: list[KernelEvidence]) -> li
     return list(dict.fromkeys(found))
 
 
-def changes(before: list[KernelEvidence], after: list[KernelEvidence]) -> list[Message]:
-    """Every notable difference, the regressions first, as evidence for a change in measured time."""
+def changes(before: list[KernelEvidence], after: list[KernelEvidence], *, slower: bool = False) -> list[Message]:
+    """Every notable difference, the regressions first. Fewer spills are no evidence for a cell that is `slower`."""
     found = regressions(before, after)
     for old, new in _pairs(before, after):
-        found += [Cause.IN_KERNEL(kernel=new.name, reason=difference) for difference in _differences(old, new)]
+        shown = replace(new, spill_bytes=None) if slower and (new.spill_bytes or 0) < (old.spill_bytes or 0) else new
+        found += [Cause.IN_KERNEL(kernel=new.name, reason=difference) for difference in _differences(old, shown)]
     if before and after:
         paired = [id(kernel) for pair in _pairs(before, after) for kernel in pair]
         found += [Cause.NOT_LAUNCHED(kernel=kernel.name) for kernel in before if id(kernel) not in paired]
@@ -96,9 +98,9 @@ def _losses(old: KernelEvidence, new: KernelEvidence) -> Iterator[Message]:
     if old.instructions and new.instructions:
         yield from _matrix_losses(old, new)
         yield from _load_losses(old, new)
-    if _both_assembled(old, new) and _serialised(new) and not _serialised(old):
+    if _both_assembled(old, new) and serialised(new) and not serialised(old):
         yield Cause.SERIALISED()
-    if _spills_grew(old.spill_bytes, new.spill_bytes):
+    if spills_grew(old.spill_bytes, new.spill_bytes):
         yield Cause.SPILLS_GREW(was=old.spill_bytes, now=new.spill_bytes)
 
 
@@ -132,11 +134,11 @@ def _both_assembled(old: KernelEvidence, new: KernelEvidence) -> bool:
     return old.registers is not None and new.registers is not None
 
 
-def _serialised(kernel: KernelEvidence) -> bool:
+def serialised(kernel: KernelEvidence) -> bool:
     return any("wgmma" in note and "serialized" in note for note in kernel.notes)
 
 
-def _spills_grew(was: int | None, now: int | None) -> bool:
+def spills_grew(was: int | None, now: int | None) -> bool:
     if was is None or now is None:
         return False
     return now - was > MIN_SPILL_GROWTH_BYTES and now >= was * MIN_SPILL_GROWTH_RATIO
@@ -151,7 +153,7 @@ def _differences(
             changes=", ".join(f"{name} {old.config[name]} -> {new.config[name]}" for name in settings)
         )
     yield from _moved("registers", old.registers, new.registers, notable_registers)
-    if not _spills_grew(old.spill_bytes, new.spill_bytes):
+    if not spills_grew(old.spill_bytes, new.spill_bytes):
         yield from _moved("spilled bytes", old.spill_bytes, new.spill_bytes, 1)
     yield from _moved("bytes of shared memory", old.shared_bytes, new.shared_bytes, MIN_NOTABLE_SHARED_BYTES)
     for name in new.instructions:

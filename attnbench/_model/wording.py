@@ -290,3 +290,31 @@ class Suspect(Template):
     COMPILER_RAISED = "triton (likely: its compiler raised the error, before ptxas ran)"
     CONTROLS_STEADY = "{parts} (likely: only Triton-compiled kernels moved, not {controls})"
     ALL_DIFFER = "{parts} (unsure: they all differ; `attnbench bisect` tells them apart)"
+
+
+@enum.unique
+class Explaining(Template):
+    """What an explanation could not do, and the heading of a reproducer."""
+
+    LEFT_OUT = "Not explained: {finding}. Select it with {flags}"
+    NO_LAUNCH = "This cell has no compiled Triton kernel of its own, so it has no remedy or reproducer."
+    NOT_BY_LAUNCH = "A finding of the kind {kind} is not traced to a launch, so it has no remedy or reproducer."
+    NO_KERNEL_SLOWER = (
+        "No Triton launch is shown to be slower when replayed alone. Look at the host code and other kernels."
+    )
+    NO_LAUNCH_SHOWS = "No launch that could be replayed shows it, so there is no kernel to name, and no reproducer."
+    NOT_RECORDED = "Recording the launches failed in {side}: {reason}"
+    NOT_REPLAYED = "{kernel} could not be replayed: {reason}."
+    ON_ONE_SIDE = "{kernel} has a launch on the {side} side that matches none on the other."
+
+    NO_REPRODUCER = "No reproducer: {reason}"
+    NEEDS_REFERENCE = "a wrong result needs its inputs and a reference, which `attnbench capture` keeps."
+    NO_TARGET = "attnbench cannot compile for {arch} without that GPU."
+    TOO_LARGE = "the launch's integer tensors are too large for a script. `attnbench capture` keeps them."
+    NOT_SLOWER = "with random values, the script takes {before} us on the good side and {after} us on the bad."
+    OTHER_ENDING = "on the {side} side the script exits with {code}, saying: {reason}"
+
+    IS_SLOWER = "This launch has become slower."
+    EXITS = "The script exits with 0 on {good}, and with 1 on {bad}."
+    NEEDS_NO_GPU = "It compiles for {arch}, and needs no GPU."
+    NEEDS_THIS_GPU = "It was measured on {device}."

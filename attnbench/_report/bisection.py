@@ -32,10 +32,13 @@ def _report(bisection: Bisection) -> Report:
     section.blocks.append(diff_sections.differences_table(bisection.differences, ends.labels))
     if finding:
         section.blocks.append(blocks.Groups([diff_sections.group([finding])]))
-    steps = blocks.Table(["step", "is", "because"], [_row(step) for step in bisection.steps], left=3)
-    section.blocks += [steps, blocks.Notes(bisection.notes)]
+    section.blocks += [steps_table(bisection.steps), blocks.Notes(bisection.notes)]
     verdict = Verdict(bisection.outcome.exit_code, bisection.verdict)
     return Report(section.title, verdict, dict(zip(ends.labels, ends.runs, strict=True)), diff=ends, sections=[section])
+
+
+def steps_table(steps: list[Step]) -> blocks.Table:
+    return blocks.Table(["step", "is", "because"], [_row(step) for step in steps], left=3)
 
 
 def _row(step: Step) -> blocks.Row:

@@ -25,6 +25,7 @@ from attnbench._report.blocks import Group, Groups, Mark, Member, Notes, Row, Se
 from attnbench._text import figure
 
 DIFFERS = "differs"
+_EXPLAIN = "`attnbench explain` takes the arguments of a finding's command, and says why, where and what to do."
 TONES: dict[str, Tone] = {
     **{status.value: "dim" if status.skipped else "bad" for status in Status},
     **{kind.value: "bad" if kind in REGRESSIONS else "good" for kind in Kind},
@@ -34,18 +35,23 @@ TONES: dict[str, Tone] = {
 }
 
 
-def section(comparison: Comparison, run: Run, verdict: Verdict) -> Section:
+def section(comparison: Comparison, run: Run, verdict: Verdict, *, hint: bool = True) -> Section:
     """`run` is the one that is compared with the baseline."""
     names, gpu = [comparison.baseline, comparison.environment], run.environment.platform != "cpu"
     blocks: list[Table | Notes | Groups] = [
         differences_table(comparison.differences, names),
         Notes(comparison.notes),
         Groups(groups(comparison, verdict, gpu=gpu)),
+        Notes([_EXPLAIN] if hint and any(map(_is_explicable, comparison.findings)) else []),
         extent.code_table(comparison.code),
         extent.checked_table([] if gpu else comparison.checked),
         _means(comparison.means if gpu or _has_cpu_times_to_show(comparison) else []),
     ]
     return Section(" -> ".join(names), phrases.setting(run), blocks, phrases.coverage(comparison), names[1])
+
+
+def _is_explicable(finding: Finding) -> bool:
+    return finding.kind in REGRESSIONS and not finding.expected and "--base" not in finding.command.split()
 
 
 def differences_table(differences: Sequence[Difference], names: Sequence[str]) -> Table:

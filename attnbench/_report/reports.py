@@ -61,11 +61,12 @@ def of_run(run: Run, known: Sequence[Expectation] = (), require: Collection[Requ
     return report
 
 
-def of_diff(diff: Diff, known: Sequence[Expectation] = ()) -> Report:
+def of_diff(diff: Diff, known: Sequence[Expectation] = (), *, hint: bool = True) -> Report:
+    """With `hint`, a regression points to `attnbench explain`."""
     title = f"{diff.labels[0]} -> {', '.join(diff.labels[1:])}"
     report = Report(title, diff.verdict, dict(zip(diff.labels, diff.runs, strict=True)), known, diff)
     for comparison, run in zip(diff.comparisons, diff.runs[1:], strict=True):
-        report.sections.append(diff_sections.section(comparison, run, diff.verdict))
+        report.sections.append(diff_sections.section(comparison, run, diff.verdict, hint=hint))
     if len(diff.runs) > 2:
         if (steps := diff_sections.arrivals_table(diff.comparisons)).rows:
             report.sections.append(Section("Where each finding came", blocks=[steps]))

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import sys
 from pathlib import Path
+from typing import Any
 
 from attnbench._backends._base import Backend, Unsupported
 from attnbench._backends._user import UserKernel
@@ -13,6 +14,7 @@ from attnbench._errors import ExecutionError
 from attnbench._model.case import Case, parse_case
 from attnbench._model.message import Message
 from attnbench._model.profile import Phase
+from attnbench._model.programs import Watch
 from attnbench._model.protocol import Assignment, Compiled, Depth, Interpreted, Loaded, Probe
 from attnbench._model.result import Check, Result, Round, Status
 from attnbench._model.run import Method
@@ -32,7 +34,7 @@ from attnbench._worker import (
     without_gpu,
 )
 from attnbench._worker.device import Cpu, Gpu, open_device
-from attnbench._worker.making import GuardingMaker
+from attnbench._worker.making import GuardingMaker, TensorMaker
 from attnbench._worker.trial import Raw, Trial
 
 
@@ -120,6 +122,15 @@ class Operations:
             self._assignment.backend, self._backend, self._claimed(case), idle, Depth(depth), unfit
         )
         return interpreting.interpreted(request, patient=patient)
+
+    @hooks.surfacing()
+    def record(self, case: str, watch: dict[str, Any]) -> None:
+        from attnbench._worker import explaining  # only now is it settled how Triton is imported
+
+        devices = {"compile": modes.COMPILE_DEVICE, "inductor": modes.INDUCTOR_DEVICE}
+        device = devices.get(self._assignment.role, self._device.torch)
+        maker = TensorMaker(claimed := self._claimed(case), device, with_values=not self._assignment.target)
+        explaining.record(Trial(self._backend, claimed, device, maker=maker), Watch(**watch))
 
     def modules(self) -> dict[str, str]:
         """A hash of each that the user's kernel has loaded so far."""

@@ -77,6 +77,8 @@ def test_drift_is_evidence_and_no_regression():
     assert regressions(varied(), new) == []
     assert changes(varied(), new) == ["fwd: config BM 128 -> 64", "fwd: registers 114 -> 255", "fwd: async_copy 8 -> 4"]
     assert changes(varied(), varied(registers=116)) == []
+    fewer_spills = varied(spill_bytes=4), varied(spill_bytes=0)
+    assert (changes(*fewer_spills), changes(*fewer_spills, slower=True)) == (["fwd: spilled bytes 4 -> 0"], [])
 
 
 def test_pairing():

@@ -94,9 +94,14 @@ def _ticks(text: str, fewest: int) -> str:
     return "`" * max(fewest, max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
-def _fenced(lines: Sequence[str], language: str) -> str:
+def fenced(lines: Sequence[str], language: str) -> str:
     body = "\n".join(map(one_line, lines))
     return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
+
+
+def whole_table(table: Table) -> str:
+    """Not folded away."""
+    return "\n".join(_Writer(_LIMITS[0]).lines(table))
 
 
 class _Writer:
@@ -133,7 +138,7 @@ class _Writer:
         if lines:
             yield "\n".join(lines)
 
-    def _table(self, table: Table) -> str:
+    def lines(self, table: Table) -> list[str]:
         first = ["case"] if table.by_case else []
         rows = [[*([row.case] if first else []), *map(str, row.entries)] for row in table.rows[: self._most.rows]]
         headers = [*first, *table.headers]
@@ -141,10 +146,15 @@ class _Writer:
         lines = [self._line(headers), f"| {' | '.join(rule[: self._most.columns])} |", *map(self._line, rows)]
         if len(table.rows) > len(rows) or len(headers) > self._most.columns:
             lines += ["", f"This is part of a table of {len(table.rows)} rows and {len(headers)} columns. {_ELSEWHERE}"]
+        return lines
+
+    def _table(self, table: Table) -> str:
+        lines = self.lines(table)
         text = "\n".join([self._text(table.caption), "", *lines] if table.caption else lines)
-        if len(rows) <= _UNFOLDED_ROWS:
+        if min(len(table.rows), self._most.rows) <= _UNFOLDED_ROWS:
             return text
-        return f"<details><summary>{len(table.rows)} {'cells' if first else 'rows'}</summary>\n\n{text}\n\n</details>"
+        noun = "cells" if table.by_case else "rows"
+        return f"<details><summary>{len(table.rows)} {noun}</summary>\n\n{text}\n\n</details>"
 
     def _line(self, entries: Sequence[str]) -> str:
         return f"| {' | '.join(self._text(entry, in_table=True) for entry in entries[: self._most.columns])} |"
@@ -166,13 +176,13 @@ class _Writer:
         if len(group.members) > most:
             lines.append(f"  and {len(group.members) - most} more")
         lines += [f"evidence: {line}" for line in first.evidence[:most]]
-        yield _fenced([clipped(line, self._most.characters) for line in lines], "text")
+        yield fenced([clipped(line, self._most.characters) for line in lines], "text")
         if group.known:
             yield f"Known: {self._text(group.known)}"
         elif first.suspect:
             yield f"Suspect: {self._text(group.suspect)}"
         if group.tone == "bad" and 0 < len(first.command) <= _LONGEST_COMMAND:
-            yield _fenced([first.command], "sh")
+            yield fenced([first.command], "sh")
 
 
 def _place(section: Section) -> int:

@@ -82,6 +82,13 @@ class ProgramOperations(Operations):
         return _evidence(recording, saved)
 
     @hooks.surfacing()
+    def dump(self, launch: Record, folder: str) -> None:
+        from attnbench._worker import explaining
+
+        process.enter_stage("dumping the compiler's passes")
+        explaining.dump(self._replay(Launch.from_record(launch), modes.COMPILE_DEVICE), Path(folder))
+
+    @hooks.surfacing()
     def replay(self, launch: Record) -> Replayed:
         saved = Launch.from_record(launch)
         process.enter_stage(f"replaying {saved.kernel}")
