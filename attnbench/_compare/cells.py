@@ -27,8 +27,8 @@ _NEGLIGIBLE_ERROR = 0.01
 _FP16_BOUND = 0.002
 _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
-# One compilation on each side is all there is, and a process's first one also loads the compiler.
-_COMPILE_GROWTH = 2.0
+# Each side compiles once. From Triton 3.6 to 3.9, each of 36 kernels took 1.4 to 2.3 times as long on a busy host.
+_COMPILE_GROWTH = 3.0
 _COMPILE_GROWTH_S = 1.0
 
 Pair = tuple[Result, Result]

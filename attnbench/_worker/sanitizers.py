@@ -35,7 +35,7 @@ runpy.run_path(sys.argv[1])["load"]()
 from attnbench._worker.sanitizers import main
 main(*sys.argv[2:])"""
 _TRITON_MODES = {"consan": "ConSan", "iisan": "IISan", "gsan": "GSan"}
-_DETAIL_CHARACTERS = 4000
+_DETAIL_CHARACTERS = 1500
 
 _MEMCHECK_ERROR = re.compile(r"(?m)^=+ (?P<what>(?!Program hit)\S.*)\n=+ +at .*\n(?:=+  .*\n)*")
 _NOT_SUPPORTED = re.compile(r"(?m)^=+ .*Device not supported.*")
@@ -114,8 +114,9 @@ def _memcheck() -> _Sanitizer:
         raise ExecutionError(
             f"--sanitize needs {MEMCHECK}, which comes with the CUDA toolkit. Put it on PATH, or set CUDA_HOME."
         )
-    # Libraries try calls that may fail, and that is no fault.
-    return _Sanitizer(MEMCHECK, (program, "--tool", "memcheck", "--report-api-errors", "no", "--print-limit", "1"))
+    # Libraries try calls that may fail, and that is no fault. Without padding, allocations may touch.
+    options = ("--tool", "memcheck", "--report-api-errors", "no", "--print-limit", "1", "--padding", "4096")
+    return _Sanitizer(MEMCHECK, (program, *options))
 
 
 def _of_triton() -> Iterator[_Sanitizer]:
@@ -133,6 +134,10 @@ def main(assignment_text: str, case: str, mode: str) -> None:
 
     assignment = Assignment(**json.loads(assignment_text))
     device = open_device(assignment.device)
+    if mode:  # older releases keep their records in the kernel's scratch memory
+        importlib.import_module("triton").set_allocator(
+            lambda size, *_: torch.zeros(size, dtype=torch.int8, device=device.torch)
+        )
     with contextlib.ExitStack() as stack:
         if mode == "gsan":  # it keeps its records beside memory of its own
             stack.enter_context(

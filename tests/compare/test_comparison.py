@@ -225,3 +225,23 @@ def test_no_cell_is_lost_and_a_run_never_regresses_against_itself(before, after)
     assert counted == len({(each.backend, each.case) for each in before + after})
     worked = [each for each in diff(before, after).findings if each.kind is Kind.BROKE and each.before is Status.OK]
     assert len(worked) <= kinds(diff(after, before)).count("fixed")
+
+
+def compiled_in(seconds, **fields):
+    return [result(evidence=[KernelEvidence("fwd", compile_s=seconds, **fields)])]
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "grew"), [(1.0, 3.5, True), (1.4, 3.3, False), (0.1, 0.9, False), (None, 9.0, False)]
+)
+def test_a_clear_growth_of_compile_time_is_a_finding(was, now, grew):
+    found = diff(compiled_in(was), compiled_in(now))
+    assert [each.cause for each in found.findings] == ["fwd: compile time 1.0 s -> 3.5 s"] * grew
+    assert found.verdict.exit_code == 0
+
+
+def test_a_slower_compile_fails_only_if_asked_and_needs_one_machine_and_one_config():
+    asked = Rules(fail_on=frozenset({Kind.SLOWER_COMPILE}))
+    assert diff(compiled_in(1.0), compiled_in(9.0), asked).verdict.exit_code == 1
+    assert diff(compiled_in(1.0), compiled_in(9.0), asked, device_id="b").findings == []
+    assert diff(compiled_in(1.0), compiled_in(9.0, autotuned=True, config={"BM": "256"}), asked).findings == []

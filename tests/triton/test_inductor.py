@@ -23,3 +23,12 @@ def test_its_code_is_found_when_inductors_caches_are_disabled(attnbench):
     done = attnbench(*arguments, "--format", "json", env=os.environ | {"TORCHINDUCTOR_FORCE_DISABLE_CACHES": "1"})
     [compiled] = (each for each in done.json["results"] if each.get("target"))
     assert (done.code, compiled["evidence"][0]["registers"] > 0) == (0, True)
+
+
+@pytest.mark.slow
+def test_a_backward_kernel_that_needs_too_much_shared_memory_is_found(attnbench):
+    cases = ("--case", "2x4x1024x256-bf16-bwd-causal", "--case", "2x4x1024x64-bf16-bwd")
+    done = attnbench("run", "--env", "torch-2.11", "--backend", "flex", "--target", "sm120", *cases, "--format", "json")
+    large, small = (each for each in done.json["results"] if each.get("target"))
+    assert (large["status"], "shared memory (limit 101376)" in large["reason"]) == ("error", True)
+    assert any("BLOCK_M1" in kernel["config"] for kernel in small["evidence"])

@@ -58,6 +58,6 @@ CASE = "1x2x128x64-fp16-fwd"
 REPORT = "========= Invalid __global__ read of size 16 bytes\n=========     at fwd+0xec0 in overread.py:25\n"
 answers = {name: worker(name).check(CASE, 1.0) for name in ("mid_config", "retune_len")}
 answers["overread"] = worker("overread").check("1x2x147x64-fp16-fwd", 1.0)
-answers |= {"passes": sanitized('shift 6; exec "$@"'), "reports": sanitized(f"echo '{REPORT}'; exit 1")}
+answers |= {"passes": sanitized('shift 8; exec "$@"'), "reports": sanitized(f"echo '{REPORT}'; exit 1")}
 print(json.dumps(plain(answers)), flush=True)
 os._exit(0)

@@ -363,3 +363,39 @@ def test_calls_that_change_no_value(run, environment):
         "\ntriton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device='cuda'))"
     )
     require(run("1x2x147x64-fp16-fwd", sources, environment=environment), dict.fromkeys(sources, OK))
+
+
+@slow
+def test_stalls(run):
+    def constant(value):
+        return edited("LEN,", "LEN: tl.constexpr,", source=with_argument("LEN", value))
+
+    sources = {
+        "constant_length": edited("scale, seq,", "scale, seq: tl.constexpr,"),
+        "constant_stride": constant("q.stride(1)"),
+        "whole_blocks": around("assert q.shape[2] % 128 == 0", f"return {INNER}", source=constant("n")),
+        "flag": constant("n % 64 == 0"),
+        "rounded_up": constant("triton.next_power_of_2(n)"),
+        "same_number": constant("256"),
+    }
+    wanted = dict.fromkeys(list(sources)[:3], "ok +fwd is compiled again .* (seq|LEN) as tl.constexpr$")
+    require(run("1x1x256x64-fp16-fwd", sources), wanted | dict.fromkeys(list(sources)[3:], OK))
+
+
+@slow
+def test_a_slower_compile_is_found_from_the_cache_too(attnbench, tmp_path):
+    unrolled = "    for step in tl.static_range(6):\n        acc = tl.sin(acc * 0 + step) * 0 + acc\n    out = (acc"
+    arguments(tmp_path, {"a/old": CONTROL, "a/new": edited("    out = (acc", unrolled)})
+    command = (
+        "compare",
+        "pytorch",
+        "pytorch",
+        "--kernel",
+        "k=a/old.py,a/new.py",
+        "--case",
+        "1x1x128x64-fp16-fwd",
+        "--fresh",
+    )
+    for _ in range(2):
+        done = attnbench(*command, "--fail-on", "slower_compile", "--format", "json")
+        assert (done.code, "slower_compile" in [each["kind"] for each in done.of("k")]) == (1, True)

@@ -1,0 +1,44 @@
+import pytest
+
+from attnbench._backends._user import DECLARABLE
+from attnbench._suites.kernel_files import declared_by, read_kernel
+from attnbench._suites.selection import Selection
+
+KERNEL = "\ndef attention(q, k, v, *, causal, scale): ...\n"
+
+
+def added(write, source, **selection):
+    return Selection(kernels=(read_kernel(str(write("k.py", source + KERNEL))),), **selection).added_cases("k")
+
+
+@pytest.mark.parametrize(
+    ("source", "declared"),
+    [
+        ("", set()),
+        ("SUPPORTS = {'gqa', 'window'}", {"gqa", "window"}),
+        ("SUPPORTS: tuple = ('gqa',)", {"gqa"}),
+        ("SUPPORTS = set('gqa window'.split())", set(DECLARABLE)),
+        ("SUPPORTS = {'gqa'}\nSUPPORTS.add('window')", set(DECLARABLE)),
+        ("from elsewhere import SUPPORTS", set(DECLARABLE)),
+    ],
+)
+def test_what_a_file_may_declare(write, source, declared):
+    assert declared_by(read_kernel(str(write("k.py", source + KERNEL))).files[0]) == declared
+
+
+def test_every_feature_gets_a_case(write):
+    cases = added(write, f"SUPPORTS = {set(DECLARABLE)}")
+    assert {word for case in cases for word in (*case.features, case.dtype)} >= set(DECLARABLE)
+
+
+def test_a_kernel_gets_the_forgotten_sizes_and_nothing_that_it_does_not_declare(write):
+    cases = added(write, "SUPPORTS = {'gqa', 'window'}")
+    assert {word for case in cases for word in case.features} == {"gqa", "window"}
+    assert any(case.head_dim == 96 for case in cases)
+    assert any(case.heads // case.kv_heads > 16 for case in cases)
+    assert any(0 < case.window < 32 for case in cases)
+
+
+def test_only_the_default_suite_has_them_and_the_flags_apply(write):
+    assert added(write, "", suite="smoke") == added(write, "", shapes=((1, 1, 64, 64),)) == []
+    assert [case.id for case in added(write, "", modes=("fwd",), dtypes=("bf16",))] == ["1x2x256x96-bf16-fwd-causal"]
