@@ -6,6 +6,7 @@ python benchmarks/trust.py --out DIR [--env ENV] [--other ENV] [EXPERIMENT...]
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -31,14 +32,10 @@ def compare(out: Path, *arguments: str) -> tuple[Any, list[float]]:
 
 
 def against_itself(args: argparse.Namespace, out: Path) -> str:
-    sizes = ((2, 8, length, size) for length in range(128, 3201, 128) for size in (64, 128))
-    selection = [
-        "--backend",
-        "sdpa_flash,sdpa_efficient,sdpa_cudnn,triton,triton_tma",
-        "--dtype",
-        "bf16",
-        *shapes(sizes),
-    ]
+    lengths = {"fwd": range(128, 2497, 64), "bwd": range(128, 2241, 192)}
+    selection = ["--backend", "sdpa_flash,sdpa_efficient,naive,triton,triton_tma"]
+    for mode, size, mask in itertools.product(lengths, (64, 128), ("", "-causal")):
+        selection += [f"--case=2x8x{length}x{size}-bf16-{mode}{mask}" for length in lengths[mode]]
     diff, times = compare(out, args.env, args.env, *selection)
     kinds = Counter(finding["kind"] for finding in diff["findings"])
     short = sum(each < SHORT_US for each in times)

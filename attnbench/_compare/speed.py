@@ -23,6 +23,8 @@ _CELL_RISK = 0.05
 _CONFIRMING_ROUNDS = 5
 # Where rounds share processes, in so many of those, by whether there is a GPU.
 _CONFIRMING_PROCESSES = {True: 3, False: 2}
+# A shorter call differs more from process to process than from burst to burst: by 3 %, if it has several launches.
+SHORT_US = 100
 # An interval that spans this share of the threshold leaves open only changes that lie near it.
 _NARROW = 0.6
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
@@ -100,7 +102,9 @@ class Judge:
         return verdict is not None and not self._confirmed(change, after)
 
     def _confirmed(self, change: Change, after: Result) -> bool:
-        return change.rounds >= _CONFIRMING_ROUNDS and len(_by_process(after)) >= _CONFIRMING_PROCESSES[self.gpu]
+        short = self.gpu and change.before_us < SHORT_US
+        processes = _CONFIRMING_ROUNDS if short else _CONFIRMING_PROCESSES[self.gpu]
+        return change.rounds >= _CONFIRMING_ROUNDS and len(_by_process(after)) >= processes
 
     def is_noisy(self, before: Result, after: Result) -> bool:
         """Whether the cell's own interval is still wide beside the threshold."""

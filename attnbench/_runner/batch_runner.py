@@ -28,9 +28,10 @@ _T = TypeVar("_T")
 _SHARED_MEMORY = 0.8
 # For the time left: a process's start, the rounds that a cell takes beyond its sure ones, and what loading the cells
 # for those costs, as a share of checking them all.
-_START_S, _EXTRA_ROUNDS, _RELOAD_SHARE = 1.5, 1.5, 0.3
+_START_S, _EXTRA_ROUNDS, _RELOAD_SHARE = 1.5, 2.5, 0.3
+_LATER_PROCESSES = 4  # for each backend and side
 # A GPU's driver makes and ends contexts one at a time.
-_CONTEXT_S = 0.2
+_CONTEXT_S = 0.3
 
 
 def in_parallel(pool: ThreadPoolExecutor, function: Callable[[_T], None], items: Iterable[_T]) -> None:
@@ -79,7 +80,7 @@ class BatchRunner:
         extra = _EXTRA_ROUNDS if schedule.most > schedule.sure else 0
         self._left.rounds = schedule.sides * sum(max(schedule.sure - index, 1) + extra for index in nexts)
         starts = schedule.most - min(nexts) - 1 if schedule.rounds else bool(extra)
-        later_processes = 2 * schedule.sides * len({task.backend for task in tasks})
+        later_processes = _LATER_PROCESSES * schedule.sides * len({task.backend for task in tasks})
         reload_s = self._left.preparing_s() * (1 if min(nexts) else _RELOAD_SHARE)
         self._left.later_s = starts * (reload_s + later_processes * _CONTEXT_S * schedule.gpu)
         self._progress.forecast(self._left.seconds)
@@ -128,8 +129,10 @@ class BatchRunner:
                 if not row or ((pair or second) and not self._shares_rounds(row, case)):
                     continue
                 if (index := state.next_round(backend, case)) is None:
+                    del runners[backend, case]
                     continue
-                if not (pair and index % 2 == 0 and state.has_changed(backend, case)):
+                results, starts_a_pair = state.native(backend, case), pair and index % 2 == 0
+                if not (starts_a_pair and state.schedule.wants_another_process(results, state.timed_cells)):
                     self._take_round(batch, row, case, index)
 
     def stop(self, batch: Batch) -> None:
@@ -167,7 +170,7 @@ class BatchRunner:
         if not index:
             return 1
         if self._shares_rounds(row, case):
-            return _later_processes(index) if schedule.gpu else 1
+            return schedule.later_processes(self._state.native(row[0].backend, case), index)
         return max(min(max(schedule.sure - index, self._jobs // (2 * schedule.sides)), schedule.most - index), 1)
 
     def _steps_s(self, runner: CellRunner, cases: list[Case]) -> list[float]:
@@ -239,11 +242,6 @@ class BatchRunner:
         runner.side.writer.record(result, soon=soon)
         if result.status in ALWAYS_TOLD:
             self._progress.say(f"{_label(runner, result.case)}: {result.outcome}")
-
-
-def _later_processes(index: int) -> int:
-    """Two more confirm a change. A cell that is still open after those is a noisy one."""
-    return 2 if index <= ROUNDS_PER_PROCESS else 3
 
 
 def _close_all(runners: Iterable[CellRunner]) -> None:

@@ -18,7 +18,7 @@ _BYTES_PER_JOB = 4 << 30
 _MOST_JOBS = 16
 # A process that waits to time its cells holds a context and some cached blocks, and must leave room for those at work.
 _BYTES_PER_PROCESS = 7 << 28
-_PROCESSES_PER_JOB = 3
+_PROCESSES_PER_JOB = 4
 # More than one, so that short tasks fill the gaps that long ones leave.
 _TASKS_PER_JOB = 1.5
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,10 @@ def owes(result: Result, index: int) -> bool:
     able = result.status is Status.OK and (Check.TIMED if index else Check.EXECUTED) in result.checks
     declined = any(note.template is Note.NOT_TIMED for note in result.notes)
     return able and not declined and all(each.index != index for each in result.rounds)
+
+
+def _is_short(results: Sequence[Result]) -> bool:
+    return any((result.time_us or math.inf) < speed.SHORT_US for result in results)
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,20 @@ class Schedule:
             return index
         first, *others = (result for result in results if result.time_us)
         judge, late = self.judge(timed_cells), shared and index >= _MOST_SHARED_ROUNDS
-        open_ones = (other for other in others if judge.is_open(first, other, most))
-        return index if any(not late or judge.is_noisy(first, other) for other in open_ones) else None
+        open_ones = [other for other in others if judge.is_open(first, other, most)]
+        if late and open_ones and not self.has_changed(results, timed_cells):
+            open_ones = [other for other in open_ones if judge.is_noisy(first, other)]
+        return index if open_ones else None
+
+    def wants_another_process(self, results: Sequence[Result], timed_cells: int) -> bool:
+        """For an open cell, in place of a second pair of rounds in this one."""
+        return _is_short(results) or self.has_changed(results, timed_cells)
+
+    def later_processes(self, results: Sequence[Result], index: int) -> int:
+        """To start at once for a cell whose rounds share them: those that would confirm a change, or more for noise."""
+        if not self.gpu:
+            return 1
+        return (4 if _is_short(results) else 2) + 2 * (index > ROUNDS_PER_PROCESS)
 
     def has_changed(self, results: Sequence[Result], timed_cells: int) -> bool:
         """By the rounds so far. Only other processes can confirm that."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,9 @@ class Operations:
             self.require_proofs()
         process.enter_stage("loading the backend")
         role, target = self._assignment.role, self._assignment.target
+        if not self._assignment.file:
+            # Our backends use one stream, and a context with one work queue is made in less than half the time.
+            os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
         self._device = open_device(self._assignment.device)
         self._device.start()
         self._platform = self._device.platform if role == "native" else modes.platform_of(target)

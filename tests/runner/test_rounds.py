@@ -40,7 +40,7 @@ def simulated(noise, factor, cells):
     for _ in range(cells):
         processes = []
         for index in itertools.count():
-            if index % 4 == 0:
+            if index % (2 if time_us < 100 else 4) == 0:
                 processes.append([])
                 own = rng.gauss(0, by_process)
             processes[-1].append(factor * math.exp(own + rng.gauss(0, by_burst) + by_order * (-1) ** index))
@@ -65,6 +65,14 @@ def test_half_as_much_again_as_the_threshold_never_passes_for_unchanged(noise):
 def test_a_change_needs_three_processes():
     assert SCHEDULE.next_round(sides(500, [1.1] * 4, [1.1] * 4), CELLS) == 8
     assert SCHEDULE.next_round(sides(500, [1.1] * 2, [1.1] * 2, [1.1]), CELLS) is None
+
+
+def test_a_short_calls_change_needs_five_processes():
+    """The first three are those of one backend against itself, on an H200."""
+    lucky = [[1.006, 1.029, 1.045, 1.034], [1.083, 1.065], [1.052, 1.054]]
+    assert verdict(sides(38, *lucky)) is not Kind.SLOWER
+    assert SCHEDULE.next_round(sides(38, *[[1.1] * 4] * 4), CELLS) == 16
+    assert SCHEDULE.next_round(sides(38, *[[1.1] * 2] * 5), CELLS) is None
 
 
 def test_a_change_that_a_budget_left_unconfirmed_is_inconclusive():
