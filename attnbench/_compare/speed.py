@@ -25,6 +25,8 @@ _CONFIRMING_ROUNDS = 5
 _CONFIRMING_PROCESSES = {True: 3, False: 2}
 # A shorter call differs more from process to process than from burst to burst: by 3 %, if it has several launches.
 SHORT_US = 100
+# No process has moved a time so far by itself, so a change beyond this stands even where a budget left it unconfirmed.
+_PLAIN_CHANGE = 1.1
 # An interval that spans this share of the threshold leaves open only changes that lie near it.
 _NARROW = 0.6
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
@@ -86,7 +88,8 @@ class Judge:
         change = Change(ratio, low, high, estimate.rounds, before_us, before_us * ratio)
         limit = 1 + max(self.threshold, _RESOLUTION_US / before_us)
         slower, faster = ratio > limit and low > math.sqrt(limit), ratio < 1 / limit and high < 1 / math.sqrt(limit)
-        if (slower or faster) and self.cut_short and not self._confirmed(change, after):
+        plain = change.rounds > 1 and max(low, 1 / high) > _PLAIN_CHANGE
+        if (slower or faster) and self.cut_short and not (plain or self._confirmed(change, after)):
             return Kind.INCONCLUSIVE, change
         if slower or faster:
             return Kind.SLOWER if slower else Kind.FASTER, change

@@ -81,7 +81,8 @@ def test_a_change_that_a_budget_left_unconfirmed_is_inconclusive():
         runs[1].notes.append(Note.BUDGET_SPENT_TIMING(seconds=1, unsettled="1 cell"))
         return [finding.kind for finding in diff_runs(runs, Rules()).findings]
 
-    assert kinds([1.1] * 2) == [Kind.INCONCLUSIVE]
+    assert kinds([1.1] * 2) == kinds([1.4]) == [Kind.INCONCLUSIVE]
+    assert kinds([1.4] * 2) == [Kind.SLOWER]
     assert kinds([1.1] * 2, [1.1] * 2, [1.1]) == [Kind.SLOWER]
 
 
