@@ -11,6 +11,7 @@ from attnbench._bisect.steps import EndRuns, StepRunner
 from attnbench._cache import Report
 from attnbench._compare.findings import Finding, Kind
 from attnbench._compare.rules import Rules
+from attnbench._errors import ExecutionError
 from attnbench._explain import code, faults, launches, remedies, reproducing
 from attnbench._explain.launches import Launches, Pair
 from attnbench._explain.proof import Swaps
@@ -18,6 +19,8 @@ from attnbench._explain.records import Explained, Explanation
 from attnbench._model.message import Message
 from attnbench._model.program_case import PROGRAM, TESTS
 from attnbench._model.wording import Explaining
+from attnbench._privacy import shareable
+from attnbench._runner.guards.faults import MachineError
 from attnbench._runner.progress import Progress
 from attnbench._suites.selection import Selection
 from attnbench._triton import replacements
@@ -68,8 +71,13 @@ def _of_group(group: list[Finding], runner: StepRunner, rules: Rules, say: Repor
     elif group[0].kind not in (Kind.BROKE, Kind.CODEGEN, Kind.SLOWER):
         found.notes.append(Explaining.NOT_BY_LAUNCH(kind=group[0].kind.value))
     else:
-        with launches.opened(runner, rules.threshold) as opened:
-            _by_launch(found, opened, say, reproduce=reproduce)
+        try:
+            with launches.opened(runner, rules.threshold) as opened:
+                _by_launch(found, opened, say, reproduce=reproduce)
+        except MachineError:
+            raise
+        except ExecutionError as error:  # the verdict, and all that was found so far, still stand
+            found.notes.append(Explaining.CUT_SHORT(reason=shareable(str(error))))
     setting, remedy = swaps.other_ptxas(found.proof)
     found.tried += [setting] if setting else []
     found.remedies += [remedy] if remedy else []

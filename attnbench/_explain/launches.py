@@ -116,7 +116,8 @@ class Launches:
             replayed = self._replayers[BAD].run(launch, self.target)
             if replayed.limit or replayed.fault:
                 return False if replayed.fault else None
-            return self._replayers[BAD].deviation(launch, launch.outputs, replayed.written).excess <= 1
+            sampled = (False, replayed.sampled)
+            return self._replayers[BAD].deviation(launch, launch.outputs, replayed.written, sampled=sampled).excess <= 1
         except Failed:
             return False
 

@@ -210,7 +210,7 @@ def _float_type(launch: Launch, index: int) -> str:
 def _storage(launch: Launch, index: int, folders: Sequence[Path]) -> str:
     """With no folders, it has no values."""
     memory, values = launch.memory[index], ""
-    if folders and (dtype := _float_type(launch, index)):
+    if folders and memory.size and (dtype := _float_type(launch, index)):
         values = f"random({memory.size}, torch.{dtype})"
     elif folders and memory.size:
         values = _integers(

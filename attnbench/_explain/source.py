@@ -6,10 +6,12 @@ import ast
 import itertools
 import math
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from attnbench._model.launch import DECORATORS, Function, Launch, Value
+
+_Origin = tuple[str, str]  # a module, and a name in it
 
 _DECORATED_WITH = {"jit": "triton.jit", "constexpr_function": "triton.constexpr_function"}
 _ALWAYS = {
@@ -27,7 +29,8 @@ class Source:
         self.imports: list[str] = []
         self.definitions: list[str] = []
         self._launch = launch
-        self._elsewhere = {function.name: function.names for function in other.functions}
+        theirs = {function.name: function.names for function in other.functions}
+        self._elsewhere = dict(x for each in launch.functions for x in _moved(each.names, theirs.get(each.name, {})))
         self._bound: dict[str, object] = dict.fromkeys(reserved, object()) | _ALWAYS
         self._functions: dict[int, str] = {}
 
@@ -39,6 +42,7 @@ class Source:
             "function": lambda: self.function(value["index"]),
             "list": lambda: f"[{', '.join(map(self.value, value['items']))}]",
             "tuple": lambda: self._tuple(value),
+            "tuple_type": lambda: self._tuple_type(value),
             "constexpr": lambda: f"tl.constexpr({self.value(value['value'])})",
             "reinterpreted": lambda: f"triton.reinterpret({self.value(value['base'])}, {self.value(value['dtype'])})",
             "pointer_type": lambda: f"tl.pointer_type({self.value(value['element'])})",
@@ -70,7 +74,7 @@ class Source:
         if isinstance(value, dict) and value["kind"] == "function":
             return self.function(value["index"])
         if isinstance(value, dict) and value["kind"] == "import":
-            return self._import(value, wanted, self._elsewhere.get(user.name, {}).get(wanted))
+            return self._import(value, wanted)
         if (name := self._name_for(wanted, value)) not in self._bound:
             self._bound[name] = value
             annotation = ": tl.constexpr" if wanted in user.annotated else ""
@@ -81,7 +85,7 @@ class Source:
         names = (f"{wanted}_{number}" if number > 1 else wanted for number in itertools.count(1))
         return next(name for name in names if repr(self._bound.get(name, meaning)) == repr(meaning))
 
-    def _import(self, value: dict[str, Any], wanted: str = "", elsewhere: Value = None) -> str:
+    def _import(self, value: dict[str, Any], wanted: str = "") -> str:
         module, (first, *rest) = value["module"], value["name"].split(".")
         if module.startswith("triton._C."):  # its parts are attributes, and no modules to import
             path = [*module.split(".")[3:], first, *rest]
@@ -93,8 +97,8 @@ class Source:
         if name not in self._bound:
             self._bound[name] = meaning
             line = _import_line(module, first, name)
-            if isinstance(elsewhere, dict) and elsewhere["kind"] == "import" and elsewhere != value and not rest:
-                other = _import_line(elsewhere["module"], elsewhere["name"], name)
+            if (elsewhere := self._elsewhere.get((module, first))) and "." not in elsewhere[1]:
+                other = _import_line(*elsewhere, name)
                 line = f"try:\n    {line}\nexcept ImportError:\n    {other}"
             self.imports.append(line)
         return ".".join([name, *rest])
@@ -112,8 +116,10 @@ class Source:
 
     def _tuple(self, value: dict[str, Any]) -> str:
         items = "".join(f"{self.value(item)}, " for item in value["items"]).rstrip()
-        named = f"{self._standard('collections')}.namedtuple('Fields', {value['fields']})" if value["fields"] else ""
-        return f"{named}({items})"
+        return f"{self._tuple_type(value) if value['fields'] else ''}({items})"
+
+    def _tuple_type(self, value: dict[str, Any]) -> str:
+        return f"{self._standard('collections')}.namedtuple('Fields', {value['fields']})"
 
     def _enum(self, value: dict[str, Any]) -> str:
         if (name := self._name_for("Choice", value["members"])) not in self._bound:
@@ -130,6 +136,17 @@ class Source:
             f"{name} = {self._standard('types')}.ModuleType({name!r})\nvars({name}).update({members})"
         )
         return name
+
+
+def _moved(ours: Mapping[str, Value], theirs: Mapping[str, Value]) -> Iterator[tuple[_Origin, _Origin]]:
+    """The imports that stand under one name on both sides, and differ."""
+    for name in ours.keys() & theirs.keys():
+        one, other = ours[name], theirs[name]
+        if isinstance(one, dict) and isinstance(other, dict) and one != other and one["kind"] == other["kind"]:
+            if one["kind"] == "import":
+                yield (one["module"], one["name"]), (other["module"], other["name"])
+            elif one["kind"] == "module":
+                yield from _moved(one["members"], other["members"])
 
 
 def _import_line(module: str, attribute: str, name: str) -> str:

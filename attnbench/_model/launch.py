@@ -17,6 +17,7 @@ KINDS = {
     "function": {"index"},
     "list": {"items"},
     "tuple": {"items", "fields"},
+    "tuple_type": {"fields"},
     "constexpr": {"value"},
     "reinterpreted": {"base", "dtype"},
     "pointer_type": {"element"},

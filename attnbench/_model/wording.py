@@ -303,6 +303,7 @@ class Explaining(Template):
         "No Triton launch is shown to be slower when replayed alone. Look at the host code and other kernels."
     )
     NO_LAUNCH_SHOWS = "No launch that could be replayed shows it, so there is no kernel to name, and no reproducer."
+    CUT_SHORT = "The explanation is not whole. {reason}"
     NOT_RECORDED = "Recording the launches failed in {side}: {reason}"
     NOT_REPLAYED = "{kernel} could not be replayed: {reason}."
     ON_ONE_SIDE = "{kernel} has a launch on the {side} side that matches none on the other."

@@ -6,7 +6,7 @@ import itertools
 import re
 from pathlib import Path
 
-from attnbench._compare.findings import Diff
+from attnbench._compare.findings import Diff, Kind
 from attnbench._explain.records import Explanation
 from attnbench._files import write_whole
 from attnbench._report import explanation
@@ -34,7 +34,8 @@ def _report(found: Explanation, diff: Diff, name: str) -> str:
     assert made
     good, bad = (run.environment for run in diff.runs)
     labels = [f"Triton {each.triton}" + f", ptxas {each.ptxas}" * bool(each.ptxas) for each in (good, bad)]
-    cause = "is slower" if finding.change else finding.cause
+    cause = f"slower by {finding.change.ratio - 1:.1%}" if finding.change else finding.cause
+    title = cause if finding.kind is Kind.CODEGEN else f"{made.kernel}: {cause}"  # a loss names its kernel
     facts = [
         f"- {question}: {escaped(text)}" for question, text in explanation.answers(found) if question != "Reproducer"
     ]
@@ -58,7 +59,7 @@ def _report(found: Explanation, diff: Diff, name: str) -> str:
         ),
     ]
     paragraphs = [
-        f"# {escaped(f'{made.kernel} on Triton {bad.triton}: {cause}')}",
+        f"# {escaped(f'Triton {bad.triton}, {title}')}",
         "### Describe the bug",
         escaped(f"The script below exits with 0 on {labels[0]}, and with 1 on {labels[1]}."),
         "\n".join(facts),

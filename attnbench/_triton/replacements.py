@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from attnbench._model.launch import Launch
+from attnbench._model.launch import Function, Launch
 
 _RENAMED = {
     "_experimental_make_tensor_descriptor": "make_tensor_descriptor",
@@ -49,17 +49,18 @@ def edits(launch: Launch, error: str) -> Iterator[tuple[str, Launch]]:
             )
     if _GLOBAL.search(error):
         names = {*_GLOBAL.findall(error), *(name for each in launch.functions for name in each.annotated)}
-        functions = [
-            replace(
-                each, names={name: _constant(value) if name in names else value for name, value in each.names.items()}
-            )
-            for each in launch.functions
-        ]
+        functions = [_with_constants(each, names) for each in launch.functions]
         yield ", ".join(f"{name} = tl.constexpr(...)" for name in sorted(names)), replace(launch, functions=functions)
 
 
 def _uses(launch: Launch, attribute: str) -> bool:
     return any(re.search(rf"\.{attribute}\b", each.source) for each in launch.functions)
+
+
+def _with_constants(function: Function, names: set[str]) -> Function:
+    """Its source is changed too. Triton's cache key leaves globals out, so the unmended kernel would find this one."""
+    values = {name: _constant(value) if name in names else value for name, value in function.names.items()}
+    return replace(function, names=values, source=f"{function.source.rstrip()}  # with constexpr globals\n")
 
 
 def _constant(value: object) -> object:

@@ -35,4 +35,5 @@ def test_a_launch_has_its_hot_loop_and_compiles_as_a_script_on_both_sides(backen
         assert found.first_pass or found.later_stage
         text = script.write(fault.bad, fault.good, script.compiles(TARGETS["sm90"], aborts=False), [], [])
         endings = reproducing._run(opened, text, together=True)
-        assert [each.stdout or each.stderr for each in endings] == ["It compiles, and fits.\n"] * 2
+        for ending in endings:
+            assert ending.stdout == "It compiles, and fits.\n", ending.stderr

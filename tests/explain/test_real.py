@@ -28,6 +28,11 @@ def exit_codes(script, *names):
     return [subprocess.run(command, capture_output=True, check=False).returncode for command in commands]
 
 
+def simulated(write, faults=""):
+    spec = 'format = 1\nbase = "triton-{}"\n[variables]\nPYTHONPATH = "{}"\nFAULTS = "{}"\n'
+    return [write(f"{each}.toml", spec.format(each, HERE / "simulated_gpu", faults)) for each in ("3.6", "3.9")]
+
+
 def settings(finding):
     return [each["setting"] for each in finding["remedies"]]
 
@@ -56,13 +61,15 @@ def test_a_renamed_call_is_mended_and_reported(explain, kernels, tmp_path):
         ("warp_spec_ptr", "3.4", "3.3", "sm100", None),
     ],
 )
-def test_each_known_regression_is_reproduced(explain, kernels, tmp_path, kernel, good, bad, target, remedy):
+def test_each_known_regression_is_reproduced(attnbench, explain, kernels, tmp_path, kernel, good, bad, target, remedy):
     sides, case = (f"triton-{good}", f"triton-{bad}"), CASE.replace("16", "32") if "tf32" in kernel else CASE
     finding = explain(*sides, "--kernel", kernels / f"{kernel}.py", "--case", case, "--target", target)
     assert finding["component"] == "triton"
     assert exit_codes(tmp_path / finding["reproducer"], *sides) == [0, 1]
     assert remedy in settings(finding) if remedy else not finding["remedies"]
     assert bool(finding["advice"]) == (kernel == "block_ptr")
+    if kernel == "annotated_global":  # what the remedy compiled must not make the kernel itself pass
+        assert attnbench("compare", *sides, "--kernel", kernels / f"{kernel}.py", "--case", case, "--fresh").code == 1
     if kernel == "int_unit_stride":
         assert finding["first_pass"]["after"] == "TritonGPUPipeline"
         assert "int_unit_stride.py:25" in finding["first_pass"]["places"]
@@ -112,9 +119,7 @@ def test_a_programs_launch_with_helpers_of_one_name(explain, write, tmp_path):
     ids=["kernel", "program"],
 )
 def test_a_slowdown_on_a_simulated_gpu(explain, write, tmp_path, selection):
-    spec = 'format = 1\nbase = "triton-{}"\n[variables]\nPYTHONPATH = "{}"\n'
-    sides = [write(f"{version}.toml", spec.format(version, HERE / "simulated_gpu")) for version in ("3.6", "3.9")]
-    finding = explain(*sides, "--threshold", 50, *selection)
+    finding = explain(*simulated(write), "--threshold", 50, *selection)
     assert (finding["kind"], finding["component"], finding["kernel"]) == ("slower", "triton", "copy")
     assert finding["shares"]["triton"] > 0.6
     assert [each["kernel"] for each in finding["kernel_times"] if each["slower"]] == ["copy"]
@@ -122,3 +127,11 @@ def test_a_slowdown_on_a_simulated_gpu(explain, write, tmp_path, selection):
     assert ("BLOCK=1024" in finding["tried"]) == ("--kernel" in selection)
     assert settings(finding) == ["num_warps=8"]
     assert "values=torch.tensor([" in (tmp_path / finding["reproducer"]).read_text()
+
+
+@pytest.mark.slow
+def test_a_wrong_result_on_a_simulated_gpu(explain, write):
+    finding = explain(*simulated(write, "copy"), "--kernel", HERE / "copying.py", "--case", "2x1x64x16-fp32-fwd")
+    assert (finding["after"], finding["component"], finding["kernel"]) == ("wrong", "triton", "copy")
+    assert [(each["setting"], each["checked"]) for each in finding["remedies"]] == [("num_warps=8", "outputs")]
+    assert (finding["changes"], finding["reproducer"]) == ([], None)

@@ -95,6 +95,7 @@ class Replay:
             "function": lambda: self._function(value["index"]),
             "list": lambda: list(map(self._value, value["items"])),
             "tuple": lambda: _tuple(list(map(self._value, value["items"])), value["fields"]),
+            "tuple_type": lambda: _named(tuple(value["fields"])),
             "constexpr": lambda: tl.constexpr(self._value(value["value"])),
             "reinterpreted": lambda: triton.reinterpret(self._value(value["base"]), self._value(value["dtype"])),
             "pointer_type": lambda: tl.pointer_type(self._value(value["element"])),

@@ -71,6 +71,8 @@ class Encoder:
     def _object(self, value: Any) -> Value:
         if isinstance(value, tl.pointer_type):
             return {"kind": "pointer_type", "element": self.value(value.element_ty)}
+        if _is_plain_named_tuple(value):  # which a kernel may make one of
+            return {"kind": "tuple_type", "fields": list(value._fields)}
         if type(value) is tl.dtype:
             return {"kind": "dtype", "name": value.name}
         if isinstance(value, torch.dtype):
@@ -121,6 +123,14 @@ class Encoder:
             return self.value(value)
         scope = {path[0]: getattr(value, path[0]) for path in paths if hasattr(value, path[0])}
         return {"kind": "module", "members": self._members(scope, paths)}
+
+
+def _is_plain_named_tuple(value: Any) -> bool:
+    """The class itself, if it has neither defaults nor methods."""
+    if not (isinstance(value, type) and value.__bases__ == (tuple,) and hasattr(value, "_fields")):
+        return False
+    own = {name for name in vars(value) if not name.startswith("_")}
+    return own == set(value._fields) and not vars(value)["_field_defaults"]
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -1,4 +1,6 @@
-"""The simulated GPU of the programs' tests, for attention cases and reproducers too. `copy` is slow on Triton 3.9."""
+"""The simulated GPU of the programs' tests, for attention cases and reproducers too.
+
+On Triton 3.9 `copy` is slow, and also wrong if FAULTS names it."""
 
 import runpy
 import sys
@@ -18,8 +20,8 @@ class Launcher:
 
     def __call__(self, *arguments):
         source, target = arguments[9:11]
-        target.copy_(source * 2 if self.warps == 2 else source)
         regressed = self.name == "copy" and self.warps == 4 and sys.modules["triton"].__version__ >= "3.9"
+        target.copy_(source * 2 if self.warps == 2 or (regressed and "copy" in simulated["FAULTS"]) else source)
         time.sleep(0.03 if regressed else 0.001 if self.warps == 2 else 0.004)
 
 
