@@ -121,6 +121,7 @@ class Interpreted:
     in_triton: bool = False  # the error came through Triton's code
     asserted: bool = False  # the error is a check in the host code, after a launch
     false_hint: Failure | None = None  # it is the kernel's fault only at the true shape
+    spoils_worker: bool = False  # after a sample, the host code keeps a tensor that is only partly written
 
 
 @dataclass

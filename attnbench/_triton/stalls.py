@@ -16,31 +16,32 @@ class Key(NamedTuple):
 
     kernel: str
     tunes: bool
-    values: tuple[tuple[str, Any], ...]
+    values: tuple[tuple[str, str], ...]
 
 
 class _NewKey(BaseException):
     """Ends a call before it compiles or tunes. Host code may catch every Exception."""
 
 
+Launches = dict[Key, Any]  # with the compiled kernel that each returned
+
+
 @contextlib.contextmanager
-def watching(known: Collection[Key] | None = None) -> Iterator[list[Key]]:
-    """Yields the keys of the launches inside. If some are `known`, the block ends at the first other one."""
+def watching(known: Launches | None = None) -> Iterator[Launches]:
+    """Yields the launches inside. If some are `known`, none is made, and the block ends at the first other one."""
     import triton
 
-    seen: list[Key] = []
+    seen: Launches = {}
 
-    def note(kernel: str, tunes: bool, names: Collection[str], arguments: dict[str, Any]) -> None:
+    def note(kernel: str, tunes: bool, names: Collection[str], arguments: dict[str, Any]) -> Key:
         values = {name: getattr(arguments.get(name), "value", arguments.get(name)) for name in names}
-        seen.append(
-            Key(
-                kernel,
-                tunes,
-                tuple(item for item in values.items() if type(item[1]) in (int, float) and item[1] == item[1]),
-            )
+        key = Key(
+            kernel, tunes, tuple((name, repr(each)) for name, each in values.items() if type(each) in (int, float))
         )
-        if known is not None and seen[-1] not in known:
+        seen.setdefault(key)
+        if known is not None and key not in known:
             raise _NewKey
+        return key
 
     def on_tuner(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         with hooks.ours(HOOK):
@@ -52,8 +53,10 @@ def watching(known: Collection[Key] | None = None) -> Iterator[list[Key]]:
     def on_launch(run: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         with hooks.ours(HOOK):
             names = [each.name for each in function.params if each.is_constexpr]
-            note(function.fn.__name__, False, names, dict(zip(function.arg_names, args, strict=False)) | kwargs)
-        return run(function, *args, **kwargs)
+            key = note(function.fn.__name__, False, names, dict(zip(function.arg_names, args, strict=False)) | kwargs)
+        # A kernel may rightly count on its lengths, and at another one fault the GPU.
+        seen[key] = run(function, *args, **kwargs) if known is None else known[key]
+        return seen[key]
 
     with contextlib.ExitStack() as undo, contextlib.suppress(_NewKey):
         undo.callback(hooks.wrap(triton.runtime.Autotuner, "run", on_tuner))
@@ -61,17 +64,16 @@ def watching(known: Collection[Key] | None = None) -> Iterator[list[Key]]:
         yield seen
 
 
-def following_the_length(
-    known: Collection[Key], calls: Collection[Callable[[], object]]
-) -> tuple[Key, list[str]] | None:
+def following_the_length(known: Launches, calls: Collection[Callable[[], object]]) -> tuple[Key, list[str]] | None:
     """Each call has another length. Returns a launch, and its arguments that have a new value in every call."""
     new: list[Key] = []
     for call in calls:
         with watching(known) as seen:
             call()
-        if not seen or seen[-1] in known or (new and seen[-1][:2] != new[0][:2]):
+        key = next((key for key in seen if key not in known), None)
+        if not key or (new and key[:2] != new[0][:2]):
             return None
-        new.append(seen[-1])
+        new.append(key)
     before = {item for key in known if key[:2] == new[0][:2] for item in key.values}
     values = [dict(set(key.values) - before) for key in new]
     names = [name for name, _ in new[0].values if len({each[name] for each in values if name in each}) == len(calls)]

@@ -40,6 +40,15 @@ def interpreted(request: Request, *, patient: bool) -> Interpreted:
     if reason := modes.numpy_refusal():
         raise Unavailable(reason)
     limits.state.on_program = _SignOfLife() if patient else None
+    attempt = _with_every_config(request)
+    if request.depth is Depth.SAMPLE:
+        from attnbench._triton.fake_cuda import sparse  # which needs NumPy
+
+        attempt.spoils_worker = sparse.any_is_kept()
+    return attempt
+
+
+def _with_every_config(request: Request) -> Interpreted:
     first = _attempt(request, trials=request.depth is Depth.EVERY_CHECK)
     plan = autotuner.plan
     if first.result.status is not Status.OK:

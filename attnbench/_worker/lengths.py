@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 
 from attnbench._errors import ExecutionError
@@ -25,12 +25,12 @@ _LENGTHS = 3
 _FEW_QUERIES = 16
 
 
-def watching(assignment: Assignment) -> contextlib.AbstractContextManager[list[stalls.Key]]:
+def watching(assignment: Assignment) -> contextlib.AbstractContextManager[stalls.Launches]:
     """Only a user's kernel is watched. Ours take every length as a plain argument."""
-    return stalls.watching() if assignment.function and identity.is_installed() else contextlib.nullcontext([])
+    return stalls.watching() if assignment.function and identity.is_installed() else contextlib.nullcontext({})
 
 
-def notes(case: Case, known: Collection[stalls.Key], make_trial: Callable[[Case], Trial]) -> list[Message]:
+def notes(case: Case, known: stalls.Launches, make_trial: Callable[[Case], Trial]) -> list[Message]:
     """`known` has the launches at the case itself."""
 
     def call(more: int) -> None:

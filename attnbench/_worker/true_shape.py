@@ -8,6 +8,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import math
 import mmap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -67,15 +68,13 @@ def examine(backend: Backend, result: Result) -> None:
         return
     for name in (name for name in _BY_QUERY if name in results):
         pieces = list(_pieces(case, results[name]))
-        pieces = pieces[:: -(-len(pieces) // _MOST_PIECES) or 1][:-1] + pieces[-1:]
         if not pieces:
             continue
-        (errors,) = accuracy.measure(trial, [{name: results[name]}], pieces, device, 1.0, {})
+        pieces = pieces[: -1 : math.ceil(len(pieces) / _MOST_PIECES)] + pieces[-1:]
         for piece in pieces:
-            if (bad := ~piece.of(name, results[name]).isfinite().all(-1).flatten()).any():
-                raise wrong(
-                    Reason.UNWRITTEN(tensor=name, rows=int(bad.sum()), where=piece.place(name, int(bad.nonzero()[0])))
-                )
+            if bad := (~piece.of(name, results[name]).isfinite().all(-1)).flatten().nonzero().flatten().tolist():
+                raise wrong(Reason.UNWRITTEN(tensor=name, rows=len(bad), where=piece.place(name, bad[0])))
+        (errors,) = accuracy.measure(trial, [{name: results[name]}], pieces, device, 1.0, {})
         if reason := accuracy.violation(errors):
             result.accuracy = errors
             raise wrong(reason)

@@ -72,7 +72,7 @@ CHANGES = {
         r"return self.create_masked_store\(ptr, val, mask.*",
         "return _interpreter.store(ptr.data, val.data, mask.data)",
         "the interpreter's bounds check",
-        "a store at offset 1 of a tensor: expected 'out of bounds', got 'ok'",
+        "a store at offset 1 of a tensor: expected ('STRAY_STORE', 'x'), got ()",
     ),
     "reordered": (
         INTERPRETER,
@@ -187,4 +187,4 @@ def test_the_hooks_prove_themselves_on_a_gpu(attnbench):
 
     assert outcome.code != 3, outcome.err
     assert "The proofs for cuda" not in words
-    assert re.search(r"passed their proofs: \d+ for sm90, 5 for cuda", words)
+    assert re.search(r"passed their proofs: \d+ for sm90, 6 for cuda", words)

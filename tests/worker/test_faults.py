@@ -283,15 +283,39 @@ def test_faults_that_need_length(run):
 
 
 @slow
+def test_a_sample_spoils_no_later_call(attnbench_once, tmp_path):
+    last = "tl.atomic_add(FLAG, 1) == tl.num_programs(0) * tl.num_programs(1) - 1"
+    counting = edited("    out = (acc", f"    if {last}:\n        tl.atomic_xchg(FLAG, 0)\n    out = (acc")
+    counting = (
+        with_argument("FLAG", "COUNTER", counting) + "COUNTER = torch.zeros(1, dtype=torch.int32, device='cuda')\n"
+    )
+    table = "torch.tensor([o.data_ptr()]).cuda()"
+    sources = {
+        "counter": around("spoiled = COUNTER.clone()", f"return {INNER} + spoiled.to(q.dtype)", source=counting),
+        "by_address": edited(
+            "v, o, scale", f"v, {table}, scale", "    first =", "    O = tl.load(O).to(Q.dtype)\n    first ="
+        ),
+    }
+    cases = ("--case", "4x16x2048x64-fp16-fwd", "--case", "1x1x128x64-fp16-fwd", "--jobs", 1)
+    done = attnbench_once("run", "--env", "triton-3.9", *arguments(tmp_path, sources), *cases, "--format", "json")
+    assert [(each["status"], each["checks"][-1]) for each in done.json["results"]] == [("ok", "interpreted")] * 4
+
+
+@slow
 def test_offsets_that_overflow(run):
     narrow = "tl.program_id(1) * seq * D"
     sources = {
         "store_only": edited("tl.store(O + head", f"tl.store(O + {narrow}", source=OFFSET64),
+        "persistent": edited("unit.to(tl.int64)", "unit", source=PERSISTENT),
+        "right_persistent": PERSISTENT,
         "widened_late": edited(narrow, f"({narrow}).to(tl.int64)"),
         "behind_a_copy": around("return inner(q * 1, k, v, causal=causal, scale=scale)"),
         "right_behind_a_copy": around("return inner(q * 1, k, v, causal=causal, scale=scale)", source=OFFSET64),
     }
-    wanted = dict.fromkeys(sources, "crash .*32-bit offset overflows") | {"right_behind_a_copy": OK}
+    wanted = dict.fromkeys(sources, "crash .*32-bit offset overflows") | {
+        "right_behind_a_copy": OK,
+        "right_persistent": OK,
+    }
     require(run("7168x8x1024x128-bf16-fwd", sources), wanted)
 
 

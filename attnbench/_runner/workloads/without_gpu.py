@@ -42,6 +42,7 @@ class TargetCheck:
     def __init__(self, backend: str, target: str, worker: Callable[[str, str], Worker]) -> None:
         self._backend, self.target, self._worker = backend, target, worker
         self._attempts: dict[Hashable, Interpreted] = {}  # many cells reduce to one case
+        self._spoiled = False  # a sample may have left something half done in the interpreter's process
 
     def compile(self, case: Case, role: str = "compile") -> Compiled:
         try:
@@ -73,10 +74,8 @@ class TargetCheck:
             result.reason = Reason.IN_INTERPRETER(reason=result.reason)
         result.case, result.checked_case = built.case, result.case if result.case != built.case else None
         result.target, result.evidence, result.first_call_s = built.target, built.evidence, built.first_call_s
-        result.checks, result.notes = (
-            built.checks + result.checks,
-            list(dict.fromkeys(built.notes + notes + result.notes)),
-        )
+        result.checks = built.checks + result.checks
+        result.notes = list(dict.fromkeys(built.notes + notes + result.notes))
         result.fallback, result.unchecked, result.sampled_rows = built.fallback, "", built.sampled_rows
         return result
 
@@ -99,14 +98,13 @@ class TargetCheck:
             yield self._attempt(reduction.widest(case, passed), compiled, Depth.ONE_CALL)
         # Where one launch needs all of another's results, a sample has no rows to show.
         fewest, few = reduction.longest(case)
-        wanted = (
-            case.backward or not built.sampled_rows
-        ) and fewest.seq_len + fewest.kv_len > passed.seq_len + passed.kv_len
+        is_longer = fewest.seq_len + fewest.kv_len > passed.seq_len + passed.kv_len
+        wanted = is_longer and (case.backward or not built.sampled_rows)
         if wanted and _is_fault(self._attempt(fewest, compiled, Depth.ONE_CALL)):
             yield self._attempt(few, compiled, Depth.ONE_CALL)
 
     def _decisive_attempt(self, compiled: Compiled) -> tuple[Interpreted, list[Message]]:
-        """A pass at the reduced case settles it. Anything else may be owed to a shape that nobody asked for."""
+        """Anything but a pass at the reduced case may be owed to a shape that nobody asked for."""
         case = compiled.result.case
         # Where no Triton kernel runs, there is none by which to tell that a shorter case took the same path.
         first = self._attempt(reduction.faithful(case) if compiled.idle else reduction.reduced(case), compiled)
@@ -127,22 +125,22 @@ class TargetCheck:
     ) -> Interpreted:
         key = (case, compiled.idle, depth, *compiled.unfit)
         if key not in self._attempts:
-            request = {
-                "case": case.id,
-                "idle": compiled.idle,
-                "depth": depth,
-                "unfit": compiled.unfit,
-                "patient": patient,
-            }
-            try:
-                self._attempts[key] = structure(
-                    self._worker("interpret", self.target).ask("interpret", **request), Interpreted
-                )
-            except Failed as error:
-                self._attempts[key] = Interpreted(error.failure.result(self._backend, case))
+            self._attempts[key] = self._interpret(case, compiled, depth, patient)
         attempt = self._attempts[key]
         if attempt.false_hint and case == compiled.result.case:
             return Interpreted(replace(attempt.false_hint.result(self._backend, case), checks=[Check.INTERPRETED]))
+        return attempt
+
+    def _interpret(self, case: Case, compiled: Compiled, depth: Depth, patient: bool) -> Interpreted:
+        worker, how = self._worker("interpret", self.target), {"depth": depth, "patient": patient}
+        if self._spoiled:
+            worker.stop()
+        try:
+            answer = worker.ask("interpret", case=case.id, idle=compiled.idle, unfit=compiled.unfit, **how)
+            attempt = structure(answer, Interpreted)
+        except Failed as error:
+            attempt = Interpreted(error.failure.result(self._backend, case), spoils_worker=depth is Depth.SAMPLE)
+        self._spoiled = attempt.spoils_worker
         return attempt
 
     def _doubt(self, attempt: Interpreted, compiled: Compiled) -> str:

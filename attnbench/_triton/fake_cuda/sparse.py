@@ -7,11 +7,13 @@ torch's ops pass that on: a copy keeps the known elements, and any other op on u
 from __future__ import annotations
 
 import ctypes
+import gc
 import math
 import mmap
 import os
 import re
 import tempfile
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +40,7 @@ class Known(NamedTuple):
 
 
 NOTHING = Known(1, np.zeros(0, np.int64))
+_partial: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def known_of(storage: Any) -> Known | None:
@@ -47,6 +50,14 @@ def known_of(storage: Any) -> Known | None:
 
 def set_known(storage: Any, known: Known) -> None:
     setattr(storage, _KNOWN, known)
+    _partial.add(storage)
+
+
+def any_is_kept() -> bool:
+    """Whether host code holds on to a tensor that is partly written, such as a workspace or a counter."""
+    if _partial:
+        gc.collect()
+    return bool(_partial)
 
 
 def is_whole(tensor: Any) -> bool:

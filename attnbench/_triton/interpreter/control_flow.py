@@ -20,6 +20,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from attnbench._triton.hooks import wrap
+from attnbench._triton.interpreter import programs
 
 # On 3.1, the globals of the modules whose `range` is replaced until the launch ends.
 _shadowed: list[dict[str, Any]] = []
@@ -146,4 +147,7 @@ def _count(make_range: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     bounds = [each for each in (*args, *kwargs.values()) if isinstance(each, tl.tensor)]
     wide = any(each.dtype.primitive_bitwidth == 64 for each in bounds) or max(numbers.start, numbers.stop) >= 2**31
     numpy_type, dtype = (np.int64, tl.int64) if wide else (np.int32, tl.int32)
-    return (tl.tensor(interpreter.TensorHandle(np.array([each], numpy_type), dtype), dtype) for each in numbers)
+    return (
+        tl.tensor(interpreter.TensorHandle(np.array([each], numpy_type), dtype), dtype)
+        for each in programs.turns_of(numbers)
+    )

@@ -26,6 +26,7 @@ class _Turn:
     grid: Grid
     programs: Sequence[int]  # numbered with the last axis fastest
     races: Races
+    sample: Sample | None = None
 
 
 _turn = _Turn((1, 1, 1), (), Races())
@@ -37,25 +38,38 @@ def install() -> None:
 
 def launch(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> None:
     """`run` has the interpreter go through so many programs."""
-    races = Races()
+    races, sample = Races(), Sample(limits.state.sample_work) if limits.state.sample_work else None
 
     def run_programs(programs: Sequence[int]) -> None:
         global _turn
-        _turn = _Turn(grid, programs, races)
+        _turn = _Turn(grid, programs, races, sample)
         races.forget_program()
         run(len(programs))
         races.end_program()
 
     grid = tuple(max(size, 0) for size in grid)
-    if limits.state.sample_work:
-        sample = Sample(limits.state.sample_work)
+    if sample:
         memory.begin_launch(arguments, [sample, races])
         with torch._C._DisableTorchDispatch():  # the interpreter's own use of torch is no host code
             sample.run(grid, lambda program: run_programs([program]))
     else:
         memory.begin_launch(arguments, [races])
         run_programs(range(math.prod(grid)))
+    _forget()
     races.end_launch()
+
+
+def turns_of(loop: range) -> Sequence[int]:
+    """All of them, but in a sample for a loop that strides through the tiles by the size of the grid."""
+    if _turn.sample and loop.step == _turn.grid[0] and loop.start == interpreter.interpreter_builder.grid_idx[0]:
+        return _turn.sample.shortened(loop)
+    return loop
+
+
+def _forget() -> None:
+    """So that the launch's tensors can be freed."""
+    _turn.races, _turn.sample = Races(), None
+    memory.begin_launch({}, [])
 
 
 def _begin_program(original: Any, builder: Any, count: int, *others: int) -> None:

@@ -55,9 +55,9 @@ class Races:
         self._events, self._indices = [_Event(-1, 0, "", "idle")], dict[_Event, int]()
         self._shadows: dict[tuple[Storage, int], _Shadow] = {}
         self._program = self._interval = self._first_event = 0
-        # Sets of intervals, as bits: those that come before the present access, and before each flag's last atomic.
+        # Sets of intervals, as bits: other programs' that come before this access, and before each flag's last atomic.
         self._before, self._flags = 0, dict[int, int]()
-        self._before_interval = [0]
+        self._first_interval, self._histories = 0, [(0, 0)]  # by interval: `_before`, and its program's first interval
         # Reads of what another program stored. They are excused if this one goes on to store the same.
         self._doubtful: list[tuple[Access, _Shadow, Any, int]] = []
         self._found: tuple[Message, str] | None = None
@@ -70,6 +70,7 @@ class Races:
     def begin_program(self) -> None:
         self.end_program()
         self._program, self._before, self._first_event = self._program + 1, 0, len(self._events)
+        self._first_interval = self._interval + 1
         self._next_interval()
 
     def forget_program(self) -> None:
@@ -84,8 +85,12 @@ class Races:
 
     def _next_interval(self) -> None:
         self._interval += 1
-        self._before |= 1 << self._interval
-        self._before_interval.append(self._before)
+        self._histories.append((self._before, self._first_interval))
+
+    def _up_to(self, interval: int) -> int:
+        """The interval, and all that come before it."""
+        before, first = self._histories[interval]
+        return before | (1 << interval + 1) - (1 << first)
 
     def _event(self, kind: str) -> int:
         event = _Event(self._program, self._interval, sources.running_place(), kind)
@@ -169,8 +174,8 @@ class Races:
             self._before |= self._flags.get(flag, 0)
         if (writers := self._shadow(access).writers) is not None:  # a plain store may set a flag, or free a lock
             for index in _distinct(writers[places]):
-                self._before |= self._before_interval[self._events[index].interval]
-        self._flags.update(dict.fromkeys(flags, self._before))
+                self._before |= self._up_to(self._events[index].interval)
+        self._flags.update(dict.fromkeys(flags, self._before | self._up_to(self._interval)))
         self._next_interval()
 
     def _race(self, access: Access, ours: _Event, theirs: _Event) -> None:

@@ -14,13 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from attnbench._triton import limits
 from attnbench._triton.fake_cuda import sparse
 from attnbench._triton.interpreter import memory
 from attnbench._triton.interpreter.memory import Access, Storage
 
 _FEWEST_PROGRAMS, _MOST_PROGRAMS = 4, 12
-# Work is counted in accesses to memory, so that every machine picks the same programs. So many take about 0.2 s.
-_ENOUGH_WORK = 600
+_MOST_TILES = 32
+# Work is counted in accesses to memory, so that every machine picks the same programs.
+_ENOUGH_WORK = 400
 # Its multiples spread evenly, and fall in step with no number of heads or blocks.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
@@ -86,7 +88,16 @@ class Sample:
             (self._doubtful if self._read_unknown else self._right)[key] += places
         return self._work - self._work_before <= self._most_work
 
+    def shortened(self, tiles: range) -> Sequence[int]:
+        """A persistent program's loop. What it carries from tile to tile is then off, so only its addresses count."""
+        if len(tiles) <= _MOST_TILES:
+            return tiles
+        self._read_unknown = True
+        return [tiles[index] for index in sorted(chosen([len(tiles)])[:_FEWEST_PROGRAMS])]
+
     def _settle(self) -> None:
+        if memory.launch.unbounded and not self._whole:
+            raise limits.NeedsGpu("it makes pointers from integers, so a few programs do not show what it writes")
         written = {storage for storage, _ in (*self._right, *self._doubtful)} | self._summed
         before = {storage: sparse.known_of(storage.owner) for storage in memory.launch.storages}
         # What no program of the sample touched, another may write.

@@ -25,7 +25,7 @@ def _outcome(kernel: Any, programs: int, *arguments: Any) -> tuple[Any, ...]:
         if not (state.stray_access or state.race):
             raise
     found = state.stray_access or state.race or state.false_hint or next(iter(state.hazards), None)
-    return (found.reason.template, found.reason.value("tensor")) if found else ()
+    return (found.reason.template.name, found.reason.value("tensor")) if found and found.reason.template else ()
 
 
 @triton.jit
@@ -38,7 +38,7 @@ def _reach(out, x, offset, HOW: tl.constexpr):
     if HOW == "atomic":
         tl.atomic_add(places, 1.0)
     if HOW == "either":
-        tl.store(tl.where(tl.arange(0, 4) < 2, places, out + tl.arange(0, 4)), 1.0)
+        tl.load(tl.where(tl.arange(0, 4) < 2, places, out + tl.arange(0, 4)))
 
 
 @triton.jit
@@ -52,10 +52,11 @@ def _bounds() -> None:
     for how, offset, wanted in (
         ("store", 0, ()),
         ("either", 0, ()),
-        ("store", 1, (Fault.STRAY_STORE, "x")),
-        ("atomic", 1, (Fault.STRAY_STORE, "x")),
-        ("load", 1 << 20, (Fault.FAR_LOAD, "x")),
-        ("load", 1, (Fault.OVERREAD, "x")),
+        ("either", 3, (Fault.OVERREAD.name, "x")),
+        ("store", 1, (Fault.STRAY_STORE.name, "x")),
+        ("atomic", 1, (Fault.STRAY_STORE.name, "x")),
+        ("load", 1 << 20, (Fault.FAR_LOAD.name, "x")),
+        ("load", 1, (Fault.OVERREAD.name, "x")),
     ):
         expect(f"a {how} at offset {offset} of a tensor", _outcome(_reach, 1, out, x, offset, how), wanted)
     expect("what is read past the end", out.isnan().tolist(), [False, False, False, True])
@@ -87,7 +88,7 @@ def _races() -> None:
     for how in ("nothing", "a counter", "a lock", "a flag", "atomics"):
         found = _outcome(_increment, 2, torch.zeros(4), torch.zeros(1, dtype=torch.int32), how)
         racing = how in ("nothing", "a counter")
-        expect(f"two programs' updates with {how}", found, (Fault.READ_RACE, "x") if racing else ())
+        expect(f"two programs' updates with {how}", found, (Fault.READ_RACE.name, "x") if racing else ())
 
 
 @triton.jit
@@ -103,8 +104,8 @@ def _promise(x, HOW: tl.constexpr):
 
 
 def _hints() -> None:
-    faults = {"multiple_of": Fault.NO_MULTIPLE, "max_contiguous": Fault.NOT_CONSECUTIVE}
-    faults |= {"max_constancy": Fault.NOT_CONSTANT, "assume": Fault.FALSE_ASSUMPTION}
+    faults = {"multiple_of": Fault.NO_MULTIPLE.name, "max_contiguous": Fault.NOT_CONSECUTIVE.name}
+    faults |= {"max_constancy": Fault.NOT_CONSTANT.name, "assume": Fault.FALSE_ASSUMPTION.name}
     for how in (name for name in faults if hasattr(tl, name)):
         expect(f"a true and a false tl.{how}", [_outcome(_promise, 1, x, how) for x in (4, 5)], [(), (faults[how], "")])
 

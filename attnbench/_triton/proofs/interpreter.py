@@ -4,6 +4,7 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -204,8 +205,12 @@ def _replay() -> None:
     expect("some are replayed", replay.replayed_operations() > 0)
 
 
+_appended: list[Any] = []
+
+
 @triton.jit
 def _append(number, scale, digit, next_scale):
+    _appended.append(digit)
     return number * next_scale + digit, scale * next_scale
 
 
@@ -224,6 +229,7 @@ def _unwrap(out, SIZE: tl.constexpr):
 
 def _own_functions() -> None:
     expect("a scan and a reduction", _result(_digits, count=5), [1, 12, 123, 1234, 1234])
+    expect("calls of their function", len(_appended), 4)
 
 
 def _constants() -> None:
@@ -234,6 +240,9 @@ def _constants() -> None:
 def _launchers() -> None:
     expect("a kernel passes for a JITFunction", isinstance(_round, triton.runtime.JITFunction))
     expect("its parameters", [each.is_constexpr for each in _round.params], [False, False, True])
+    out = torch.zeros(4)
+    _store[(1,)](SimpleNamespace(data_ptr=out.data_ptr, dtype=out.dtype), 2)
+    expect("after a launch on a stand-in for a tensor", out.tolist(), [2] * 4)
 
 
 def _autotuner() -> None:

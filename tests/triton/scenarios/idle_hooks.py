@@ -1,5 +1,6 @@
 """Which proof notices each hook doing nothing, as it would if Triton kept the name and stopped calling it."""
 
+import functools
 import importlib
 import itertools
 import os
@@ -12,16 +13,15 @@ from attnbench._triton import hooks
 from attnbench._triton.proofs import Group
 from attnbench._worker import proving
 
-real_wrap = hooks.wrap
+real_wrap, real_wrap_internal = hooks.wrap, hooks.wrap_internal
 
 
 def leave_out(number):
     """The hook of that number among those into Triton, counted by where each is installed. Its name goes to a file."""
     seen = []
 
-    def wrap(owner, name, wrapper):
+    def wrap(real, owner, name, wrapper):
         caller = sys._getframe(1)
-        caller = caller.f_back if caller.f_code.co_name == "wrap_internal" else caller
         module = caller.f_globals["__name__"].rpartition(".")[2]
         title = f"{module}.{caller.f_code.co_name}: {owner.__name__.rpartition('.')[2]}.{name}"
         if module != "torch_api":
@@ -29,9 +29,12 @@ def leave_out(number):
             if seen.index(title) == number:
                 Path("left out").write_text(title)
                 return lambda: None
-        return real_wrap(owner, name, wrapper)
+        return real(owner, name, wrapper)
 
-    hooks.wrap = importlib.import_module("attnbench._triton.inspection.recorder").wrap = wrap
+    hooks.wrap = importlib.import_module("attnbench._triton.inspection.recorder").wrap = functools.partial(
+        wrap, real_wrap
+    )
+    hooks.wrap_internal = functools.partial(wrap, real_wrap_internal)
 
 
 def sweep(group):
