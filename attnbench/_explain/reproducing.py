@@ -27,6 +27,7 @@ from attnbench._runner.workloads import reduction
 from attnbench._triton.fake_cuda.targets import TARGETS
 
 _SCRIPT = "reproduce.py"
+_ABOVE_A_PACKAGE = re.compile(r'(?<![^\s"])/[^\s"]*/(?=triton/|torch/|python3\.\d+/)')
 _SHORTEST_TIMEOUT_S = 120.0  # with the import of torch
 # Of the words of the finding's cause, which was tidied. The rest may be paths and figures.
 _WORDS_REPEATED = 0.7
@@ -170,4 +171,4 @@ def _ended(side: int, done: CompletedProcess[str]) -> Message:
 def _output(launches: Launches, done: CompletedProcess[str]) -> str:
     """It is meant to be published, so a path keeps only its part inside a package."""
     text = (done.stdout + (done.stderr if done.returncode else "")).replace(f"{launches.folder}/", "")
-    return privacy.shareable(re.sub(r'(?<=File ")[^"]*/(?=triton/(?!.*/triton/)|torch/)', "", text)).strip()
+    return privacy.shareable(_ABOVE_A_PACKAGE.sub("", text)).strip()

@@ -46,7 +46,7 @@ def test_a_renamed_call_is_mended_and_reported(explain, kernels, tmp_path):
     report = (tmp_path / finding["reproducer"]).with_suffix(".md").read_text()
     assert (tmp_path / finding["reproducer"]).read_text() in report
     assert all(text in report for text in ("### Describe the bug", "has no attribute", "- Triton: 3.9.0", "- GPU: "))
-    assert str(Path.home() / ".cache") not in report
+    assert 'File "triton/' in report and "attnbench/" not in report
 
 
 @pytest.mark.slow
