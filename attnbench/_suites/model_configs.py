@@ -29,14 +29,25 @@ _REFUSED = {
     r"(.*_)?relative_att.*": "a learnt bias by distance",
     r"is_encoder_decoder|add_cross_attention|cross_attention_layers": "cross-attention",
     r"dual_chunk_.*|prefix_lm|attention_types?|attn_layers|local_attention": "a mask of another kind",
-    r"swa_.*|.*_heads_per_layer|scale_attn_by_inverse_layer_idx": "layers that differ in a way that is not read here",
+    r"position_encoding_2d": "a prompt that is not masked",
+    r"swa_.*|.*_heads_per_layer|scale_attn_by_inverse_layer_idx|block_configs|interleaved_sliding_window": (
+        "layers that differ in a way that is not read here"
+    ),
 }
 # With `layer_types`, that says which layers there are.
-_NO_SOFTMAX = r"mamba_.*|linear_(attn|conv|key|num).*|full_attention_interval|(layers_)?block_types?|full_attn_idxs"
-_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration")
+_NO_SOFTMAX = (
+    r"mamba_.*|linear_(attn|conv|key|num).*|full_attention_interval|(layers_)?block_types?|full_attn_idxs"
+    r"|attn_type_list|hybrid_override_pattern|layer_group_size"
+)
+_GENERATES = re.compile("CausalLM|LMHead|ConditionalGeneration|ChatGLM")
 # In a model of an unknown type, such a key must be one that is read here.
-_SUGGESTIVE = r".*(window|sinks?(_|$)|alibi|att.*(cap|chunk|scal|mult)|(^|_)(query|qk)_.*scal).*"
+_SUGGESTIVE = (
+    r".*(window|sinks?(_|$)|alibi|att.*(cap|chunk|scal|mult)|(^|_)(query|qk)_.*scal|kv_head|(query|attention)_group).*"
+)
+_KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv", "kv_n_heads")
+_ALIBI_BIAS_MAX = 8
 _READ = {
+    *(*_KV_HEADS, "multi_query_group_num", "alibi_bias_max"),
     *("sliding_window", "use_sliding_window", "max_window_layers", "sliding_window_pattern", "_sliding_window_pattern"),
     *("alibi", "attn_logit_softcapping", "attention_chunk_size", "attention_multiplier", "query_pre_attn_scalar"),
 }
@@ -49,6 +60,7 @@ def model_cases(text: str) -> list[Case]:
         raise InputError(f"it is not valid JSON: {error}. Give a model's config.json as it was published.") from None
     heads = _number(config, "num_attention_heads", "n_head", "n_heads", "num_heads")
     _require_expressible(config)
+    _require_usual_slopes(config)
     _require_causal(config)
     if not heads:
         raise InputError("it has no num_attention_heads. Give the config.json of a Hugging Face model with attention.")
@@ -67,8 +79,14 @@ def _language_model(top: object) -> Config:
     if not isinstance(top, dict):
         raise InputError("it is not a model's config.json, which is one object in braces.")
     inner = next(filter(None, (_table(top, key) for key in ("text_config", "llm_config", "language_config"))), top)
+    if top.get("model_type") in model_types.PREFIX_LMS:
+        raise InputError(
+            f"model_type is {top['model_type']!r}, whose prompt is not masked, and no case can express that. "
+            "Write its attention as --shape B,H,S,D, or in a suite file."
+        )
     # The type of the inner table in `attn_config` is empty.
-    config = {"model_type": top.get("model_type"), **_table(inner, "attn_config"), **inner}
+    config = {**_table(inner, "attn_config"), **inner, "model_type": inner.get("model_type", top.get("model_type"))}
+    config |= {key: top[key] for key in ("architectures", "is_encoder_decoder") if top.get(key) and not inner.get(key)}
     if not isinstance(config["model_type"], str | None):
         raise InputError(f"model_type is {config['model_type']!r:.60}, and must be a word.")
     config["dtype"] = next(
@@ -84,14 +102,22 @@ def _require_expressible(config: Config) -> None:
         what = next((words for pattern, words in _REFUSED.items() if re.fullmatch(pattern, key)), "")
         if key == "position_embedding_type" and str(value).startswith("relative"):
             what = "a learnt bias by distance"
-        elif key in ("use_bidirectional_attention", "sliding_window_size") and value not in ("vision", -1):
-            what = "a mask of another kind"
+        elif key in ("use_bidirectional_attention", "sliding_window_size"):
+            # Gemma 2 gives its window under both names.
+            what = "" if value in ("vision", -1, config.get("sliding_window")) else "a mask of another kind"
         elif re.fullmatch(_NO_SOFTMAX, key) and not config.get("layer_types"):
             what = "layers without softmax attention"
         elif not known and key not in _READ and re.fullmatch(_SUGGESTIVE, key):
             what = what or "something that is not known of this model_type"
         if what and value:
             raise _refusal(key, value, what)
+
+
+def _require_usual_slopes(config: Config) -> None:
+    if config.get("alibi") and config["model_type"] in model_types.SCALED_ALIBI:
+        raise _refusal("alibi", config["alibi"], "in Falcon a bias that is scaled with the scores")
+    if config.get("alibi") and _real(config, "alibi_bias_max") not in (0, _ALIBI_BIAS_MAX):
+        raise _refusal("alibi_bias_max", config["alibi_bias_max"], "other slopes than BLOOM's")
 
 
 def _require_causal(config: Config) -> None:
@@ -131,7 +157,8 @@ def _layer_kinds(config: Config) -> list[str]:
 
 
 def _sliding_layers(config: Config, layers: range) -> list[str]:
-    if config.get("use_sliding_window") is False or not _number(config, "sliding_window"):
+    unused = config.get("use_sliding_window") is False or config["model_type"] in model_types.WITHOUT_WINDOW
+    if unused or not _number(config, "sliding_window"):
         return [_FULL for _ in layers]
     if config.get("use_sliding_window") and config["model_type"] in model_types.OWN_WINDOW_RULE:
         raise InputError("use_sliding_window is true, and it does not say in which layers. Add layer_types.")
@@ -161,8 +188,12 @@ def _cases(config: Config, kind: str, heads: int) -> list[Case]:
     window = _required(config, "sliding_window") if kind == _SLIDING else 0
     chunk = _required(config, "attention_chunk_size") if kind == _CHUNKED else 0
     # Long enough for the mask to matter, where the model allows it.
-    most = _number(config, "max_position_embeddings", "n_positions", "max_seq_len") or _LONGEST
-    length = min(max(_LENGTH, 2 * window, 2 * chunk), most, _LONGEST)
+    most = _number(config, "max_position_embeddings", "n_positions", "max_seq_len")
+    window = 0 if 0 < most < window else window  # Phi-3.5's is wider than its context
+    length = min(max(_LENGTH, 2 * window, 2 * chunk), most or _LONGEST, _LONGEST)
+    encoder = config["model_type"] in model_types.ENCODERS and not config["is_decoder"]
+    if (unmasked := config.get("is_causal") is False) and (window or chunk):
+        raise _refusal("is_causal", False, "with a window or chunks a mask of another kind")
     latent = _number(config, "kv_lora_rank")
     head_dim = _head_dim(config, heads)
     prefill = Case(
@@ -171,7 +202,7 @@ def _cases(config: Config, kind: str, heads: int) -> list[Case]:
         seq_len=length,
         head_dim=head_dim,
         dtype=read_value("dtype", config["dtype"] or "bf16"),
-        causal=config.get("is_decoder", True) or config["model_type"] not in model_types.ENCODERS,
+        causal=not (encoder or unmasked),
         kv_heads=heads if latent else _kv_heads(config, heads),
         window=window,
         scale=0.0 if math.isclose(scale := _scale(config, head_dim), head_dim**-0.5) else scale,
@@ -208,7 +239,7 @@ def _kv_heads(config: Config, heads: int) -> int:
         return 1
     if config.get("multi_query_attention"):
         return _required(config, "multi_query_group_num")
-    count = _number(config, "num_key_value_heads", "num_kv_heads", "n_head_kv", "kv_n_heads") or heads
+    count = _number(config, *_KV_HEADS) or heads
     if heads % count:
         raise InputError(f"num_key_value_heads ({count}) must divide num_attention_heads ({heads}).")
     return count
