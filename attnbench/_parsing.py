@@ -116,3 +116,8 @@ def csv_rows(lines: Iterable[str], delimiter: str, first: int) -> Iterator[tuple
             start = first + reader.line_num
     except csv.Error as error:
         raise InputError(f"line {start}: it is not CSV ({error}). Look for a quote that is not closed.") from None
+
+
+def without_log_times(text: str) -> str:
+    """GitHub Actions starts each line of a log with one."""
+    return re.sub(r"^\d{4}-\d\d-\d\dT[\d:.]+Z ?", "", text, flags=re.MULTILINE)

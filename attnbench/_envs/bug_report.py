@@ -28,13 +28,15 @@ _DEFAULT_BUILDS = {
 _PUBLISHED_BUILD = re.compile(r"(cu\d+|rocm[\d.]+|cpu|xpu)?")
 _KERNELS = re.compile("flash|xformers|cudnn-frontend")
 # A report may be quoted, and Markdown may have escaped its brackets.
-_START = r"^[> \t]*"
-_PIP_LINE = re.compile(rf"{_START}\\?\[pip3?\\?\] +([\w.-]+)==(\S+)", re.MULTILINE)
+_START = r"^[>` \t]*"
+_VALUE = r"([^\s`<]+)"
+_PIP_LINE = re.compile(rf"\[pip3?\\?\] +([\w.-]+)=={_VALUE}")
 _CONDA_LINE = re.compile(rf"{_START}\\?\[conda\\?\] +([\w.-]+) +(\d\S*) +pypi_0", re.MULTILINE)
 
 
 def is_one(text: str) -> bool:
-    return bool(_values(text, "PyTorch version"))
+    listed = any(_PIP_LINE.search(line.partition("#")[0]) for line in text.split("\n"))
+    return listed or bool(_values(text, "PyTorch version"))
 
 
 def read(text: str, path: Path, name: str) -> Spec:
@@ -74,11 +76,13 @@ def read(text: str, path: Path, name: str) -> Spec:
 
 
 def _values(text: str, key: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(rf"{_START}{key}[ \t]*:[ \t]*(\S+)", text, re.MULTILINE)))
+    return list(dict.fromkeys(re.findall(rf"{_START}{key}[ \t]*:[ \t]*{_VALUE}", text, re.MULTILINE)))
 
 
 def _torch(text: str, path: Path) -> Version:
-    first, *others = _values(text, "PyTorch version")
+    if not (named := _values(text, "PyTorch version")):
+        raise InputError(f"{path}: no line starts with `PyTorch version:`. Give all that collect_env printed, as text.")
+    first, *others = named
     if others:
         raise InputError(f"{path} holds reports of torch {first} and {others[0]}. Save each in a file of its own.")
     if not (torch := parse_version(first)):

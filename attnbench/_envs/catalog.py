@@ -13,7 +13,7 @@ from attnbench._envs.requirements import TRITON_PROVIDERS, name_of
 from attnbench._envs.specs import Spec
 from attnbench._errors import ExecutionError, InputError, suggestion
 from attnbench._files import MAX_BYTES, existing_path, read_text
-from attnbench._parsing import MAX_DEPTH, TOO_DEEP, parse_toml
+from attnbench._parsing import MAX_DEPTH, TOO_DEEP, parse_toml, without_log_times
 
 # The labels that torch and Triton builds carry after a version's plus sign. No package has such a name.
 _LOCAL_LABEL = re.compile(r"(cpu|xpu|(cu|rocm|nv)\d\w*|git[0-9a-f]{6,}|[0-9a-f]{7,}|\d\w*)([._-]\w+)*", re.IGNORECASE)
@@ -173,7 +173,7 @@ def _project(path: Path, name: str) -> Spec | None:
 
 
 def _text_file(path: Path, name: str) -> Spec:
-    text = _read(path)
+    text = without_log_times(_read(path))
     if bug_report.is_one(text):
         return bug_report.read(text, path, name)
     return (_LOCK_SIGN.search(text) and _project(path, name)) or freeze_file.read(path, name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from attnbench._parsing import parse_toml
 Table = Mapping[str, Any]
 
 UV_LOCK = "uv.lock"
+_ONLY_IN_UV = ("override-dependencies", "constraint-dependencies", "exclude-newer", "exclude-newer-package")
 _EXPORT = ("export", "--frozen", "--offline", "--no-hashes", "--no-annotate", "--no-header", "--no-emit-workspace")
 
 
@@ -48,7 +50,10 @@ def _uv_lock(text: str, table: Table, path: Path, name: str) -> Spec:
     try:
         # Only uv can walk its graph of markers and extras. An older one needs a project file beside it.
         files = {UV_LOCK: text}
-        if (beside := path.with_name("pyproject.toml")).is_file():
+        roots = (each for each in packages if "." in _table(each, "source", path).values())
+        if root := next(roots, None):  # the file beside it may be missing, or another project's
+            files["pyproject.toml"] = f'[project]\nname = {json.dumps(str(root.get("name")))}\nversion = "0"'
+        elif (beside := path.with_name("pyproject.toml")).is_file():
             files[beside.name] = read_text(beside)
         exported = pins.run_uv([*_EXPORT, "--no-default-groups"], doing=f"read {path}", files=files)
     except ExecutionError as error:
@@ -96,8 +101,11 @@ def _pyproject(table: Table, path: Path, name: str) -> Spec:
     project, lines = _Project(declared, path), declared.get("dependencies")
     if not isinstance(lines, list):
         raise InputError(f"{path} has no `dependencies` under [project]. Give the project's lock, or `pip freeze`.")
-    if unread := next((key for key in ("override-dependencies", "constraint-dependencies") if uv.get(key)), ""):
+    if unread := next((key for key in _ONLY_IN_UV if uv.get(key)), ""):
         raise InputError(f"{path} has {unread}, which only uv applies. Run `uv lock`, and give the same file again.")
+    for tool in ("poetry", "pdm"):
+        if _table(_table(table, "tool", path), tool, path).get("source"):
+            raise InputError(f"{path} names indexes that only {tool} reads. Give the output of `{tool} export`.")
     sources = {canonicalize_name(key): value for key, value in _table(uv, "sources", path).items()}
     for line in map(str, lines):
         package = canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
@@ -105,7 +113,10 @@ def _pyproject(table: Table, path: Path, name: str) -> Spec:
             raise InputError(f"{path} names a source for {package}. Run `uv lock`, and give the same file again.")
         project.add(f"{package} @ ./{package}" if package in sources else line)
     for index in _tables(uv, "index", path):
-        project.add_index("" if index.get("explicit") else index.get("url"))
+        project.add_index("" if index.get("explicit") else index.get("url"), flat=index.get("format") == "flat")
+    for key in ("index-url", "extra-index-url", "find-links"):
+        for address in uv[key] if isinstance(uv.get(key), list) else [uv.get(key)]:
+            project.add_index(address, flat=key == "find-links")
     spec = project.spec(name, "Run `uv lock` if another package brings it, or `uv export --extra NAME` for an extra")
     return dataclasses.replace(spec, frozen=False, consistent=True)
 
@@ -130,9 +141,9 @@ class _Project:
         if sum(map(len, self._listing.packages.values())) > before:  # its marker holds
             self.add_index(index)
 
-    def add_index(self, address: object) -> None:
+    def add_index(self, address: object, *, flat: bool = False) -> None:
         if address and not pins.is_uvs_default(place := located(str(address), self._path.parent)):
-            flat = "://" not in place and any(Path(place).glob("*.whl"))
+            flat = flat or ("://" not in place and any(Path(place).glob("*.whl")))
             known = self._listing.find_links if flat else self._listing.indexes
             known += [] if place in known else [place]
 

@@ -12,7 +12,7 @@ from attnbench._errors import InputError
 from attnbench._files import read_text
 from attnbench._model.run import Run
 from attnbench._model.storage import load_run
-from attnbench._parsing import CSV_DELIMITERS, csv_headers, csv_rows, placed
+from attnbench._parsing import CSV_DELIMITERS, csv_headers, csv_rows, placed, without_log_times
 from attnbench._report import console_table
 
 # A sweep of tritonbench takes a few kilobytes.
@@ -78,7 +78,7 @@ def load(path: Path) -> Run | Imported:
     try:
         return load_run(path)
     except InputError:
-        text = _text(path)
+        text = without_log_times(_text(path))
         if _JSON_START.match(text):
             reader = _read_json
         elif text.lstrip().startswith(("{", "[")):

@@ -43,8 +43,12 @@ def read(text):
         REPORT.replace("[pip3]", r"\[pip3\]"),
         REPORT.replace("version:", "version       :"),
         REPORT + REPORT,
+        "".join(f"2026-01-02T03:04:05.6789012Z {line}\n" for line in REPORT.splitlines()),
+        "```" + REPORT[REPORT.index("PyTorch") : REPORT.index("\n[conda]")] + "```",
+        REPORT.replace("\n[pip3]", " [pip3]"),
+        REPORT.replace("\n", "<br>\n"),
     ],
-    ids=["whole", "in an issue", "quoted", "escaped", "vllm", "twice"],
+    ids=["whole", "in an issue", "quoted", "escaped", "vllm", "twice", "in a log", "in backticks", "reflowed", "html"],
 )
 def test_a_report_as_people_paste_it_gives_its_toolchain(text):
     spec = read(text)
@@ -99,3 +103,8 @@ def test_it_is_built_with_the_reporters_triton_over_torchs_own():
     Path("report.txt").write_text("\n".join(lines))
     Path("lab.toml").write_text(f'format = 1\nbase = "report.txt"\npython = "{PYTHON}"')
     assert versions(built("lab.toml"), "torch", "triton") == ["2.2.0", "3.3.0"]
+
+
+def test_the_end_of_a_report_is_not_taken_for_a_requirements_file():
+    with pytest.raises(InputError, match="no line starts with `PyTorch version:`"):
+        read(REPORT[REPORT.index("Versions of") :])

@@ -89,12 +89,44 @@ def test_a_pylock_gives_what_a_plain_install_on_linux_would():
         ("pyproject.toml", '[tool.poetry.dependencies]\ntorch = "^2"', "no `dependencies` under .project."),
         ("pyproject.toml", project("torch", more='[tool.uv.sources]\ntorch = { index = "a" }'), "a source for torch"),
         ("pyproject.toml", project("torch").replace(f"=={PYTHON}.*", "<3.9"), "requires Python <3.9"),
+        ("pyproject.toml", project("torch", more='[tool.uv]\nexclude-newer = "2025-01-01"'), "has exclude-newer"),
+        ("pyproject.toml", project("torch", more='[[tool.poetry.source]]\nname = "a"'), "only poetry reads"),
         ("lab.toml", 'packages = ["torch"]', "not an environment spec"),
     ],
 )
 def test_what_cannot_be_reproduced_is_refused(name, text, cause):
     with pytest.raises(InputError, match=cause):
         read(name, text)
+
+
+@pytest.mark.parametrize("beside", ["", '[project]\nname = "another"\nversion = "1"'])
+def test_an_older_uv_lock_needs_no_project_file(beside):
+    if beside:
+        Path("pyproject.toml").write_text(beside)
+    lock = f"""
+version = 1
+revision = 3
+requires-python = ">=3.12"
+
+[[package]]
+name = "mine"
+source = {{ editable = "." }}
+dependencies = [{{ name = "torch" }}]
+
+[[package]]
+name = "torch"
+version = "2.2.0"
+source = {{ registry = "https://example.invalid/simple" }}
+{WHEEL.replace("a.whl", "torch-2.2.0-py3-none-any.whl")}
+"""
+    assert read("before.lock", lock).packages == ("torch==2.2.0",)
+
+
+def test_a_pyproject_keeps_its_indexes_under_pips_names():
+    first, second, flat = (f"https://example.invalid/{name}" for name in "abc")
+    more = f'[tool.uv]\nindex-url = "{first}"\nextra-index-url = ["{second}"]\nfind-links = ["{flat}"]'
+    indexes = read("pyproject.toml", project("torch", more=more)).indexes
+    assert (indexes.extra, indexes.find_links) == ((first, second), (flat,))
 
 
 @pytest.mark.integration

@@ -97,8 +97,9 @@ $ python run.py --op flash_attention --metrics latency,speedup
         "".join(f"> {line}\n" for line in PRINTED.splitlines()),
         "".join(f"{line.strip()}\r\n" for line in PRINTED.splitlines()),
         PRINTED.replace("OOM\n", "OOM\n" + " " * 66 + "at line 3\n"),
+        "".join(f"2026-01-02T03:04:05.6789012Z {line}\n" for line in PRINTED.splitlines()),
     ],
-    ids=["whole", "no newline", "trimmed", "fenced", "quoted", "lines stripped", "long error"],
+    ids=["whole", "no newline", "trimmed", "fenced", "quoted", "lines stripped", "long error", "in a log"],
 )
 def test_the_console_table_as_people_paste_it(read, text):
     first, second, third = (Shape(4, 48, *lengths, 64) for lengths in ((1024, 1024), (512, 512), (2048, 4096)))
