@@ -24,6 +24,8 @@ from attnbench._model.wording import Note, Reason
 DECLARABLE = (*FEATURES, "fp8")
 # What autograd says of a Function that defines only its forward pass.
 _NO_BACKWARD = "You must implement either the backward or vjp method"
+# An output of zeros has an error of 0.7.
+_LARGEST_TOLERANCE = 0.5
 
 # The fingerprint has these already.
 _TOOLCHAIN = ("torch", "torchgen", "functorch", "triton", "numpy")
@@ -51,7 +53,10 @@ class UserKernel(Backend):
         self.dtypes = {"fp16", "bf16", "fp32"} | (declared & {"fp8"})
         self._reference: Any = vars(module).get("reference")
         self.has_reference = _takes_a_case(self._reference)
-        self.tolerance = _tolerance(vars(module).get("TOLERANCE", 0.0))
+        # As with `reference`, the name may be for the file's own tests: a table by type, or an atol and an rtol.
+        tolerance = vars(module).get("TOLERANCE")
+        self._ignores_tolerance = not isinstance(tolerance, (int, float, str, type(None)))
+        self.tolerance = 0.0 if tolerance is None or self._ignores_tolerance else _tolerance(tolerance)
         self.uses_triton = any(_holds_triton_kernels(name) for name in set(sys.modules) - before)
         return ""
 
@@ -93,6 +98,7 @@ class UserKernel(Backend):
             Note.PREPARED(function=self._function_name): self.copies_inputs,
             Note.OWN_REFERENCE(): self.has_reference,
             Note.REFERENCE_IGNORED(): callable(self._reference) and not self.has_reference,
+            Note.TOLERANCE_IGNORED(): self._ignores_tolerance,
             Note.OWN_TOLERANCE(tolerance=f"{self.tolerance:g}"): self.tolerance > 0,
         }
         return [note for note, applies in applying.items() if applies]
@@ -137,8 +143,11 @@ def _takes_a_case(function: Any) -> bool:
 
 
 def _tolerance(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value < 1:
-        raise ValueError(f"TOLERANCE is {value!r:.60}. It is a relative error, under 1: write a number such as 0.05.")
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value <= _LARGEST_TOLERANCE:
+        raise ValueError(
+            f"TOLERANCE is {value!r:.60}. It is a relative error of at most {_LARGEST_TOLERANCE}, beyond which "
+            "almost any output would pass: write a number such as 0.05."
+        )
     return float(value)
 
 

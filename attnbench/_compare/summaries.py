@@ -10,6 +10,7 @@ from attnbench._compare.gaps import Gap, Requirement, Why
 from attnbench._grouping import grouped
 from attnbench._model.result import Status
 from attnbench._model.run import Run
+from attnbench._model.wording import Note
 from attnbench._text import clipped, counted
 
 Cell = Gap | Failing
@@ -33,6 +34,8 @@ _GAPS = {
     Why.NO_GPU: ("times of {cells}", "no GPU"),
     Why.UNSUPPORTED: ("{cells}", "unsupported"),
 }
+# What a kernel's file may change about how it is judged.
+_OWN_TERMS = (Note.OWN_REFERENCE, Note.REFERENCE_SKIPPED, Note.OWN_TOLERANCE, Note.PREPARED)
 
 
 def some(names: Iterable[str], separator: str = ", ", most: int = _NAMED) -> str:
@@ -85,6 +88,14 @@ def of_run(run: Run, unchecked: Sequence[Gap]) -> Iterator[str]:
             checked.add([result], timed=bool(result.time_us))
     # The counts of the statuses have said which cells were skipped.
     yield from _extent([checked], [gap for gap in unchecked if gap.why not in (Why.UNAVAILABLE, Why.UNSUPPORTED)])
+
+
+def own_terms(runs: Sequence[Run]) -> Iterator[str]:
+    passed = (result for run in runs for result in run.results if result.status is Status.OK)
+    said = [(result.backend, note) for result in passed for note in result.notes if note.template in _OWN_TERMS]
+    terms = {name: [note for _, note in each] for name, each in grouped(said, lambda pair: pair[0]).items()}
+    for notes, names in grouped(terms, lambda name: "; ".join(dict.fromkeys(terms[name]))).items():
+        yield f"For {some(names)}: {notes}."
 
 
 def gap_phrase(why: Why, side: str, cells: str) -> str:

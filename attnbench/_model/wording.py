@@ -156,6 +156,7 @@ class Note(Template):
     OWN_REFERENCE = "checked against the file's own reference(), not attnbench's"
     REFERENCE_IGNORED = "the file's reference() was not used, since it does not take (q, k, v, *, causal, scale)"
     REFERENCE_SKIPPED = "not compared on {call}, where the file's reference() is not finite"
+    TOLERANCE_IGNORED = "the file's TOLERANCE was not used, since it is not one number"
     OWN_TOLERANCE = "allowed an error of {tolerance}, by the file's TOLERANCE"
     AT_OTHER_CASE = "at {case}, which was not asked for, it is {reason}"
 

@@ -202,8 +202,14 @@ def _computed_in_the_prepared_call(exam: Examination) -> None:
         return
     process.enter_stage("the prepared call's second run")
     out = trial.forward().out.data
-    if all(out.untyped_storage().data_ptr() != each.untyped_storage().data_ptr() for each in trial.tensors.values()):
-        out.fill_(math.nan)
+    # With one key for each query, the output is rightly a copy of V.
+    mixes = exam.case.visible_pairs > sum(q_len for q_len, _ in exam.case.lengths)
+    held = trial.held_copies(out) if mixes and isinstance(trial.backend, UserKernel) else []
+    inputs = {each.untyped_storage().data_ptr() for each in trial.tensors.values()}
+    with torch.inference_mode():  # in which they may have been made
+        for tensor in (out, *held):
+            if tensor.untyped_storage().data_ptr() not in inputs:
+                tensor.fill_(math.nan)
     if exam.differs(results := trial.evaluate()):
         _require_finite(results, functools.partial(Reason.NOT_FINITE_IN_CALL, call=Call.PREPARED_AGAIN()))
         _require_accurate(exam.errors(results), Reason.IN_CALL, Call.PREPARED_AGAIN)

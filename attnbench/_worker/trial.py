@@ -15,6 +15,7 @@ from attnbench._model.message import Message
 from attnbench._model.protocol import Failed, Failure
 from attnbench._model.result import Status
 from attnbench._model.wording import Reason
+from attnbench._worker import held_results
 from attnbench._worker.making import TensorMaker
 
 _T = TypeVar("_T")
@@ -83,6 +84,9 @@ class Trial:
         if self._call is None:
             self._call = self.backend.bind(self.case, self.inputs)
         return self._unless_declined(self._call)
+
+    def held_copies(self, out: torch.Tensor) -> list[torch.Tensor]:
+        return held_results.copies(self._call, out)
 
     def _unless_declined(self, call: Callable[[], _T]) -> _T:
         try:

@@ -11,6 +11,7 @@ from attnbench._model import storage
 from attnbench._model.case import parse_case
 from attnbench._model.result import Check
 from attnbench._model.run import Method
+from attnbench._model.wording import Note
 from tests.model.builders import CASE, result, run
 
 OTHER = "2x16x2048x64-fp16-fwd"
@@ -53,6 +54,14 @@ def test_a_green_verdict_says_what_it_rests_on(diff):
         0,
         "No regression. Checked: numerics of 1 cell, times of 1 cell.",
     )
+
+
+def test_a_green_verdict_says_what_a_kernels_file_changed_about_its_checks(diff, command):
+    own = [Note.OWN_REFERENCE(), Note.PREPARED(function="prepare")]
+    before, after = (replace(GOOD, notes=[*own, Note.OWN_TOLERANCE(tolerance=each)]) for each in (0.05, 0.2))
+    assert diff([before], [after])[1].endswith(f" For control: {'; '.join([*before.notes, after.notes[-1]])}.")
+    _, out = command("report", [run("new", [after])])
+    assert f"For control: {'; '.join(after.notes)}." in out.splitlines()[-1]
 
 
 @pytest.mark.parametrize("was", ["unsupported", "unavailable", "error", "crash", "timeout", "oom"])

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from attnbench._backends._user import _tolerance
+
 pytestmark = pytest.mark.integration
 
 PLAIN = """
@@ -29,6 +31,14 @@ def prepare(q, k, v, **keywords):
 def works_ahead(q, k, v, **keywords):
     out = plain(q, k, v, **keywords)
     return lambda: out
+
+def copies_its_work(q, k, v, **keywords):
+    held = {"out": plain(q, k, v, **keywords).transpose(1, 2).float().contiguous()}
+    return lambda: held["out"].transpose(1, 2).to(q.dtype)
+
+def fills_a_buffer(q, k, v, **keywords):
+    v, out = v.clone(), torch.empty_like(q, dtype=torch.float32)
+    return lambda: out.copy_(plain(q, k, v, **keywords)).to(q.dtype)
 
 def clears_only_once(q, k, v, **keywords):
     total = torch.zeros_like(q)
@@ -90,6 +100,7 @@ FILES = {
         [
             *(("works_ahead", FORWARD), ("clears_only_once", FORWARD)),
             *(("drops", "1x4x200x64-fp16-fwd-dropout=0.25-alibi"), ("prepare", BACKWARD), ("only_paged", FORWARD)),
+            *(("copies_its_work", FORWARD), ("fills_a_buffer", FORWARD), ("fills_a_buffer", "1x2x1x64-fp16-fwd")),
         ],
     ),
     "sigmoid": (
@@ -101,6 +112,7 @@ FILES = {
     ),
     "tolerant": (LOSSY.format(tolerance=0.01), LOSSY_CELLS),
     "strict": (LOSSY.format(tolerance=0), LOSSY_CELLS),
+    "table": (LOSSY.format(tolerance={"fp16": 0.01}), LOSSY_CELLS[:1]),
     **{body: (f"\ndef reference{body}", [("plain", FORWARD)]) for body in FAULTY_REFERENCES},
 }
 
@@ -136,6 +148,22 @@ def test_the_prepared_call_must_do_the_work_each_time(results):
     assert "the prepared call's second run" in results["prepared"][0]["reason"]
 
 
+def test_a_call_that_only_copies_what_prepare_computed_is_wrong(results):
+    assert statuses(results["prepared"][5:]) == ["wrong", "ok", "ok"]
+    assert "the prepared call's second run" in results["prepared"][5]["reason"]
+
+
+def test_a_tolerance_that_is_for_the_files_own_tests_is_not_used(results):
+    [result] = results["table"]
+    assert (result["status"], "TOLERANCE was not used" in result["notes"][0]) == ("wrong", True)
+
+
+@pytest.mark.parametrize("value", [0.75, -0.1, float("nan"), "0.05", True])
+def test_a_tolerance_that_is_no_bound_is_refused(value):
+    with pytest.raises(ValueError, match="a relative error of at most"):
+        _tolerance(value)
+
+
 def test_a_kernel_that_needs_a_page_table_gets_no_case_without_one(results):
     assert results["prepared"][4]["status"] == "unsupported"
 
@@ -160,7 +188,7 @@ def test_a_tolerance_admits_a_lossy_kernel_and_not_a_wrong_one(results):
 
 @pytest.mark.slow
 def test_a_lossy_kernel_that_gets_worse_is_found_however_wide_its_tolerance(attnbench, write):
-    file = write("int8.py", PLAIN + LOSSY.format(tolerance=0.99).replace("127", "511").replace("63", "255"))
+    file = write("int8.py", PLAIN + LOSSY.format(tolerance=0.5).replace("127", "511").replace("63", "255"))
     selection = ("--kernel", f"k={file}:attention,{file}:coarser", "--case", FORWARD, "--device", "cpu", "--rounds", 1)
     diff = attnbench("compare", "pytorch", "pytorch", *selection, "--format", "json")
     assert "less_accurate" in [finding["kind"] for finding in diff.json["findings"]]
