@@ -177,6 +177,7 @@ def test_a_hook_that_does_nothing_fails_a_proof(scenarios):
         "nothing",
         "fixes._ignore_nans_in_extremes: ReduceOps.min_max",
         "floats.install: InterpreterBuilder.create_clampf",
+        "durations.keeping: HIPBackend.add_stages",  # proved for an AMD target
     }
 
 

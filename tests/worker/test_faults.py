@@ -409,7 +409,13 @@ def test_stalls(run):
 @slow
 def test_a_slower_compile_is_found_from_the_cache_too(attnbench, tmp_path):
     unrolled = "    for step in tl.static_range(6):\n        acc = tl.sin(acc * 0 + step) * 0 + acc\n    out = (acc"
-    arguments(tmp_path, {"a/old": CONTROL, "a/new": edited("    out = (acc", unrolled)})
+    arguments(
+        tmp_path,
+        {
+            "a/old": edited("    out = (acc", "    acc *= 1\n    out = (acc"),
+            "a/new": edited("    out = (acc", unrolled),
+        },
+    )
     command = (
         "compare",
         "pytorch",
