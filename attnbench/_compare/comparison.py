@@ -146,11 +146,15 @@ class _Pairing:
 
     def _newly_wrong(self, matched: Match) -> list[Pair]:
         """Wrong cells that the baseline did not select. One that was cut short may not have come to them."""
+        added = programs.added_and_failing(self._old, matched.only_new)
         wrong = {(each.backend, each.case) for each in self._old.results if each.status is Status.WRONG}
+        reasons = [
+            (after, Watched.NEW_TEST() if after in added else Reason.NOT_SELECTED())
+            for after in (matched.only_new if self._old.complete else ())
+            if after in added or (after.status is Status.WRONG and (after.backend, after.case) not in wrong)
+        ]
         return [
-            (Result(after.backend, after.case, Status.UNAVAILABLE, Reason.NOT_SELECTED(), target=after.target), after)
-            for after in matched.only_new
-            if after.status is Status.WRONG and self._old.complete and (after.backend, after.case) not in wrong
+            (Result(new.backend, new.case, Status.UNAVAILABLE, why, target=new.target), new) for new, why in reasons
         ]
 
     def _explained(self, finding: Finding, attribution: Attribution, before: Result, after: Result) -> Finding:

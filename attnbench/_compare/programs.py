@@ -43,5 +43,12 @@ def obstacle(runs: Sequence[Run], is_known: Callable[[Result, Run], object]) -> 
     return ""
 
 
+def added_and_failing(baseline: Run, only_new: Sequence[Result]) -> list[Result]:
+    """With --base, the tests that the edit brings. They must work, or the check would pass where pytest fails."""
+    if not baseline.flags.base or any(note.template is Watched.TESTS_NOT_RUN for note in _notes(baseline)):
+        return []
+    return [each for each in only_new if each.backend == TESTS and each.status.failed]
+
+
 def _notes(run: Run) -> list[Message]:
     return list(map(Message, run.notes))

@@ -38,6 +38,16 @@ def launch_id(words: str, tensors: str, settings: str) -> str:
     return f"{words}@{tensors[:6]}.{settings[:6]}"
 
 
+def with_decisions(launch: str, decisions: str) -> str:
+    """The id of a kernel with heuristics has a third hash, of what they decided."""
+    return f"{launch}.{decisions[:4]}" if decisions else launch
+
+
+def without_decisions(launch: str) -> str:
+    words, _, hashes = launch.rpartition("@")
+    return f"{words}@{'.'.join(hashes.split('.')[:2])}"
+
+
 def tensors_of(launch: str) -> str:
     """Equal for the ids of launches on tensors of the same types and shapes."""
     return launch.rpartition("@")[2].partition(".")[0]

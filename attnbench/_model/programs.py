@@ -42,6 +42,7 @@ class Happened(str, enum.Enum):
     TOO_MANY = "too many"
     RAN_EAGERLY = "ran eagerly"  # torch.compile, with no GPU
     COLLECTED = "collected"
+    NOT_COLLECTED = "not collected"  # `tests` has the file, folder or class that failed or was skipped
     TEST_STARTED = "test started"
     TEST_ENDED = "test ended"
     TESTS_ENDED = "tests ended"  # pytest came to its own end

@@ -197,6 +197,8 @@ class Watched(Template):
     # Why outputs were not compared, or a difference is no verdict.
     NO_REFERENCE = "no other side gave outputs for it"
     NOT_REPLAYABLE = "it cannot be replayed: {reason}"
+    NO_OUTPUTS = "it changed no tensor, so there were no outputs to compare"
+    SCATTERS = "its outputs vary as much from one launch to the next: {reason}"
     OTHER_REPLAY = "its replay does not give what it gave in the program"
     OTHER_TENSORS = "its tensors are not laid out as the baseline's"
     OTHER_CONFIG = "the autotuner's pick gives other outputs, under the baseline's compiler too: {reason}"
@@ -219,6 +221,7 @@ class Watched(Template):
     NOT_REACHED = "the program did not get this far here, so the baseline's launch was replayed"
     SAMPLE_AGREES = "the {count} elements that a sample of its programs wrote agree with {reference}"
     NOT_THERE = "the program did not come to it"
+    NEW_TEST = "the test is new"
     MATCHED = "here it is {kernel} {case}"
     SHARE = "{share} of the program's kernel time, in {launches}"
     HOW_TO_ADD = "Add the package that provides {module}, as in --with {module}"

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import filecmp
+import itertools
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attnbench._build.git import GitError, Repository
 from attnbench._envs.environment import Environment
-from attnbench._errors import InputError
+from attnbench._errors import ExecutionError, InputError
 from attnbench._model.programs import BASE_VARIABLE
 from attnbench._suites.kernel_files import Kernel, hashed
 from attnbench._suites.programs import scratch
@@ -21,6 +23,7 @@ from attnbench._suites.programs import scratch
 # Bytecode would stand in for the source that it was made from.
 _NOT_LINKED = ("__pycache__", ".pytest_cache", "attnbench-runs")
 _TOOLCHAINS = ("python/triton/__init__.py", "torch/__init__.py")
+_SOURCE_FOLDERS = ("", "src", "python", "lib")
 _SHORT = 12
 _WITHOUT_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # which would be written into the checkout
 
@@ -66,6 +69,27 @@ class Base:
         self.add([file.path])
         old = hashed(Path(self.moved(str(file.path))), file.function, Path(self.moved(str(file.root))))
         return replace(kernel, files=(old, file))
+
+    def require_imported(self, files: Mapping[str, str]) -> None:
+        """`files` has a process's top-level modules. An installed copy would be the same on both sides."""
+        folders = {top / name for top in (self.root, Path.cwd().resolve()) for name in _SOURCE_FOLDERS}
+        for folder, file in itertools.product(sorted(folders), map(Path, files.values())):
+            loaded = file.parent if file.name == "__init__.py" else file
+            own = folder / loaded.name
+            is_installed = "site-packages" in loaded.parts or not loaded.resolve().is_relative_to(self.root)
+            if is_installed and own.exists() and own.resolve() != loaded.resolve() and self._edits(own, loaded):
+                raise ExecutionError(
+                    f"The program imports {loaded.stem} from {loaded.parent}, so neither side has your edits to it. "
+                    f"Add --with {os.path.relpath(own if own.is_dir() else folder)}, or use `pip install -e`."
+                )
+
+    def _edits(self, own: Path, installed: Path) -> bool:
+        """Whether the working tree changes a file that the installed copy has too."""
+        for file in own.rglob("*.py") if own.is_dir() else [own]:
+            old = Path(self.moved(str(file)))
+            if (installed / file.relative_to(own)).is_file() and old.is_file() and not filecmp.cmp(old, file):
+                return True
+        return False
 
     def add(self, paths: Iterable[Path]) -> None:
         """A script or a test that is newer than the base serves for both sides."""

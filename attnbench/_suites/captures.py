@@ -31,6 +31,7 @@ INDEX = "capture.json"
 # A launch takes about 3 kB of it.
 MAX_INDEX_BYTES = 256 << 20
 _BLOCK_BYTES = 1 << 24
+_DAMAGE = (cattrs.BaseValidationError, ValueError, KeyError, TypeError, AttributeError, SyntaxError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def read(path: Path) -> Capture:
             _require_sound(launch)
         for name, size in capture.contents.items():
             _require_content(data_folder(folder) / name, size)
-    except (cattrs.BaseValidationError, ValueError, KeyError, TypeError, SyntaxError, RecursionError) as error:
+    except _DAMAGE as error:
         problem = cattrs.transform_error(error)[0] if isinstance(error, cattrs.BaseValidationError) else error
         lacks = "it lacks " if isinstance(error, KeyError) else ""
         raise InputError(
@@ -126,6 +127,9 @@ def _require_sound(launch: Launch) -> None:
             raise ValueError(f"{launch.kernel} calls a function that is not there")
         if value["kind"] == "tensor" and not _lies_in_memory(value, launch):
             raise ValueError(f"a tensor of {launch.kernel} does not lie in its memory")
+    figures = [*launch.grid, launch.count, launch.rounding, *(each.misalignment for each in launch.memory)]
+    if min(figures) < 0 or (launch.ran and not launch.grid):
+        raise ValueError(f"{launch.kernel} lacks its grid, or has a negative figure")
     names = [*launch.inputs, *filter(None, launch.outputs)]
     if not launch.unreplayable and not (launch.functions and all(map(is_content_name, names))):
         raise ValueError(f"{launch.kernel} lacks its source, or the name of a tensor's file")
@@ -141,7 +145,10 @@ def _nested(values: list[Value]) -> Iterator[dict[str, Any]]:
 
 
 def _lies_in_memory(tensor: dict[str, Any], launch: Launch) -> bool:
-    if not 0 <= tensor["memory"] < len(launch.memory):
+    if (
+        not 0 <= tensor["memory"] < len(launch.memory)
+        or min([tensor["offset"], *tensor["shape"], *tensor["strides"]]) < 0
+    ):
         return False
     bits = re.search(r"\d+", tensor["dtype"])  # as in float16; a bool or a pair of float4 takes a byte
     element_bytes = max(int(bits[0]) // 8, 1) if bits else 1

@@ -9,7 +9,8 @@ import importlib.util
 import json
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,12 @@ class _Redirection:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         later = (each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
-        if not (spec and spec.origin and spec.has_location) or name.partition(".")[0] == "attnbench":
+        if name.partition(".")[0] == "attnbench":
+            return spec
+        if not (spec and spec.origin):  # a folder that is left of a deleted package passes for a namespace
+            deleted = self._in_copy(name, sys.path if path is None else path)
+            return deleted if deleted and (deleted.origin or not spec) else spec
+        if not spec.has_location:
             return spec
         file = Path(spec.origin).resolve()
         if not file.is_relative_to(self._root):
@@ -36,3 +42,7 @@ class _Redirection:
         # What git ignores, such as a venv, is a link in the copy. What it has never seen is not there.
         copy = self._tree / file.relative_to(self._root)
         return importlib.util.spec_from_file_location(name, copy) if copy.is_file() and copy.resolve() != file else spec
+
+    def _in_copy(self, name: str, path: Iterable[str]) -> ModuleSpec | None:
+        ours = (place for entry in path if (place := Path(entry).resolve()).is_relative_to(self._root))
+        return PathFinder.find_spec(name, [str(self._tree / place.relative_to(self._root)) for place in ours])

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -120,3 +121,58 @@ def test_an_edit_is_found_in_a_kernel_file(attnbench, git, write, kernels):
     assert [(each["kind"], each["after"]) for each in diff.json["findings"]] == [("broke", "wrong")]
     assert diff.json["comparisons"][0]["baseline"] == "triton-3.9 at HEAD"
     assert git("status", "--porcelain", "--ignored") == " M mine.py\n"
+
+
+TESTS = """
+import pytest, torch
+from small_kernels import scale
+
+@pytest.mark.parametrize("factor", [2.0])
+def test_scale(factor):
+    x = torch.randn(256, device="cuda") + factor
+    scale[(2,)](x, torch.empty_like(x), factor, BLOCK=128)
+"""
+PYTEST = ("compare", "triton-3.9", "--base", "HEAD", "--target", "sm90", "--format", "json", "--", "pytest")
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_a_new_test_is_no_change_of_the_kernel_and_must_work(attnbench, git, write, samples):
+    tests = write("test_scale.py", TESTS)
+    commit(git)
+    tests.write_text(TESTS.replace("[2.0]", "[0.5, 2.0]") + "def test_new():\n    raise ValueError('unfinished')")
+    diff = attnbench(*PYTEST)
+    assert (diff.code, [(each["kind"], each["case"]) for each in diff.json["findings"]]) == (
+        1,
+        [("broke", "test_scale.py::test_new")],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_the_baseline_imports_a_module_that_was_since_deleted(attnbench, git, write, samples):
+    write("src/helper.py", "")
+    kernels = write("src/mine/kernels.py", (samples / "small_kernels.py").read_text() + "import helper, mine.part\n")
+    write("src/mine/part.py", "")
+    spec = write("env.toml", f'format = 1\nbase = "triton-3.9"\n[variables]\nPYTHONPATH = "{samples / "src"}"\n')
+    write("check.py", SCRIPT)
+    commit(git)
+    git("rm", "-q", "src/helper.py", "src/mine/part.py")
+    kernels.write_text((samples / "small_kernels.py").read_text().replace("* factor", "+ factor"))
+    diff = attnbench("compare", spec, *PYTEST[2:-1], "check.py")
+    assert (diff.code, [(each["kind"], each["backend"]) for each in diff.json["findings"]]) == (1, [("broke", "scale")])
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_an_installed_copy_of_the_edited_package_is_refused(attnbench, git, write, samples, tmp_path_factory):
+    kernels = write("src/mine/kernels.py", (samples / "small_kernels.py").read_text())
+    write("src/mine/__init__.py", "")
+    write("check.py", SCRIPT)
+    commit(git)
+    kernels.write_text(kernels.read_text().replace("* factor", "+ factor"))
+    installed = shutil.copytree(samples / "src", tmp_path_factory.mktemp("site"), dirs_exist_ok=True)
+    spec = write("env.toml", f'format = 1\nbase = "triton-3.9"\n[variables]\nPYTHONPATH = "{installed}"\n')
+    diff = attnbench("compare", spec, *PYTEST[2:-1], "check.py")
+    assert (diff.code, "--with src/mine" in diff.err) == (3, True)
+    assert attnbench("compare", spec, "--with", "src/mine", *PYTEST[2:-1], "check.py").code == 1

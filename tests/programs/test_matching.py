@@ -1,7 +1,8 @@
 import pytest
 
 from attnbench._model.launch import Memory
-from attnbench._runner.programs.matching import matched, on_inputs_of
+from attnbench._model.program_case import with_decisions
+from attnbench._runner.programs.matching import matched, on_inputs_of, with_scalars_of
 from attnbench._runner.programs.observations import Seen
 from tests.programs.launches import launch, tensor
 
@@ -27,6 +28,20 @@ def is_one_cell(old, new):
 )
 def test_launches_are_matched_by_what_they_are(old, new, expected):
     assert is_one_cell([launch(**old)], [launch(**new)]) is expected
+
+
+def test_a_heuristic_that_decides_otherwise_makes_no_other_cell():
+    old, new = (launch(constants={"HAS_BIAS": switch}) for switch in (True, False))
+    old.case, new.case = with_decisions(old.case, "aaaa"), with_decisions(new.case, "bbbb")
+    assert is_one_cell([old], [new])
+
+
+def test_another_tests_launch_takes_the_sources_scalars_if_it_can():
+    source, own = launch(), launch(body="1", arguments={"x": tensor(0), "out": tensor(1), "n": 3}, grid=[3])
+    assert with_scalars_of(source, own) == launch(body="1")
+    own.arguments["bias"] = 0.5
+    assert with_scalars_of(source, own) is None
+    assert with_scalars_of(source, launch(arguments={"x": tensor(0, shape=(2,))})) == source
 
 
 def test_no_partner_is_guessed_among_several():

@@ -54,6 +54,7 @@ def test_a_capture_is_the_reference_of_a_single_run(attnbench, gpu):
         "scale": "wrong",
         **dict.fromkeys(("negate", "accumulate", "jitter", "gather"), "ok"),
     }
+    assert run.of("jitter")[0]["unchecked"].startswith("its outputs vary as much")
 
 
 LARGE = """
@@ -86,3 +87,16 @@ def test_tensors_beyond_the_limit_are_left_out_and_their_launch_is_still_compile
     diff = attnbench("compare", gpu("old"), gpu("new"), "--max-size", "1K", "--format", "json", *PROGRAM)
     assert diff.json["comparisons"][0]["coverage"]["only_compiled"] == 5
     assert "--max-size" in diff.json["unchecked"][0]["detail"]
+
+
+@pytest.mark.slow
+def test_a_warm_up_that_changes_nothing_does_not_stand_for_the_later_launches(attnbench, gpu, write):
+    program = """
+        from small_kernels import *
+
+        for x in (torch.zeros(N), torch.ones(N)):
+            negate[lambda meta: (N // meta["BLOCK"],)](x.int(), torch.zeros_like(x).int())
+    """
+    write("warm.py", program)
+    diff = attnbench("compare", gpu("old"), gpu("new", "negate"), "--rounds", 1, "--format", "json", "--", "warm.py")
+    assert list(causes(diff, "broke")) == ["negate"]

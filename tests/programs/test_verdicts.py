@@ -56,6 +56,15 @@ def test_a_program_that_ends_well_is_not_enough(old, new, code, words):
     assert words in verdict.text
 
 
+@pytest.mark.parametrize(
+    ("base", "notes", "code"), [("main", [], 1), ("", [], 0), ("main", [Watched.TESTS_NOT_RUN(tests="1 test")], 0)]
+)
+def test_a_test_that_an_edit_brings_must_work(base, notes, code):
+    old, new = run("3.9", launch("k")), run("3.9", launch("k"), Result("pytest", as_case("t.py::new"), Status.ERROR))
+    old.flags, old.notes = Flags(command=old.flags.command, base=base), notes
+    assert diff_runs([old, new], Rules()).verdict.exit_code == code
+
+
 def test_an_outcome_needs_no_time_and_counts_as_no_numerics():
     runs = [run(name, launch("k"), outcome()) for name in ("3.6", "3.9")]
     verdict = diff_runs(runs, Rules(require=tuple(Requirement))).verdict

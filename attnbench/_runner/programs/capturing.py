@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,8 +45,7 @@ def capture(environment: Environment, selection: Selection, out: Path, progress:
         # Beside the capture and not in it: a program prints what it pleases, and a capture is passed on.
         log = out.resolve().with_name(f"{out.resolve().name}.log")
         if programs.log_file(folder).exists():
-            log.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(programs.log_file(folder), log)
+            watching.keep_log(programs.log_file(folder), log)
         if made.launches:
             captures.write(made, folder)
         return Captured(made, seen, log)

@@ -13,7 +13,7 @@ from attnbench._model.programs import Deviation
 from attnbench._model.protocol import Failed, Failure
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.wording import Note, Watched
-from attnbench._runner.programs.matching import Row, Transplant, on_inputs_of
+from attnbench._runner.programs.matching import Row, Transplant, on_inputs_of, with_scalars_of
 from attnbench._runner.programs.observations import Key, Seen
 from attnbench._runner.programs.replayer import Outputs, Replayer
 
@@ -32,6 +32,7 @@ class Attempt:
     launch: Launch | None = None  # what it made, with the outputs that it got. This is what is timed
     picks: list[Launch] = field(default_factory=list)  # the same with the configs that other sides' autotuners picked
     sampled: bool = False  # its outputs are those of a few programs
+    other_test: bool = False  # than the reference's made its launch, as after a test is added, or under xdist
 
     def fail(self, failure: Failure, *, compiled: bool = False) -> None:
         result, self.launch = self.result, None
@@ -56,7 +57,7 @@ def judge(key: Key, row: Row, replayers: Sequence[Replayer], setting: Setting) -
     attempts = [_begin(key, seen, replayer, setting) if seen else None for seen, replayer in sides]
     working = [each for each in attempts if each and each.result.status is Status.OK and not each.result.unchecked]
     for attempt in working:
-        _make(attempt, working[0].seen.launch, setting, trusted=bool(working[0].launch))
+        _make(attempt, working[0].seen, setting, trusted=bool(working[0].launch))
     made = [each for each in working if each.launch and not each.result.unchecked]
     without_reference = made
     if made and setting.captured and made[0].seen.launch.ran:
@@ -69,6 +70,8 @@ def judge(key: Key, row: Row, replayers: Sequence[Replayer], setting: Setting) -
     for attempt in without_reference:
         attempt.doubt(Watched.NO_REFERENCE())
     for attempt in working:
+        if attempt.launch and not any(attempt.launch.outputs):
+            attempt.doubt(Watched.NO_OUTPUTS())
         if not setting.target:
             _try_other_picks(attempt, working)
         elif attempt.sampled and attempt.result.status is Status.OK:
@@ -131,12 +134,14 @@ def _give_up(attempt: Attempt, why: Message) -> None:
     attempt.result.notes.append((Note.NUMERICS_UNCHECKED if attempt.result.target else Note.NOT_TIMED)(reason=why))
 
 
-def _make(attempt: Attempt, source: Launch, setting: Setting, *, trusted: bool) -> None:
+def _make(attempt: Attempt, reference: Seen, setting: Setting, *, trusted: bool) -> None:
     """With `trusted`, another side has replayed these inputs."""
-    own, result = attempt.seen.launch, attempt.result
-    attempt.moved = on_inputs_of(source, own, edited=setting.edited)
+    source, own, result = reference.launch, attempt.seen.launch, attempt.result
+    attempt.other_test = attempt.seen.test != reference.test
+    alike = with_scalars_of(source, own) if attempt.other_test else own
+    attempt.moved = on_inputs_of(source, alike, edited=setting.edited) if alike else None
     launch, outputs = attempt.moved.launch if attempt.moved else own, own.outputs
-    as_in_program = (launch.inputs, launch.arguments) == (own.inputs, own.arguments) and not attempt.seen.borrowed
+    as_in_program = launch.inputs == own.inputs and _what_ran(launch) == _what_ran(own) and not attempt.seen.borrowed
     if not (setting.target and as_in_program and own.ran):  # or else the program's own run has interpreted it
         try:
             replayed = attempt.replayer.run(launch, setting.target)
@@ -216,14 +221,19 @@ class _Comparison:
         if deviation and not self._setting.target and self._baseline:
             repeats = [self._moved.translated(each, self._found) for each in _repeats(self._baseline)]
             deviation = self._deviation(self._expected, self._found, repeats)
-        elif deviation and not self._setting.target and not self._baseline:  # only this side can show the scatter
-            deviation = self._deviation(self._found, self._expected, _repeats(self._attempt)) and deviation
+        elif deviation and not self._setting.target and self._scatters_as_much():
+            # That is no excuse, since a compiler that drops a barrier brings such a scatter about.
+            self._attempt.doubt(Watched.SCATTERS(reason=_differs(deviation, self._reference)))
+            return None
         return deviation
+
+    def _scatters_as_much(self) -> bool:
+        return not self._deviation(self._found, self._expected, _repeats(self._attempt))
 
     def _in_program(self) -> Deviation | None:
         """Of the outputs that the edited program got on its own inputs, if those are not the baseline's."""
         own = self._attempt.seen.launch
-        if not (self._setting.edited and own.ran and own.inputs != self._launch.inputs):
+        if self._attempt.other_test or not (self._setting.edited and own.ran and own.inputs != self._launch.inputs):
             return None
         got = [after or before for after, before in zip(own.outputs, own.inputs, strict=True)]
         # Only where the baseline wrote: the rest may be memory that neither side initialised.
@@ -237,7 +247,9 @@ class _Comparison:
             return attempt.doubt((Watched.UNORDERED if launch.unordered else Watched.FEW_INTEGERS)(reason=differs))
         if baseline and baseline.launch and _what_ran(baseline.launch) != _what_ran(launch):
             # The compiler is not to blame if the baseline's makes the same of this very launch.
-            same = baseline.replayer.run(launch, self._setting.target).written
+            same: list[str] = []
+            with contextlib.suppress(Failed):  # it may use what the baseline's Triton lacks
+                same = baseline.replayer.run(launch, self._setting.target).written
             if not same or not self._deviation(same, self._found):
                 return self._blame_the_launch(differs)
             self._expected = same

@@ -9,7 +9,7 @@ from typing import Any
 
 from attnbench._grouping import grouped
 from attnbench._model.launch import Launch
-from attnbench._model.program_case import tensors_of
+from attnbench._model.program_case import tensors_of, without_decisions
 from attnbench._runner.programs.observations import Key, Seen
 
 Row = list[Seen | None]  # by side
@@ -23,7 +23,7 @@ def matched(sides: Sequence[Mapping[Key, Seen]]) -> dict[Key, Row]:
     rows: dict[Key, Row] = {}
     for index, launches in enumerate(sides):
         left = dict(launches)
-        for identity in (_signature, _generated_code, _kernel_and_tensors):
+        for identity in (_signature, _as_called, _generated_code, _kernel_and_tensors):
             _pair(rows, left, index, identity)
         for key, seen in left.items():
             rows.setdefault(key, [None] * len(sides))[index] = seen
@@ -48,6 +48,11 @@ def _signature(seen: Seen) -> Hashable:
     return seen.launch.kernel, seen.launch.case
 
 
+def _as_called(seen: Seen) -> Hashable:
+    """A kernel's heuristics may decide otherwise on another Triton or after an edit."""
+    return seen.launch.kernel, without_decisions(seen.launch.case)
+
+
 def _generated_code(seen: Seen) -> Hashable:
     """The id of Inductor's launch covers its source, and not its name."""
     return seen.launch.case if _INDUCTORS.match(seen.launch.kernel) else _signature(seen)
@@ -62,7 +67,8 @@ def _kernel_and_tensors(seen: Seen) -> Hashable:
 def _switches_differ(one: Launch, other: Launch) -> bool:
     """Such as CAUSAL. An autotuner's switches only tune, but then the signatures are equal."""
     shared = ((value, other.constants.get(name, value)) for name, value in one.constants.items())
-    return one.case != other.case and any(isinstance(old, (bool, str)) and old != new for old, new in shared)
+    called_alike = without_decisions(one.case) == without_decisions(other.case)
+    return not called_alike and any(isinstance(old, (bool, str)) and old != new for old, new in shared)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,17 @@ def on_inputs_of(source: Launch, own: Launch, *, edited: bool) -> Transplant | N
         return None
     memory = [mine if place is None else source.memory[place] for place, mine in zip(places, own.memory, strict=True)]
     return Transplant(replace(own, memory=memory), places) if any(place is not None for place in places) else None
+
+
+def with_scalars_of(source: Launch, own: Launch) -> Launch | None:
+    """For launches that two different tests made, each with its own scale or length. None if they do not fit."""
+    if (own.case, own.code, own.config) == (source.case, source.code, source.config):
+        return replace(source, functions=own.functions)
+    if own.arguments == source.arguments:
+        return own
+    fits = own.config == source.config and list(own.tensors()) == list(source.tensors())
+    fits = fits and own.arguments.keys() == source.arguments.keys()
+    return replace(own, arguments=source.arguments, grid=source.grid) if fits else None
 
 
 def _places(source: Launch, own: Launch) -> list[int | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Seen:
     """All launches of one signature, on one side."""
 
     launch: Launch
-    test: str = ""  # the first that made one
+    test: str = ""  # that made the one which is kept
     evidence: KernelEvidence | None = None
     failure: Failure | None = None
     in_interpreter: bool = False  # the failure was found there
@@ -65,6 +65,8 @@ class Observations:
         self.interrupted = False  # the last run of pytest ended in the middle of its tests
         self._folder, self._read_bytes = folder, 0
         self._collected: dict[str, None] = {}
+        self._uncollected: dict[str, Outcome] = {}  # by the node id of a file, a folder or a class
+        self._failed_earlier: dict[str, Outcome] = {}  # of tests that the program runs more than once
         self._slots: dict[tuple[int, int], Key] = {}  # by process and slot
         self._unfinished: dict[tuple[int, Key], str] = {}  # by process and launch: the test
         self._running: dict[str, int] = {}  # by test: the process
@@ -92,6 +94,7 @@ class Observations:
             self.program = self._of_program(ended, timeout_s, by_tests=by_tests)
 
     def finish(self) -> None:
+        self.tests |= self._failed_earlier
         for event in self._errors:
             self._blame(event)
         for process in {process for process, _ in self._slots}:
@@ -99,6 +102,13 @@ class Observations:
             for slot, count in enumerate(counts):
                 if count and (seen := self.launches.get(self._slots.get((process, slot), ("", "")))):
                     seen.launch.count += count
+
+    def account_for(self, tests: Sequence[str]) -> None:
+        """They are known from elsewhere. Those in a file that pytest could not collect here share its outcome."""
+        for node, outcome in self._uncollected.items():
+            within = [test for test in tests if test.startswith((f"{node}::", f"{node}/"))]
+            if outcome.failure:  # a failure that no test shows is the program's
+                self.tests = dict.fromkeys(within or ([] if outcome.failed else [node]), outcome) | self.tests
 
     def outcome_of(self, test: str) -> Outcome:
         return self.tests.get(test, self.program)
@@ -128,8 +138,9 @@ class Observations:
             self._forget(event.process, key)
         elif what is Happened.LAUNCHED and event.launch:
             self._unfinished.pop((event.process, key), None)
-            if not seen.launch.ran and (event.evidence or not seen.evidence):
-                seen.launch, seen.evidence = event.launch, event.evidence
+            is_first_to_write = any(event.launch.outputs) and not any(seen.launch.outputs)
+            if is_first_to_write or (not seen.launch.ran and (event.evidence or not seen.evidence)):
+                seen.launch, seen.evidence, seen.test = event.launch, event.evidence, event.test
         elif what is Happened.LAUNCH_FAILED:
             self._errors.append(event)
         else:
@@ -146,7 +157,11 @@ class Observations:
             self.interrupted = True
         elif event.what is Happened.TESTS_ENDED:
             self.interrupted = False
+        elif event.what is Happened.NOT_COLLECTED:
+            self._uncollected[event.tests[0]] = self._outcome("", event)
         elif event.what is Happened.TEST_STARTED:
+            if (earlier := self.tests.get(event.test)) and earlier.failed:
+                self._failed_earlier.setdefault(event.test, earlier)
             self._running[event.test] = event.process
         elif event.what is Happened.TEST_ENDED:
             self._running.pop(event.test, None)

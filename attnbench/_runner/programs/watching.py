@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from attnbench._model.programs import Ended, Watch
 from attnbench._model.protocol import Failed, Failure, Usage
 from attnbench._model.storage import structure
 from attnbench._model.wording import Watched
+from attnbench._privacy import without_secrets
 from attnbench._runner.guards import faults
 from attnbench._runner.programs.observations import Observations, Outcome
 from attnbench._runner.side import Side
@@ -53,6 +55,8 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
     seen.finish()
     for files in seen.imported:
         _require_this_environment(side, files)
+        if selection.base and not side.is_baseline:
+            selection.base.require_imported(files)
     if seen.hook_failure:
         raise ExecutionError(seen.hook_failure)
     if seen.tests_left:
@@ -62,6 +66,12 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
         if failure.missing_module:
             failure.notes.append(Watched.HOW_TO_ADD(module=failure.missing_module))
     return seen
+
+
+def keep_log(log: Path, kept: Path) -> None:
+    """CI publishes it with the run files."""
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    kept.write_bytes(os.fsencode(without_secrets(os.fsdecode(log.read_bytes()))))
 
 
 def _failures(seen: Observations) -> Iterator[Failure]:

@@ -6,7 +6,6 @@ import contextlib
 import json
 import math
 import queue
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -86,6 +85,9 @@ class Programs:
     def _check_program(self, target: str) -> None:
         # One side after the other, since a program may want the whole GPU, a port, or its output files to itself.
         seen = [self._watch(side, target) for side in self._sides]
+        tests = [*self._program.tests, *(test for each in seen for test in each.tests)]
+        for each in seen:
+            each.account_for(tests)
         rows = matching.matched([each.launches for each in seen])
         for row in rows.values() if not self._selection.base else ():
             _lend_what_was_not_reached(row, seen)
@@ -121,8 +123,7 @@ class Programs:
         if run_file and log.exists() and (run_file.is_file() or not run_file.exists()):
             several = len(self._selection.planned_targets) > 1
             kept = run_file.with_name(".".join([run_file.stem, *([target] if several else []), "log"]))
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(log, kept)
+            watching.keep_log(log, kept)
             self._progress.say(f"The program's output is in {kept}")
 
     def _check_launches(self, rows: dict[Key, Row], target: str) -> None:

@@ -13,6 +13,8 @@ from typing import Any
 
 import triton
 
+from attnbench._model.launch import digest
+from attnbench._model.program_case import with_decisions
 from attnbench._triton import hooks
 from attnbench._triton.launches import calls, signatures
 from attnbench._triton.launches.calls import Call, InductorCall, JitCall
@@ -31,6 +33,7 @@ class Cell:
     slot: int
     settled: bool = False  # nothing more is wanted of its launches than their number
     described: bool = False
+    tries: int = 0  # at saving a launch that changes a tensor
 
 
 class Observer(abc.ABC):
@@ -62,8 +65,20 @@ class Observer(abc.ABC):
 class _Kernel:
     name: str
     signatures: Signatures
+    heuristics: list[tuple[str, Callable[[dict[str, Any]], Any]]]
     cells: dict[Hashable, Cell] = field(default_factory=dict)
     cases: set[str] = field(default_factory=set)
+
+    def decided(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, ...]:
+        """By its heuristics, which can make a constant of a value that the signature leaves out."""
+        given, decisions = dict(zip(self.signatures.names, args, strict=False)) | kwargs, []
+        for name, decide in self.heuristics:
+            try:
+                given[name] = decide(given)
+            except Exception:  # noqa: BLE001 (it reads an autotuner's pick, or the launch will raise the same)
+                continue
+            decisions.append(self.signatures.read(name, given[name]))
+        return tuple(decisions)
 
 
 @dataclass(slots=True)
@@ -124,6 +139,8 @@ class Interception:
                 return through(cell, original, layer, args, kwargs)
             kernel = kernels.get(id(layer)) or self._kernel(layer)
             key = kernel.signatures.key(args, kwargs)
+            if kernel.heuristics:
+                key = key, kernel.decided(args, kwargs)
             cell = thread.cell = kernel.cells.get(key) or self._cell(kernel, key, args, kwargs)
             observer.counts[cell.slot] += 1
             try:
@@ -146,17 +163,18 @@ class Interception:
                 name, reader = calls.of_inductor(layer)
             else:
                 name, reader = function.fn.__name__, signatures.of_kernel(function)
-            self._kernels[id(layer)] = _Kernel(name, reader)
+            self._kernels[id(layer)] = _Kernel(name, reader, signatures.heuristics_of(layer))
             weakref.finalize(layer, self._kernels.pop, id(layer), None)
             return self._kernels[id(layer)]
 
     def _cell(self, kernel: _Kernel, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cell:
         with hooks.ours(HOOK):
-            case = kernel.signatures.case(args, kwargs)
+            decisions = digest(repr(kernel.decided(args, kwargs))) if kernel.heuristics else ""
+            case = with_decisions(kernel.signatures.case(args, kwargs), decisions)
             if len(kernel.cases) < MAX_SHAPES:
                 kernel.cases.add(case)
             elif case not in kernel.cases:
-                case = kernel.signatures.case(args, kwargs, any_shape=True)
+                case = with_decisions(kernel.signatures.case(args, kwargs, any_shape=True), decisions)
         if len(kernel.cells) >= _MAX_KEYS:
             kernel.cells.clear()
         kernel.cells[key] = self._observer.cell(kernel.name, case)

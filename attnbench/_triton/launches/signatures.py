@@ -9,11 +9,12 @@ from __future__ import annotations
 import enum
 import functools
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 import triton.language as tl
 
 from attnbench._model.launch import digest
@@ -45,7 +46,8 @@ def _of_other(value: Any) -> Hashable:
     return type(value).__name__ if isinstance(value, (int, float)) or hasattr(value, "data_ptr") else of_constant(value)
 
 
-_TENSOR = torch.Tensor
+_TENSOR, _PARAMETER = torch.Tensor, torch.nn.Parameter
+_storage_of = torch._C._storage_id
 _PLAIN = frozenset({int, bool, str, type(None)})
 
 
@@ -85,17 +87,26 @@ class Signatures:
         }
         self._in_order = list(self._readers.values())
 
+    def read(self, name: str, value: Any) -> Hashable:
+        return self._readers.get(name, of_constant)(value)
+
     def key(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
         """It is taken at every launch, so it does no more than it must."""
         key: list[Hashable] = []
+        storages = []
         for read, value in zip(self._in_order, args):  # noqa: B905 (slower)
-            if type(value) is _TENSOR:
+            if type(value) is _TENSOR or type(value) is _PARAMETER:
                 key += value.dtype, value.shape, value.stride(), value.data_ptr() & 15
+                storages.append(_storage_of(value))
             else:
                 key.append(read(value))
-        for name in kwargs:
+        for name, value in kwargs.items():
             if name not in OF_THE_LAUNCH:
-                key += name, self._readers.get(name, of_constant)(kwargs[name])
+                key += name, self._readers.get(name, of_constant)(value)
+                if type(value) is _TENSOR or type(value) is _PARAMETER:
+                    storages.append(_storage_of(value))
+        if len(set(storages)) < len(storages):
+            key.append(tuple(map(storages.index, storages)))
         return tuple(key)
 
     def case(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, any_shape: bool = False) -> str:
@@ -103,7 +114,7 @@ class Signatures:
         given = {name: given[name] for name in [*self.names, *sorted(given.keys() - OF_THE_LAUNCH)] if name in given}
         tensors = [each for name, value in given.items() if name not in self.constants for each in tensors_in(value)]
         shapes = [_type_of(each) if any_shape else f"{_shape_of(each)}-{_type_of(each)}" for each in tensors]
-        parts = {name: self._readers.get(name, of_constant)(value) for name, value in given.items()}
+        parts = {name: self.read(name, value) for name, value in given.items()}
         constants = [f"{name}={_shown(part)}" for name, part in parts.items() if name in self.constants]
         if any_shape:
             parts = {name: part for name, part in parts.items() if not any(True for _ in tensors_in(given[name]))}
@@ -116,12 +127,20 @@ class Signatures:
 def of_kernel(kernel: Any) -> Signatures:
     code = kernel.fn.__code__
     cells = (each.cell_contents for each in kernel.fn.__closure__ or ())
+    package = str(kernel.fn.__module__).split(".")[:-1]  # not the module, which a script calls __main__
     return Signatures(
         list(kernel.arg_names),
         {each.name for each in kernel.params if each.is_constexpr},
         {each.name for each in kernel.params if each.do_not_specialize},
-        (Path(code.co_filename).name, kernel.fn.__qualname__, *map(of_constant, cells)),
+        (*package, Path(code.co_filename).name, kernel.fn.__qualname__, *map(of_constant, cells)),
     )
+
+
+def heuristics_of(layer: Any) -> list[tuple[str, Callable[[dict[str, Any]], Any]]]:
+    """Of all the layers around a kernel, in the order in which a launch applies them."""
+    if is_kernel(layer):
+        return []
+    return [*(layer.values.items() if isinstance(layer, triton.runtime.Heuristics) else ()), *heuristics_of(layer.fn)]
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -22,6 +22,11 @@ _NESTED = bool(journal().test)
 _outcome: dict[str, Any] = {}
 
 
+def pytest_addoption(parser: Any, pluginmanager: Any) -> None:
+    if pluginmanager.is_blocked("cacheprovider"):  # pytest would warn of the setting, or refuse it
+        parser.addini("cache_dir", "set by attnbench")
+
+
 def pytest_configure(config: Any) -> None:
     if _NESTED:
         config.pluginmanager.unregister(sys.modules[__name__])
@@ -42,15 +47,15 @@ def pytest_collection_finish(session: Any) -> None:
 def pytest_collectreport(report: Any) -> None:
     journal().busy()
     if report.skipped:  # a whole file, as by `importorskip`
-        journal().enter(report.nodeid)
-        journal().say(Happened.TEST_ENDED, failure=skipped(_reason_to_skip(report)))
-        journal().enter("")
+        journal().say(Happened.NOT_COLLECTED, tests=[report.nodeid], failure=skipped(_reason_to_skip(report)))
 
 
 def pytest_exception_interact(call: Any, report: Any) -> None:
     if isinstance(report, pytest.CollectReport):
         error = call.excinfo.value
-        journal().say(Happened.RAISED, **journal().of_error(error.__cause__ or error))
+        details = journal().of_error(error.__cause__ or error)
+        journal().say(Happened.RAISED, **details)
+        journal().say(Happened.NOT_COLLECTED, tests=[report.nodeid], **details)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -99,7 +104,8 @@ def pytest_runtest_makereport(call: Any) -> Generator[None, Any, None]:
         _outcome.clear()
     failure = _outcome.get("failure")
     if report.failed and not (failure and failure.status.failed):
-        unexplained = {"failure": Failure(Status.ERROR, Message(report.longreprtext.partition("\n")[0]))}
+        said = Failure(Status.ERROR, Message(report.longreprtext.partition("\n")[0]))
+        unexplained = {"failure": said, "from_values": True}  # as when a strict xfail passes
         _outcome.update(journal().of_error(call.excinfo.value, report.capstderr) if call.excinfo else unexplained)
     elif report.skipped and not failure:
         _outcome.update(failure=skipped(_reason_to_skip(report)))

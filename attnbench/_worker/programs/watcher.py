@@ -34,6 +34,9 @@ from attnbench._worker.programs import contents, interpreting
 from attnbench._worker.programs.contents import content_of
 from attnbench._worker.programs.journal import journal
 
+# A warm-up may have an empty grid, or get only zeros. Some kernels never change a tensor, so the search must end.
+_MOST_TRIES = 4
+
 
 @functools.cache
 def interception() -> Interception:
@@ -154,6 +157,12 @@ def _ours(launch: Launch) -> Iterator[None]:
         raise
 
 
+def _will_do(cell: Cell, launch: Launch) -> bool:
+    """To stand for all launches of its cell."""
+    cell.tries += 1
+    return not launch.ran or any(launch.outputs) or cell.tries >= _MOST_TRIES
+
+
 def _gpu() -> Any:
     return getattr(torch, "xpu" if triton.runtime.driver.active.get_current_target().backend == "xpu" else "cuda")
 
@@ -222,7 +231,7 @@ class _OnGpu(_Watcher):
                 contents.save_outputs(launch, map(content_of, storages), journal().watch)
                 self._undo_trials(launch, storages)
             self._say_launched(cell, launch, evidence=calls.evidence_of(call, launch))
-        cell.settled = not in_graph
+        cell.settled = not in_graph and _will_do(cell, launch)
         return returned
 
 
@@ -254,7 +263,7 @@ class _OnFakeCuda(_Watcher):
             self._spent_s[cell] = spent_s + self._interpret(launch, storages, spent_s, save=is_first)
             if is_first:
                 self._say_launched(cell, launch, evidence=calls.evidence_of(call, launch))
-        if is_first and not journal().spoilt:
+        if is_first and not journal().spoilt and _will_do(cell, launch):
             self._saved.add(cell)
         return returned
 
