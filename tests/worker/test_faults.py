@@ -150,6 +150,23 @@ def test_races(run):
     require(run("2x2x333x64-fp16-fwd", sources), wanted)
 
 
+@slow
+def test_a_programs_own_sum_hides_no_race(run):
+    add, read = "tl.atomic_add(TMP + rows, total, mask=rows < seq)", "    acc += 0 * tl.load(TMP + first)"
+    clear = "    tl.store(TMP + rows, 0.0, mask=rows < seq)"
+    ticket, last = "tl.atomic_add(FLAG + tl.program_id(0), 1)", " == tl.num_programs(1) - 1:"
+    wait = "while tl.atomic_add(FLAG + tl.program_id(0), 0) == 0:\n        pass"
+    sources = {
+        "last_to_arrive_reads": before_store(add, f"if {ticket}{last}", read, clear),
+        "waits_for_the_clearing": before_store("if tl.program_id(1) == 0:", clear, f"    {ticket}", wait, add),
+        "last_by_number_reads": before_store(add, f"if tl.program_id(1){last}", read),
+        "last_by_number_clears": before_store(add, f"if tl.program_id(1){last}", clear),
+        "first_clears_and_adds": before_store("if tl.program_id(1) == 0:", clear, add),
+    }
+    wanted = dict.fromkeys(list(sources)[:2], OK) | dict.fromkeys(list(sources)[2:], "wrong a race on TMP")
+    require(run("2x2x200x64-fp16-fwd", sources), wanted)
+
+
 def hinted(old, new):
     return edited(f"    {old}\n", f"    {new}\n")
 

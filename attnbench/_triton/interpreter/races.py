@@ -44,6 +44,9 @@ class _Shadow:
 
     writers: Any = None
     readers: Any = None
+    # Atomic sums do not race with each other, so the last must not hide what came before it.
+    other_adders: Any = None  # the last sum by another program than the last writer
+    under_sums: Any = None  # the store that the sums began from
     early_reads: list[tuple[Any, int]] = field(default_factory=list)
     early_elements: int = 0
 
@@ -105,9 +108,8 @@ class Races:
         key = access.storage, element_bytes(access.dtype)
         shadow = self._shadows.get(key) or self._shadows.setdefault(key, _Shadow())
         if writing and shadow.writers is None:
-            size = 4 * ((key[0].stop - key[0].first) // key[1] + 1)
-            make = sparse_memory if size > 64 * mmap.PAGESIZE else bytearray
-            shadow.writers, shadow.readers = (np.frombuffer(make(size), np.int32) for _ in range(2))
+            count = (key[0].stop - key[0].first) // key[1] + 1
+            shadow.writers, shadow.readers = _no_events(count), _no_events(count)
             while shadow.early_reads:
                 places, event = shadow.early_reads.pop()
                 shadow.readers[places] = event
@@ -127,6 +129,7 @@ class Races:
                 shadow.early_elements += places.size
             return
         event, writers = self._event("load"), shadow.writers[places]
+        self._check_other_adders(access, shadow, event)
         racing = [each for each in _distinct(writers) if self._unordered(np.array([each]), self._before, ("idle",))]
         if racing:
             self._doubtful.append((access, shadow, np.where(np.isin(writers, racing), writers, 0), event))
@@ -137,6 +140,9 @@ class Races:
         if not storage or values.itemsize != element_bytes(dtype):
             return
         shadow, event = self._shadow(access, writing=True), self._event("store")
+        self._check_other_adders(access, shadow, event)
+        if shadow.other_adders is not None:
+            shadow.other_adders[places] = 0
         old = storage.array(values.dtype)[places]
         changed, writers, readers = _changed(old, values), shadow.writers[places], shadow.readers[places]
         if writers.any() or readers.any():
@@ -161,10 +167,23 @@ class Races:
         if not access.storage:
             return
         shadow, event = self._shadow(access, writing=True), self._event("add")
-        other = self._unordered(shadow.writers[access.places], self._before, ("add",))
-        if other := other or self._unordered(shadow.readers[access.places], self._before):
+        if shadow.other_adders is None:
+            shadow.other_adders, shadow.under_sums = _no_events(shadow.writers.size), _no_events(shadow.writers.size)
+        places, writers = access.places, shadow.writers[access.places]
+        summed = np.isin(writers, [each for each in _distinct(writers) if self._events[each].kind == "add"])
+        shadow.under_sums[places[~summed]] = writers[~summed]
+        by_others = summed & (writers < self._first_event)
+        shadow.other_adders[places[by_others]] = writers[by_others]
+        other = self._unordered(shadow.under_sums[places], self._before)
+        if other := other or self._unordered(shadow.readers[places], self._before):
             self._race(access, self._events[event], other)
-        shadow.writers[access.places] = event
+        shadow.writers[places] = event
+
+    def _check_other_adders(self, access: Access, shadow: _Shadow, event: int) -> None:
+        if shadow.other_adders is None:
+            return
+        if other := self._unordered(shadow.other_adders[access.places], self._before):
+            self._race(access, self._events[event], other)
 
     def synchronise(self, access: Access) -> None:
         storage, dtype, places = access
@@ -189,6 +208,11 @@ class Races:
         else:
             fault = Fault.STORE_RACE
         self._found = fault(tensor=access.storage.name, first=first.place, second=second.place), second.place
+
+
+def _no_events(count: int) -> Any:
+    make = sparse_memory if 4 * count > 64 * mmap.PAGESIZE else bytearray
+    return np.frombuffer(make(4 * count), np.int32)
 
 
 def _distinct(indices: Any) -> list[int]:
