@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,9 +164,14 @@ def _import_closure(start: Path, root: Path) -> tuple[set[Path], set[str]]:
     return files, modules
 
 
+# The sides look for edits from their own threads, and Python 3.11 can fail if it parses in two at once.
+_PARSING = threading.Lock()
+
+
 def _parsed(file: Path) -> ast.Module | None:
     try:
-        return ast.parse(file.read_bytes())
+        with _PARSING:
+            return ast.parse(file.read_bytes())
     except (SyntaxError, ValueError, OSError):
         return None  # the worker reports it, if the file is ever imported
 

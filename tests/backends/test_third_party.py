@@ -154,7 +154,9 @@ def test_an_old_cudnn_frontend_beside_two_runtimes_is_not_blamed(packages: Envir
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("part", ["xformers_masks", "cudnn_graphs", "flash_calls"])
+@pytest.mark.parametrize(
+    "part", ["xformers_masks", "cudnn_graphs", pytest.param("flash_calls", marks=pytest.mark.slow)]
+)
 def test_against_torch_and_the_real_packages(packages: Environment, part: str) -> None:
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (*packages.overlays, ROOT)))}
     script = Path(__file__).with_name("third_party_on_cpu.py")

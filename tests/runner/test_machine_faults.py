@@ -193,6 +193,8 @@ def compare(folder, fault, kernels):
 
 
 def cells(runs):
+    for kernel in (kernel for run in runs for result in run["results"] for kernel in result.get("evidence", ())):
+        kernel.pop("compile_s", None)  # a time, and so never the same twice
     kept = ("status", "reason", "checks", "fallback", "unchecked", "evidence")
     return {
         (side, result["backend"]): {name: result.get(name) for name in kept}

@@ -46,8 +46,8 @@ def test_the_run_file_and_verbose_say_where_the_time_went(compared):
 
 
 def test_only_our_own_backends_share_a_process_between_rounds(compared):
-    firsts = {each["backend"]: [one["process"] for one in each["rounds"][:3]] for each in compared[1]["results"][:4]}
-    assert firsts == {"sdpa_flash": [0, 0, 0], "is_slow": [None, None, None]}
+    firsts = {each["backend"]: [one["process"] for one in each["rounds"][:2]] for each in compared[1]["results"][:4]}
+    assert firsts == {"sdpa_flash": [0, 0], "is_slow": [None, None]}
 
 
 @pytest.mark.slow

@@ -51,7 +51,8 @@ def test_evidence_is_complete(answers, minor):
 
 @pytest.mark.parametrize("scenario", ["warm", "compiled_elsewhere", "damaged_log", "moved_and_reworded"])
 def test_evidence_depends_on_neither_the_cache_nor_the_source_text(answers, scenario):
-    assert answers[scenario]["evidence"] == answers["cold"]["evidence"]
+    found, cold = ([{**each, "compile_s": None} for each in answers[name]["evidence"]] for name in (scenario, "cold"))
+    assert found == cold
 
 
 def test_the_launch_keeps_its_true_alignment(answers):

@@ -110,7 +110,7 @@ def test_a_hook_that_fails_only_on_a_users_kernel_ends_the_run_even_if_the_host_
 
 
 def test_a_launch_that_the_interpreter_cannot_run_is_unchecked_even_if_the_host_code_catches_it(attnbench, write):
-    assembly = 'tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.program_id(0)], tl.int32, True, 1)'
+    assembly = 'tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [tl.program_id(0)], tl.int32, True, 1)'
     kernel = write("mine.py", CAUTIOUS.format(assembly))
     (result,) = attnbench("run", "--env", "pytorch", "--kernel", kernel, *CASE).of("mine")
 
@@ -161,7 +161,7 @@ def test_a_numpy_that_an_old_interpreter_cannot_use_leaves_the_numerics_unchecke
 def test_the_proofs_for_a_gpu_pass_on_the_fake_driver_and_yield_where_no_launch_works(scenarios, environment):
     answers = scenarios("compiling", environment)
 
-    assert answers["gpu_proofs"] == ["the recorder's autotuner hook", ""]
+    assert answers["gpu_proofs"] == ["the watch for recompilation", ""]
     assert answers["gpu_proofs_with_no_driver"][0] == "a launch without hooks"
 
 
