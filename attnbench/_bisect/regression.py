@@ -200,8 +200,18 @@ def _without_figures(text: str) -> str:
     return re.sub(r"\b\d+(\.\d+)*(e[-+]?\d+)?\b", "N", text)
 
 
+def _without_guess(reason: Message) -> Message:
+    """Which usual mistake a wrong result matches may come and go while the fault stays."""
+    if reason.template is Reason.MATCHES:
+        return _without_guess(reason.part("reason"))
+    if reason.template and reason.made_from(Reason.MATCHES):
+        return reason.template(**{**reason.values, "reason": _without_guess(reason.part("reason"))})
+    return reason
+
+
 def _gist(reason: Message) -> tuple[Hashable, str]:
     """Our part of it, and the first sentence of what it quotes: the rest is advice, which is rewritten most often."""
+    reason = _without_guess(reason)
     if reason.template is Reason.DIED_SAYING and reason.values["how"] == "SIGABRT":
         reason = reason.part("reason")
     sentence = re.split(r"\. (?=[A-Z])", reason.quoted, maxsplit=1)[0]
