@@ -69,6 +69,8 @@ def test_launches_that_only_look_alike_are_apart_and_a_warm_up_stands_for_none(a
         *[("jitter", 2)] * 2,
         ("negate", 3),
         ("accumulate", 1),
+        ("apply", 1),
+        ("apply", 2),
     ]
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--capture", "saved")
     assert [(each["backend"], each["unchecked"]) for each in run.json["results"] if "unchecked" in each] == [

@@ -37,7 +37,7 @@ def test_a_pytest_file_shows_which_test_broke_in_which_kernel_and_line(attnbench
     assert [(each["launches"], each["checks"]) for each in results if each["backend"] == "scale"] == [
         (3, ["compiled", "interpreted"])
     ]
-    assert "test_copy" in (samples / "runs" / "2-triton-3.9.log").read_text()
+    assert "test_copy" in (samples / "runs" / "2-triton-3.9.attnbench.log").read_text()
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ def test_a_troubled_program_gets_a_clear_result(attnbench, write, code, exit_cod
 def test_of_gigabytes_of_output_the_log_keeps_both_ends(attnbench, write, samples):
     write("loud.py", "print('first')\n" + LAUNCH + "for _ in range(2048):\n    print('x' * 2**20)\nprint('last')")
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--out", "run.json", "--", "loud.py")
-    log = (samples / "run.log").read_text()
+    log = (samples / "run.attnbench.log").read_text()
     assert (run.code, log[:5], log[-5:], len(log) < 9 << 20) == (0, "first", "last\n", True)
     assert "attnbench left out 2,139," in log
 

@@ -43,7 +43,7 @@ def capture(environment: Environment, selection: Selection, out: Path, progress:
             attnbench.__version__,
         )
         # Beside the capture and not in it: a program prints what it pleases, and a capture is passed on.
-        log = out.resolve().with_name(f"{out.resolve().name}.log")
+        log = out.resolve().with_name(f"{out.resolve().name}.{watching.LOG_ENDING}")
         if programs.log_file(folder).exists():
             watching.keep_log(programs.log_file(folder), log)
         if made.launches:

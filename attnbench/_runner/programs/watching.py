@@ -68,6 +68,10 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
     return seen
 
 
+# Not `log` alone: beside `--out train`, train.log is likely the user's own.
+LOG_ENDING = "attnbench.log"
+
+
 def keep_log(log: Path, kept: Path) -> None:
     """CI publishes it with the run files."""
     kept.parent.mkdir(parents=True, exist_ok=True)

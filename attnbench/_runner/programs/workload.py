@@ -122,7 +122,7 @@ class Programs:
     def _keep_log(self, log: Path, run_file: Path | None, target: str) -> None:
         if run_file and log.exists() and (run_file.is_file() or not run_file.exists()):
             several = len(self._selection.planned_targets) > 1
-            kept = run_file.with_name(".".join([run_file.stem, *([target] if several else []), "log"]))
+            kept = run_file.with_name(".".join([run_file.stem, *([target] if several else []), watching.LOG_ENDING]))
             watching.keep_log(log, kept)
             self._progress.say(f"The program's output is in {kept}")
 

@@ -10,7 +10,7 @@ import enum
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -57,6 +57,23 @@ def of_argument(value: Any) -> Hashable:
     return "float" if type(value) is float else _of_other(value)
 
 
+@dataclass(frozen=True)
+class _Function:
+    name: str
+    origin: tuple[Hashable, ...]  # which tells it from others of its name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _function(function: Any) -> _Function:
+    cells = (each.cell_contents for each in function.__closure__ or ())
+    made_with = (of_constant(each) for each in cells if getattr(each, "fn", None) is not function)
+    package = str(function.__module__).split(".")[:-1]  # not the module, which a script calls __main__
+    file = function.__code__.co_filename.rpartition("/")[2]
+    return _Function(function.__name__, (*package, file, function.__qualname__, *made_with))
+
+
 def of_constant(value: Any) -> Hashable:
     if type(value) in _PLAIN:
         return value  # type: ignore[no-any-return]
@@ -66,7 +83,9 @@ def of_constant(value: Any) -> Hashable:
         return tuple(map(of_constant, value))
     if isinstance(value, enum.Enum):
         return value.name
-    if is_kernel(value) or callable(value):
+    if is_kernel(value):
+        return _function(value.fn)
+    if callable(value):
         return str(getattr(value, "__name__", type(value).__name__))
     return type(value).__name__ if isinstance(value, torch.Tensor) else re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
@@ -125,14 +144,11 @@ class Signatures:
 
 
 def of_kernel(kernel: Any) -> Signatures:
-    code = kernel.fn.__code__
-    cells = (each.cell_contents for each in kernel.fn.__closure__ or ())
-    package = str(kernel.fn.__module__).split(".")[:-1]  # not the module, which a script calls __main__
     return Signatures(
         list(kernel.arg_names),
         {each.name for each in kernel.params if each.is_constexpr},
         {each.name for each in kernel.params if each.do_not_specialize},
-        (*package, Path(code.co_filename).name, kernel.fn.__qualname__, *map(of_constant, cells)),
+        _function(kernel.fn).origin,
     )
 
 

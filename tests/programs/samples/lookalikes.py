@@ -14,6 +14,25 @@ def jitter(x, out, cap, CAPPED: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(out + at, tl.minimum(tl.load(x + at), cap) if CAPPED else tl.load(x + at))
 
 
+@triton.jit
+def apply(x, out, FUNCTION: tl.constexpr, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, BLOCK), FUNCTION(tl.load(x + tl.arange(0, BLOCK))))
+
+
+class Doubling:
+    @staticmethod
+    @triton.jit
+    def forward(x):
+        return x * 2
+
+
+class Halving:
+    @staticmethod
+    @triton.jit
+    def forward(x):
+        return x / 2
+
+
 decided = triton.heuristics({"CAPPED": lambda given: given["cap"] > 0})(jitter)
 tuned = triton.autotune([triton.Config({"BLOCK": 32})], key=[])(decided)
 
@@ -29,3 +48,5 @@ for cap in (0.0, 0.5, 0.25):
 for values in (torch.zeros_like(x), x, x):
     negate[lambda meta: (N // meta["BLOCK"],)](values.int(), torch.zeros_like(x).int())
 accumulate[(1,)](x, torch.zeros_like(x), BLOCK=N)
+for layer in (Doubling, Halving, Halving):
+    apply[(1,)](x, torch.zeros_like(x), layer.forward, N)
