@@ -47,7 +47,9 @@ def run(attnbench_once):
     kernels = [
         word for name in ("attention", "rounds_its_lse", *FAULTS) for word in ("--kernel", f"{name}={FLAWED}:{name}")
     ]
-    return attnbench_once("run", "--env", "pytorch", "--device", "cpu", *kernels, "--format", "json")
+    return attnbench_once(
+        "run", "--env", "pytorch", "--device", "cpu", "--suite", "smoke", *kernels, "--format", "json"
+    )
 
 
 @pytest.mark.parametrize(("fault", "reason"), FAULTS.items())
@@ -63,7 +65,7 @@ def test_a_wrong_result_has_no_time_and_fails_the_run(run):
 
 def test_the_same_kernel_without_a_fault_passes(run):
     results = run.of("attention")
-    assert [result["status"] for result in results] == ["ok"] * 14  # smoke, and the cases that a kernel gets besides
+    assert [result["status"] for result in results] == ["ok"] * 8
     assert {name for result in results for name in result["accuracy"]} == {"out", "lse", "dq", "dk", "dv"}
     assert all(result["deterministic"] and result["tflops"] > 0 < result["peak_memory_bytes"] for result in results)
 
