@@ -263,7 +263,7 @@ class _Pairing:
             return note
         return (
             f"{note} So does a backend such as sdpa_flash in both runs, with one torch and {drift.FEWEST_CONTROLS} "
-            f"cases of over {drift.SHORTEST_CONTROL_US} us."
+            f"cases of over {drift.SHORT_US} us."
         )
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from attnbench._model.result import Result
 
-# Shorter calls scatter with their launches, which would drown a drift.
-SHORTEST_CONTROL_US = 100
+# A shorter call differs more from process to process than from burst to burst: by 3 %, if it has several launches.
+# That would drown a drift, so it is no control.
+SHORT_US = 100
 FEWEST_CONTROLS = 6
 
 
@@ -28,7 +29,7 @@ def measure(controls: Iterable[tuple[Result, Result]]) -> Drift | None:
     ratios = [
         (before.backend, math.log(after.time_us / before.time_us))
         for before, after in controls
-        if before.time_us and after.time_us and before.time_us >= SHORTEST_CONTROL_US
+        if before.time_us and after.time_us and before.time_us >= SHORT_US
     ]
     if len(ratios) < FEWEST_CONTROLS:
         return None

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 
-from attnbench._compare.drift import Drift
+from attnbench._compare.drift import SHORT_US, Drift
 from attnbench._compare.findings import Change, Kind
 from attnbench._grouping import grouped
 from attnbench._model.result import Result, Round
@@ -23,8 +23,6 @@ _CELL_RISK = 0.05
 _CONFIRMING_ROUNDS = 5
 # Where rounds share processes, in so many of those, by whether there is a GPU.
 _CONFIRMING_PROCESSES = {True: 3, False: 2}
-# A shorter call differs more from process to process than from burst to burst: by 3 %, if it has several launches.
-SHORT_US = 100
 # No process has moved a time so far by itself, so a change beyond this stands even where a budget left it unconfirmed.
 _PLAIN_CHANGE = 1.1
 # An interval that spans this share of the threshold leaves open only changes that lie near it.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnbench._compare import speed
+from attnbench._compare.drift import SHORT_US
 from attnbench._compare.findings import Kind
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.wording import Note
@@ -29,7 +30,7 @@ def owes(result: Result, index: int) -> bool:
 
 
 def _is_short(results: Sequence[Result]) -> bool:
-    return any((result.time_us or math.inf) < speed.SHORT_US for result in results)
+    return any((result.time_us or math.inf) < SHORT_US for result in results)
 
 
 @dataclass(frozen=True)
