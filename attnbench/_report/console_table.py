@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 from attnbench._errors import InputError
 
 _RULE = re.compile(r"[>\s]*-{3,}( +-{3,})+\s*")
+_PART_OF_A_RULE = re.compile(r"[>\s]*-[-\s]*")
+_SHAPE = re.compile(r"\d, *\d")
 _ROW_NAME = re.compile(r"[>\s]*(\( ?\d[^()]*\)|average|hashes)(?=\s|$)")
 # Text with a single space in it is one field, unless it starts with a figure.
 _FIELD = re.compile(r"[-+]?\d[\d.,e+-]*(?: ?\(±[^)]*\))?(?=\s+[-+]?\d|\s\s|\s*$)|\S+(?: \S+)*")
+_COPY_AGAIN = "Copy the table from a terminal that is wide enough for its lines."
 
 _Span = tuple[int, int]
 
 
-def is_rule(line: str) -> bool:
-    return bool(_RULE.fullmatch(line))
+def is_header(lines: Sequence[str], start: int) -> bool:
+    """Whether `lines[start]` is that of a printed table. One whose lines were wrapped is refused."""
+    below = itertools.takewhile(lambda line: not _SHAPE.search(line), lines[start + 1 :])
+    dashes = [number for number, line in enumerate(below, start + 2) if _PART_OF_A_RULE.fullmatch(line)]
+    if dashes and dashes != [start + 2]:
+        raise InputError(
+            f"line {dashes[0]}: the table's lines are wrapped, so a figure may be cut in two. {_COPY_AGAIN}"
+        )
+    return bool(dashes)
 
 
 def rows(lines: Sequence[str], start: int) -> Iterator[tuple[int, list[str]]]:
     """The header, which is `lines[start]`, and then each row, with their line numbers."""
     columns = [dashes.span() for dashes in re.finditer("-+", lines[start + 1])]
-    if later := next((index for index in range(start + 2, len(lines)) if is_rule(lines[index])), None):
+    if later := next((index for index in range(start + 2, len(lines)) if _RULE.fullmatch(lines[index])), None):
         raise InputError(f"line {later}: a second table starts here. Save each table in a file of its own.")
     name, closing, others = lines[start].lstrip("> \t").rpartition(")")
     header = [name + closing, *others.split()]
     if len(header) != len(columns):
-        raise InputError(
-            f"line {start + 1}: it has {len(header)} names above {len(columns)} columns. "
-            "Copy the table from a terminal that is wide enough for its lines."
-        )
+        raise InputError(f"line {start + 1}: it has {len(header)} names above {len(columns)} columns. {_COPY_AGAIN}")
     yield start + 1, header
     for number, line in enumerate(lines[start + 2 :], start + 3):
         # Any other line is the rest of an error's text, or what stands below the table.

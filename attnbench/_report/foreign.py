@@ -36,6 +36,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 # A title or a log may stand above the header.
 _HEADER_WITHIN = 1000
 _METRIC_COLUMN = re.compile(r"\w *- *(latency|tflops|speedup|accuracy)\b", re.IGNORECASE)
+_SHAPE_NAME = re.compile(r"[>\s]*\(Batch, Heads, SeqLen\b")
 _SHAPE_COLUMNS = ("batchheadsseqlenseqlenkvdhead", "batchheadsseqlendhead")
 _SUMMARY_ROWS = ("average", "hashes")
 
@@ -207,15 +208,15 @@ def _header_line(lines: Sequence[str]) -> int | None:
         # The command may stand above the table, with `--metrics latency,speedup`.
         if _METRIC_COLUMN.search(line) and "[" not in line and " --" not in line and divided:
             return index
-    return None
+    # Of a table that is wrapped or cut before its first metric.
+    return next((index for index, line in enumerate(lines[:_HEADER_WITHIN]) if _SHAPE_NAME.match(line)), None)
 
 
 def _read_table(path: Path, text: str) -> Imported:
     lines = text.split("\n")
     start = _header_line(lines) or 0
-    printed = any(map(console_table.is_rule, lines[start + 1 : start + 2]))
     with placed(f"{path}, "):
-        if printed:
+        if printed := console_table.is_header(lines, start):
             (_, header), *rows = console_table.rows(lines, start)
             delimiter, column = " ", _shape_column([header], start + 1)[1]
         else:

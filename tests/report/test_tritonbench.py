@@ -1,5 +1,6 @@
 import json
 import re
+import textwrap
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -112,6 +113,18 @@ def test_the_console_table_as_people_paste_it(read, text):
     ]
 
 
+@pytest.mark.parametrize("width", range(40, 98, 3))
+@pytest.mark.parametrize("at_spaces", [False, True])
+def test_a_wrapped_table_is_refused_as_that(read, width, at_spaces):
+    def pieces(line):
+        if at_spaces:
+            return textwrap.wrap(line, width, break_on_hyphens=False)
+        return [line[at : at + width] for at in range(0, len(line), width)]
+
+    with pytest.raises(InputError, match="lines are wrapped"):
+        read("\n".join(piece for line in PRINTED.splitlines() for piece in pieces(line)))
+
+
 def test_a_full_row_needs_no_alignment(read):
     squeezed = "\n".join(" ".join(line.split()) for line in PRINTED.splitlines()[:5])
     assert [(each.time_us, each.speedup) for each in read(squeezed).measurements] == [(250, None), (125, 2)]
@@ -119,7 +132,7 @@ def test_a_full_row_needs_no_alignment(read):
 
 def test_a_markdown_table_is_read_as_csv_is(read):
     header, *rows = (f"| {line.replace(';', ' | ')} |\n" for line in CSV.splitlines())
-    assert read("".join([header, "|---|---:|---:|---:|\n", *rows])).measurements == expected()
+    assert read("".join([header, "|---|---:|---:|---:|\n", *rows, "\n---\n"])).measurements == expected()
 
 
 @pytest.mark.parametrize("form", ["table", "markdown", "html", "csv", "json"])
