@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
@@ -24,7 +25,8 @@ from attnbench._privacy import without_credentials
 from attnbench._programs import run_guarded
 
 # The oldest glibc that torch's wheels run on, so a lock made on a new host installs on an old one.
-PLATFORM = "x86_64-manylinux_2_28"
+_GLIBC_MINOR = 28
+PLATFORM = f"x86_64-manylinux_2_{_GLIBC_MINOR}"
 
 _PIN = re.compile(r"^([a-z0-9][\w.-]*)(?:==(\S+)| @ (\S+)).*(?:\n +--hash=.*)*", re.MULTILINE)
 
@@ -66,6 +68,16 @@ class ResolverInput:
 
 def portable(python_version: str) -> list[str]:
     return ["--python", sys.executable, "--python-version", python_version, "--python-platform", PLATFORM]
+
+
+@functools.cache
+def supported_tags(python_version: str) -> list[Tag]:
+    """Of the wheels that a built environment takes, best first."""
+    major, minor = Version(python_version).release[:2]
+    systems = [f"manylinux_2_{each}" for each in range(_GLIBC_MINOR, 4, -1)]
+    platforms = [f"{each}_x86_64" for each in (*systems, "manylinux2014", "manylinux2010", "manylinux1", "linux")]
+    name = f"cp{major}{minor}"
+    return [*cpython_tags((major, minor), [name], platforms), *compatible_tags((major, minor), name, platforms)]
 
 
 def parse(text: str) -> Pins:
@@ -142,8 +154,12 @@ def _place(address: str) -> tuple[str | None, str]:
     return parts.hostname, unquote(parts.path).rstrip("/")
 
 
+def file_name(address: str) -> str:
+    return unquote(urlsplit(address).path).rpartition("/")[2]
+
+
 def _version_in(address: str) -> str:
-    name = unquote(urlsplit(address).path).rpartition("/")[2]
+    name = file_name(address)
     return str(parse_wheel_filename(name)[1]) if name.endswith(".whl") else ""
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from attnbench._envs import pins, requirements
 from attnbench._envs.freeze_file import Listing, patch_releases
@@ -71,18 +74,36 @@ def _uv_lock(text: str, table: Table, path: Path, name: str) -> Spec:
 def _pylock(table: Table, path: Path, name: str) -> Spec:
     if not str(table["lock-version"]).startswith("1."):
         raise InputError(f"{path} has lock-version {table['lock-version']!r:.20}, and attnbench reads 1.0.")
-    project = _Project(table, path)
-    for package in _tables(table, "packages", path):
+    packages = _tables(table, "packages", path)
+    torches = [each for each in packages if each.get("name") == "torch"]
+    # pip locks for the Python that runs it, and does not say which that was.
+    fitting = [python for python in PYTHONS if any(_wheel_for(python, each, path) for each in torches)]
+    project = _Project(table, path, fitting or PYTHONS)
+    for package in packages:
         marker = _without_extras(str(package.get("marker", "")), table, project.python, path)
         if marker is None:
             continue
         if kind := next((key for key in ("vcs", "directory", "archive") if key in package), ""):
             place = _table(package, kind, path)
             address = str(place.get("url") or f"./{place.get('path', '')}")
-            project.add(f"{package.get('name')} @ {'git+' * (kind == 'vcs')}{address}", marker)
-        else:
+            project.add(f"{package.get('name')} @ {'git+' if kind == 'vcs' else ''}{address}", marker)
+        elif "index" in package or not (wheel := _wheel_for(project.python, package, path)):
             project.add_locked(package, package.get("index"), marker)
+        elif re.match("https?://", wheel):  # the user's index may hold another build of that version
+            project.add(f"{package.get('name')} @ {wheel}", marker)
+        else:
+            project.add_locked(package, Path(unquote(wheel.removeprefix("file://"))).parent, marker)
     return project.spec(name, "Export the lock with the extra or group that has it")
+
+
+def _wheel_for(python: str, package: Table, path: Path) -> str:
+    """The address of the one that an installer would take in a built environment, or an empty string."""
+    by_tag: dict[Tag, str] = {}
+    for wheel in _tables(package, "wheels", path):
+        address = str(wheel.get("url") or wheel.get("path"))
+        with contextlib.suppress(InvalidWheelFilename):
+            by_tag |= dict.fromkeys(parse_wheel_filename(pins.file_name(address))[3], address)
+    return next((by_tag[tag] for tag in pins.supported_tags(python) if tag in by_tag), "")
 
 
 def _without_extras(marker: str, table: Table, python: str, path: Path) -> str | None:
@@ -124,8 +145,8 @@ def _pyproject(table: Table, path: Path, name: str) -> Spec:
 class _Project:
     """Turns a project's entries into the lines of a requirements file."""
 
-    def __init__(self, table: Table, path: Path) -> None:
-        self._path, self.python = path, _python(str(table.get("requires-python", "")), path)
+    def __init__(self, table: Table, path: Path, pythons: Sequence[str] = PYTHONS) -> None:
+        self._path, self.python = path, _python(str(table.get("requires-python", "")), pythons, path)
         self._listing = Listing(patch_releases(self.python))
 
     def add(self, line: str, marker: str = "") -> None:
@@ -154,14 +175,14 @@ class _Project:
         return self._listing.spec(name, self._path, conda=conda)
 
 
-def _python(required: str, path: Path) -> str:
+def _python(required: str, preferred: Sequence[str], path: Path) -> str:
     """The default if the project allows it, and else the newest that it does."""
     try:
         allowed = SpecifierSet(required)
     except InvalidSpecifier:
         raise InputError(f'{path}: requires-python is {required[:40]!r}. Write it as ">=3.10".') from None
     named = [each.version for each in allowed if each.operator == "==" and "*" not in each.version]
-    for series in (DEFAULT_PYTHON, *reversed(PYTHONS)):
+    for series in sorted((DEFAULT_PYTHON, *reversed(PYTHONS)), key=lambda series: series not in preferred):
         releases: Iterable[str] = (*patch_releases(series), *(each for each in named if each.startswith(f"{series}.")))
         if any(map(allowed.contains, releases)):
             return series

@@ -77,6 +77,35 @@ def test_a_pylock_gives_what_a_plain_install_on_linux_would():
     assert spec.indexes.extra == ("https://example.invalid/cu121",)
 
 
+def test_a_pylock_with_no_index_gives_its_own_wheels():
+    tags = ("cp311-cp311-win_amd64", "cp311-cp311-manylinux_2_28_aarch64", "cp311-cp311-manylinux_2_28_x86_64")
+    addresses = [f"https://example.invalid/torch-2.2.0%2Bcu121-{tag}.whl" for tag in tags]
+    lock = f"""
+lock-version = "1.0"
+
+[[packages]]
+name = "torch"
+version = "2.2.0+cu121"
+wheels = [{", ".join(f'{{ url = "{address}" }}' for address in addresses)}]
+
+[[packages]]
+name = "triton"
+version = "3.3.0"
+wheels = [{{ path = "dist/triton-3.3.0-py3-none-any.whl" }}]
+"""
+    Path("dist").mkdir()
+    Path("dist/triton-3.3.0-py3-none-any.whl").touch()
+    spec = read("pylock.toml", lock)
+    assert [each.replace(" ", "") for each in spec.packages] == [f"torch@{addresses[2]}", "triton==3.3.0"]
+    assert (spec.conda, spec.indexes.find_links) == (("python=3.11",), (str(Path("dist").resolve()),))
+
+
+def test_the_default_index_in_a_lock_is_left_to_the_users_mirror():
+    command = [find_uv_bin(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--no-config", "--no-cache"]
+    default = subprocess.check_output([*command, "--python", sys.executable], input="", env={}, text=True).split()[1]
+    assert read("pylock.toml", PYLOCK.replace("https://example.invalid/cu121", default)).indexes.extra == ()
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -148,6 +177,14 @@ def test_the_locks_that_uv_writes_are_built(file):
     subprocess.run([find_uv_bin(), "export", "--no-dev", "-o", "pylock.toml", *options], check=True, env=variables)
     assert not any("helper" in each for each in catalog.find(file, Path()).packages)
     assert installed(file) == ["2.2.0", "3.3.0"]
+
+
+@pytest.mark.integration
+def test_a_pylock_with_no_index_is_built():
+    options = ["--python", sys.executable, "--default-index", os.environ["PIP_INDEX_URL"], "-q", "-o", "pylock.toml"]
+    subprocess.run([find_uv_bin(), "pip", "compile", "-", *options], input=b"torch==2.2.0", check=True)
+    assert "\nindex" not in Path("pylock.toml").read_text()
+    assert installed("pylock.toml") == ["2.2.0", "3.4.0"]
 
 
 @pytest.mark.integration
