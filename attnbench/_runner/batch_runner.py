@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import TypeVar
 
+from attnbench._grouping import grouped
 from attnbench._model.case import Case
 from attnbench._model.result import Result, Status
 from attnbench._model.wording import Note
@@ -19,7 +20,7 @@ from attnbench._runner.early_findings import ALWAYS_TOLD, EarlyFindings
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import ROUNDS_PER_PROCESS, owes
 from attnbench._runner.state import State
-from attnbench._runner.time_left import TimeLeft
+from attnbench._runner.time_left import TimeLeft, Timing
 from attnbench._runner.workloads import CellRunner, Cells, CompileCost, Workload
 
 _T = TypeVar("_T")
@@ -74,15 +75,11 @@ class BatchRunner:
     def plan(self, batches: list[list[Task]], processes: int) -> list[Batch]:
         planned = [self._batch(tasks, processes) for tasks in batches]
         steps = {runner: self._steps_s(runner, cases) for each in planned for runner, cases in each.cases.items()}
-        self._left.expect({runner: (runner.backend, seconds) for runner, seconds in steps.items()})
-        schedule, tasks = self._state.schedule, [task for each in batches for task in each]
-        nexts = [self._state.next_round(task.backend, case) or 0 for task in tasks for case in task.cases]
-        extra = _EXTRA_ROUNDS if schedule.most > schedule.sure else 0
-        self._left.rounds = schedule.sides * sum(max(schedule.sure - index, 1) + extra for index in nexts)
-        starts = schedule.most - min(nexts) - 1 if schedule.rounds else bool(extra)
-        later_processes = _LATER_PROCESSES * schedule.sides * len({task.backend for task in tasks})
-        reload_s = self._left.preparing_s() * (1 if min(nexts) else _RELOAD_SHARE)
-        self._left.later_s = starts * (reload_s + later_processes * _CONTEXT_S * schedule.gpu)
+        timings = {}
+        for backend, tasks in grouped(itertools.chain(*batches), lambda task: task.backend).items():
+            steps_s = sum(sum(seconds) for runner, seconds in steps.items() if runner.backend == backend)
+            timings[backend] = self._timing(backend, [case for task in tasks for case in task.cases], steps_s)
+        self._left.expect({runner: (runner.backend, seconds) for runner, seconds in steps.items()}, timings)
         self._progress.forecast(self._left.seconds)
         return planned
 
@@ -100,8 +97,8 @@ class BatchRunner:
                         again_alone.append((runner, case))
                     else:
                         self._record_check(runner, case, results)
-            native = (runner.side.writer.get(runner.backend, case.id) for case in batch.cases[runner])
-            if not any(result and result.status is Status.OK for result in native):  # so there is nothing to time
+                self._left.prepared(runner.backend, to_be_timed=_works_natively(runner, case))
+            if not any(_works_natively(runner, case) for case in batch.cases[runner]):  # so there is nothing to time
                 runner.close()
 
         def order(runner: CellRunner) -> tuple[bool, float]:
@@ -149,6 +146,16 @@ class BatchRunner:
     def _await_stops(self) -> None:
         while self._stopping:
             self._stopping.pop().result()
+
+    def _timing(self, backend: str, cases: list[Case], steps_s: float) -> Timing:
+        schedule = self._state.schedule
+        nexts = [self._state.next_round(backend, case) or 0 for case in cases]
+        extra = _EXTRA_ROUNDS if schedule.most > schedule.sure else 0
+        rounds = schedule.sides * sum(max(schedule.sure - index, 1) + extra for index in nexts)
+        starts = schedule.most - min(nexts) - 1 if schedule.rounds else bool(extra)
+        reload_s = steps_s / self._jobs * (1 if min(nexts) else _RELOAD_SHARE)
+        contexts_s = _LATER_PROCESSES * schedule.sides * _CONTEXT_S if schedule.gpu else 0
+        return Timing(rounds, starts * (reload_s + contexts_s))
 
     def _batch(self, tasks: list[Task], processes: int) -> Batch:
         sides, batch = self._state.sides, Batch(tasks, [], {})
@@ -219,7 +226,7 @@ class BatchRunner:
             self._findings.timed(results, state.schedule.judge(state.timed_cells))
 
     def _time(self, batch: Batch, runner: CellRunner, result: Result, index: int, *, shared: bool) -> None:
-        with self._progress.step(f"round {index + 1}: {_label(runner, result.case)}"), self._left.round():
+        with self._progress.step(f"round {index + 1}: {_label(runner, result.case)}"), self._left.round(runner.backend):
             [timed] = self._with_room(batch, runner, lambda: [runner.time(result, index, shared=shared)])
             on_gpu = timed.rounds[-1].gpu_processes if timed.rounds else None
             if (on_gpu or 0) > sum(worker.alive for each in batch.cases for worker in each.workers.values()):
@@ -242,6 +249,11 @@ class BatchRunner:
         runner.side.writer.record(result, soon=soon)
         if result.status in ALWAYS_TOLD:
             self._progress.say(f"{_label(runner, result.case)}: {result.outcome}")
+
+
+def _works_natively(runner: CellRunner, case: Case) -> bool:
+    result = runner.side.writer.get(runner.backend, case.id)
+    return bool(result and result.status is Status.OK)
 
 
 def _close_all(runners: Iterable[CellRunner]) -> None:

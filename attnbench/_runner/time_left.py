@@ -15,6 +15,8 @@ _ROUND_SECONDS, _ROUND_WEIGHT = 0.04, 10
 _GUESS_WEIGHT_S = 3.0
 # A step that is overdue is expected to need this share of its time so far again.
 _OVERDUE_SHARE = 0.3
+# That a backend's cells can be timed counts as so many checks. Mostly all can, or none.
+_TIMED_WEIGHT = 0.25
 
 
 @dataclass
@@ -26,19 +28,39 @@ class _Step:
     started: float | None = None
 
 
+@dataclass
+class Timing:
+    """What one backend still needs after its steps, if all its cells can be timed."""
+
+    rounds: float  # on all sides
+    later_s: float = 0.0  # for starting the processes of later rounds
+    taken: int = 0
+    steps: int = 0
+    timed_steps: int = 0  # those that left a cell to time
+
+    @property
+    def share(self) -> float:
+        return (self.timed_steps + _TIMED_WEIGHT) / (self.steps + _TIMED_WEIGHT)
+
+
 class TimeLeft:
     def __init__(self, jobs: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._jobs, self._clock, self._lock = jobs, clock, threading.Lock()
         self._queues: dict[Hashable, list[_Step]] = {}  # one for each process
         self._pace: dict[str, list[float]] = defaultdict(lambda: [_GUESS_WEIGHT_S, _GUESS_WEIGHT_S])  # took, expected
         self._rounds_s, self._rounds_taken = _ROUND_SECONDS * _ROUND_WEIGHT, _ROUND_WEIGHT
-        self.rounds = 0.0  # still to be taken, on all sides
-        self.later_s = 0.0  # for starting the processes of later rounds
+        self._timings: Mapping[str, Timing] = {}
 
-    def expect(self, queues: Mapping[Hashable, tuple[str, Sequence[float]]]) -> None:
+    def expect(self, queues: Mapping[Hashable, tuple[str, Sequence[float]]], timings: Mapping[str, Timing]) -> None:
         """For each process, its backend and the seconds of each of its steps."""
         with self._lock:
             self._queues = {key: [_Step(backend, each) for each in steps] for key, (backend, steps) in queues.items()}
+            self._timings = timings
+
+    def prepared(self, backend: str, *, to_be_timed: bool) -> None:
+        with self._lock:
+            self._timings[backend].steps += 1
+            self._timings[backend].timed_steps += to_be_timed
 
     @contextlib.contextmanager
     def step(self, process: Hashable) -> Iterator[None]:
@@ -51,21 +73,24 @@ class TimeLeft:
             self._pace[step.backend][1] += step.expected_s
 
     @contextlib.contextmanager
-    def round(self) -> Iterator[None]:
+    def round(self, backend: str) -> Iterator[None]:
         started = self._clock()
         yield
         self._rounds_s += self._clock() - started
         self._rounds_taken += 1
-        self.rounds = max(self.rounds - 1, 0)
+        self._timings[backend].taken += 1
 
-    def preparing_s(self) -> float:
+    def _preparing_s(self) -> float:
         """Processes work side by side, and none can share its own steps."""
         with self._lock:
             queues = [sum(map(self._left_of, steps)) for steps in self._queues.values()]
         return max(sum(queues) / self._jobs, max(queues, default=0.0))
 
     def seconds(self) -> float:
-        return self.preparing_s() + self.rounds * self._rounds_s / self._rounds_taken + self.later_s
+        timings = self._timings.values()
+        rounds = sum(max(each.rounds * each.share - each.taken, 0) for each in timings)
+        later_s = sum(each.later_s * each.share for each in timings)
+        return self._preparing_s() + rounds * self._rounds_s / self._rounds_taken + later_s
 
     def _left_of(self, step: _Step) -> float:
         took, expected = self._pace[step.backend]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from attnbench._runner.profiling import Span, wall_seconds, worker_seconds
-from attnbench._runner.time_left import TimeLeft
+from attnbench._runner.time_left import TimeLeft, Timing
 
 
 @pytest.fixture
@@ -11,9 +11,9 @@ def clock():
     return SimpleNamespace(now=0.0)
 
 
-def expecting(clock, jobs, **queues):
+def expecting(clock, jobs, timings=None, **queues):
     left = TimeLeft(jobs, lambda: clock.now)
-    left.expect({name: (name[0], steps) for name, steps in queues.items()})
+    left.expect({name: (name[0], steps) for name, steps in queues.items()}, timings or {})
     return left
 
 
@@ -37,12 +37,19 @@ def test_a_step_that_is_overdue_is_not_nearly_done(clock):
 
 
 def test_rounds_count_at_the_pace_of_those_taken(clock):
-    left = expecting(clock, 1)
-    left.rounds = 1090
+    left = expecting(clock, 1, {"a": Timing(1090)})
     for _ in range(990):
-        with left.round():
+        with left.round("a"):
             clock.now += 1
     assert left.seconds() == pytest.approx(100, rel=0.02)
+
+
+def test_cells_that_cannot_be_timed_leave_no_rounds(clock):
+    left = expecting(clock, 1, {"compiled": Timing(1000, later_s=60), "native": Timing(100)})
+    for _ in range(25):
+        left.prepared("compiled", to_be_timed=False)
+        left.prepared("native", to_be_timed=True)
+    assert left.seconds() == pytest.approx(4 + 1, abs=0.05)
 
 
 def test_work_done_at_once_shares_the_wall_time():
