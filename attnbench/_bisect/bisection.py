@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,7 +44,7 @@ def bisect(
         runner = StepRunner(end_runs, bisection.finding)
         recipe = ends.triton_recipe(bad) or ends.triton_recipe(good)
         culprit_search = CulpritSearch(runner, recipe, progress.say, releases)
-        bisection.notes += _unfollowed(end_runs.regressions)
+        bisection.notes += [*runner.notes, *_unfollowed(end_runs.regressions, selection)]
         _find_culprit(bisection, culprit_search, runner)
         if folder and bisection.component and bisection.component.package in ("triton", "ptxas"):
             bisection.verdict += f" Only the Tritons in {shareable(str(folder))} were searched."
@@ -78,6 +77,8 @@ def _find_culprit(bisection: Bisection, culprit_search: CulpritSearch, runner: S
         bisection.outcome, bisection.verdict = Outcome.UNEXPLAINED, wording.unexplained(differing, proof)
         bisection.differences += _other_differences(runner, {each.part for each in bisection.differences})
         bisection.notes.append("Look at what else differs. A kernel that fails or slows at random also ends here.")
+    elif not culprit_search.stands(proof):
+        bisection.outcome, bisection.verdict = Outcome.UNEXPLAINED, f"No culprit: {wording.unsteady(proof.host)}"
     else:
         span = culprit_search.search(proof)
         bisection.outcome = Outcome.RANGE if span.undecided or span.unsearched else Outcome.FOUND
@@ -106,15 +107,14 @@ def _remarks(proof: Blame, runner: StepRunner) -> list[str]:
     return [text for text, holds in remarks.items() if holds]
 
 
-def _unfollowed(regressions: list[Finding]) -> list[str]:
+def _unfollowed(regressions: list[Finding], selection: Selection) -> list[str]:
     """They may have other culprits."""
     first, *others = (group[0] for group in alike(regressions))
     others = [each for each in others if not each.causes[0].made_from(Watched.IN_KERNEL)]  # that launch has a finding
     notes = [f"Of this finding's losses, only the first was followed: {first.causes[0]}"] if first.causes[1:] else []
     for finding in others[:_NOTES_ON_OTHERS]:
-        flags = ["--case", finding.case.id, "--fail-on", finding.kind.value]
-        flags += ["--target", finding.target] if finding.target else []
-        notes.append(f"Not followed: {finding.backend}, {finding.cause}. Select it with {shlex.join(flags)}")
+        flags = wording.selecting(finding, selection)
+        notes.append(f"Not followed: {finding.backend}, {finding.cause}. Select it with {flags}")
     if (more := len(others) - _NOTES_ON_OTHERS) > 0:
         notes.append(f"Not followed: {more} more, which `attnbench compare` lists.")
     return notes

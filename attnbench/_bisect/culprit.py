@@ -16,6 +16,7 @@ from attnbench._bisect.steps import KernelEditedError, StepRunner, Trial
 from attnbench._build.catalog import Request
 from attnbench._build.source import commits_between
 from attnbench._cache import Report
+from attnbench._compare.findings import Kind
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError
 
@@ -52,6 +53,19 @@ class CulpritSearch:
             take = functools.partial(swaps.with_package_of, other, component.package, host, self._report)
             trial = replace(trial, make=take)
         return self._runner.test(trial)
+
+    def stands(self, blame: Blame) -> bool:
+        """Whether the host still gives its own result. If it does not, any swap would have seemed to turn that.
+
+        A compiler repeats itself, and a time is taken beside the good end's. A program or a GPU may do neither.
+        """
+        runner, host = self._runner, self._good if blame.host is Mark.GOOD else self._bad
+        finding = runner.regression.finding
+        may_vary = finding.kind is Kind.BROKE and (runner.selection.program or not finding.target)
+        if not may_vary or any((step.base, step.mark) == (host.name, blame.host) for step in runner.steps):
+            return True
+        trial = Trial("control", host, blame.component, host.names_of(blame.component)[0], lambda: host.environment)
+        return runner.test(trial, remember=False).mark is blame.host
 
     def search(self, blame: Blame) -> Span:
         component, host = blame.component, self._good if blame.host is Mark.GOOD else self._bad

@@ -15,9 +15,14 @@ from attnbench._envs import resolve
 from attnbench._envs.environment import Environment
 from attnbench._envs.needs import Needs
 from attnbench._errors import InputError
+from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
 from attnbench._parsing import parse_version
+from attnbench._programs import output_of
 from attnbench._suites.kernel_files import KernelFile
+from attnbench._triton.inspection.identity import ptxas_version
+
+_INDUCTORS_KERNELS = ("triton_tem_", "triton_poi_", "triton_red_", "triton_per_", "triton_for_")
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,20 @@ class End:
         """The version that the module gives, which for a build from source is only a place among the releases."""
         version = parse_version(getattr(self.seen, package))
         return version and Version(version.public)
+
+
+def as_loaded_for(good: Result, seen: Fingerprint) -> Fingerprint:
+    """Inductor sets TRITON_PTXAS_PATH to the ptxas that some builds of torch bundle, unless it is set already.
+
+    That replaces only Triton's first ptxas, which newer releases do not use for every target.
+    """
+    replaceable = seen.ptxas_path == f"{seen.triton_path}/backends/nvidia/bin/ptxas"
+    generated = any(kernel.name.startswith(_INDUCTORS_KERNELS) for kernel in good.evidence)
+    if not (generated and replaceable) or "TRITON_PTXAS_PATH" in seen.variables:
+        return seen
+    path = f"{seen.torch_path}/bin/ptxas"
+    version = ptxas_version(output_of([whole_path(path), "--version"]))
+    return replace(seen, ptxas=version, ptxas_path=path) if version else seen
 
 
 def versions(component: Component, good: End, bad: End) -> tuple[str, str]:

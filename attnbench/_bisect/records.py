@@ -45,7 +45,7 @@ class Judgement:
 
 @dataclass(frozen=True)
 class Step:
-    stage: str  # "swap", "search" or "predicate"
+    stage: str  # "swap", "search", "control" or "predicate"
     component: Component
     version: str
     base: str  # the name of the end that gave all the rest

@@ -11,7 +11,7 @@ from pathlib import Path
 from attnbench import _cache as cache
 from attnbench import _privacy as privacy
 from attnbench._bisect import swaps
-from attnbench._bisect.ends import End, Ptxas
+from attnbench._bisect.ends import End, Ptxas, as_loaded_for
 from attnbench._bisect.journal import Journal
 from attnbench._bisect.records import Component, Judgement, Mark, Step
 from attnbench._bisect.regression import Regression, regressions, result_of
@@ -22,8 +22,10 @@ from attnbench._compare.comparison import Rules, diff_runs
 from attnbench._compare.findings import Finding
 from attnbench._envs.environment import Environment
 from attnbench._errors import AttnbenchError, InputError
+from attnbench._model.message import Message
 from attnbench._model.run import Run
 from attnbench._model.toolchain import Fingerprint
+from attnbench._model.wording import Explaining
 from attnbench._runner import resuming, scheduler
 from attnbench._runner.guards import faults
 from attnbench._runner.guards.edits import EditedError
@@ -99,11 +101,17 @@ class StepRunner:
         self._end_runs, self._progress = end_runs, end_runs.progress
         runs = end_runs.diff.runs
         self._kernel = next((each for each in end_runs.selection.kernels if each.name == finding.backend), None)
-        self.good, self.bad = (
-            End(environment, run.environment, self._kernel.file_for(side) if self._kernel else None)
-            for side, (environment, run) in enumerate(zip(end_runs.environments, runs, strict=True))
-        )
         self.regression = Regression(finding, result_of(runs[0], finding), result_of(runs[1], finding))
+        seen = [as_loaded_for(self.regression.good, run.environment) for run in runs]
+        self.good, self.bad = (
+            End(environment, seen[side], self._kernel.file_for(side) if self._kernel else None)
+            for side, environment in enumerate(end_runs.environments)
+        )
+        self.notes: list[Message] = [
+            Explaining.TORCHS_PTXAS(side=end.name, version=end.seen.ptxas, tritons=run.environment.ptxas)
+            for end, run in zip((self.good, self.bad), runs, strict=True)
+            if end.seen.ptxas != run.environment.ptxas
+        ]
         self.steps: list[Step] = []
 
     @property

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
-from attnbench._bisect.records import Component, Span, Step
+from attnbench._bisect.records import Component, Mark, Span, Step
 from attnbench._bisect.search import NoCulprit
 from attnbench._build.git import COMMIT
 from attnbench._compare.findings import Comparison, Finding, Kind
 from attnbench._compare.summaries import some
+from attnbench._privacy import shareable
+from attnbench._suites.selection import Selection
 from attnbench._text import counted
 
 _SHORT_COMMIT = 12
@@ -20,6 +23,8 @@ def short(version: str) -> str:
 
 
 def tested(step: Step) -> str:
+    if step.stage == "control":
+        return f"{step.base} again"
     held = f", ptxas held at {step.ptxas}" if step.ptxas else ""
     return f"{step.base} with {_named(step.component, step.version)}{held}"
 
@@ -27,6 +32,14 @@ def tested(step: Step) -> str:
 def followed(finding: Finding) -> str:
     target = f" ({finding.target})" if finding.target else ""
     return f"{finding.kind.value}: {finding.backend} on {finding.case.id}{target}"
+
+
+def selecting(finding: Finding, selection: Selection) -> str:
+    """The flags that leave no other finding."""
+    own = next((each for each in selection.kernels if each.name == finding.backend), None)
+    flags = ["--kernel", shareable(own.argument)] if own else ["--backend", finding.backend]
+    flags += ["--case", finding.case.id, "--fail-on", finding.kind.value]
+    return shlex.join([*flags, *(["--target", finding.target] if finding.target else [])])
 
 
 def culprit(component: Component, span: Span) -> str:
@@ -49,6 +62,13 @@ def unexplained(differing: Sequence[Component], no_culprit: NoCulprit) -> str:
     if no_culprit.untested:
         sentences.append(f"Could not be swapped in either direction: {_listed(no_culprit.untested)}.")
     return " ".join(sentences)
+
+
+def unsteady(end: Mark) -> str:
+    return (
+        f"run again with nothing swapped, the {end.value} end does not give its first result. "
+        "Look for what an earlier run leaves behind, or for a failure that comes at random."
+    )
 
 
 def nothing(comparison: Comparison, *, identical: bool, passed_over: int) -> str:

@@ -210,7 +210,10 @@ def explain(args: argparse.Namespace) -> int:
         found = explanation.explain(good, bad, selection, rules, shown, reproduce=bool(args.reproducer))
     for each in (each for each in found.explanations if each.reproducer):
         upstream.save(each, found.diff, args.reproducer)
-    return _show(explanation_report(found, formats.chosen(args.format, args.out), rules.known), args.format, args.out)
+    code = _show(explanation_report(found, formats.chosen(args.format, args.out), rules.known), args.format, args.out)
+    if found.stopped_by:
+        raise found.stopped_by
+    return code
 
 
 def doctor(args: argparse.Namespace) -> int:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from attnbench._bisect.ends import whole_path
 from attnbench._compare import codegen
 from attnbench._explain.faults import Fault, Symptom
-from attnbench._explain.launches import BAD, GOOD, Launches
+from attnbench._explain.launches import BAD, GOOD, Launches, at_once
 from attnbench._explain.records import Figure, KernelCode
 from attnbench._model import recording
 from attnbench._model.launch import Launch
@@ -30,16 +29,13 @@ _NOTABLE_SHARE = 0.02
 _STALLING = (loops.GLOBAL, loops.SPILLS, loops.WAITS, loops.BARRIERS)
 
 
-def compare(launches: Launches, fault: Fault) -> KernelCode | None:
-    """None where a side has no code."""
-    if not (fault.before and fault.after):
-        return None
+def compare(launches: Launches, fault: Fault) -> KernelCode:
+    assert fault.before and fault.after
     name = fault.bad.kernel
     code = KernelCode(name, list(figures(name, fault.before, fault.after, launches.arch)))
     if fault.symptom is Symptom.NOT_RUN:  # nothing that is slower explains a wrong result
         code.figures = [Figure(name, each.name, each.before, each.after) for each in code.figures]
-    with ThreadPoolExecutor(2) as pool:
-        good, bad = pool.map(launches.dumped, (GOOD, BAD), (fault.good, fault.bad))
+    good, bad = at_once(2, launches.dumped, (GOOD, BAD), (fault.good, fault.bad))
     if not (good and bad):
         return code
     code.loops = _hot_loop(launches, good), _hot_loop(launches, bad)

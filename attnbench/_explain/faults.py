@@ -13,6 +13,7 @@ from attnbench._explain.launches import BAD, GOOD, Launches, Pair
 from attnbench._explain.records import KernelTime
 from attnbench._model.launch import Launch
 from attnbench._model.message import Message
+from attnbench._model.programs import Deviation
 from attnbench._model.recording import Recorded
 from attnbench._model.result import KernelEvidence, Status
 
@@ -34,6 +35,7 @@ class Fault:
     others: list[Launch] = field(default_factory=list)  # the bad side's autotuner tried these
     losses: list[Message] = field(default_factory=list)
     change: Change | None = None
+    deviation: Deviation | None = None  # of a launch that runs to its end
 
 
 def find(launches: Launches, pairs: Sequence[Pair]) -> tuple[list[Fault], list[KernelTime]]:
@@ -76,9 +78,11 @@ def _broken(launches: Launches, candidates: Sequence[Fault]) -> Iterator[Fault]:
             if result.status is not Status.OK and same_cause(seen, result):
                 yield replace(each, symptom=Symptom.NOT_COMPILED)
                 return
-        elif not launches.target and launches.agrees(on_inputs_of(each.good, each.bad)) is False:
-            yield replace(each, symptom=Symptom.NOT_RUN)
-            return
+        elif not launches.target:
+            outputs = launches.replayed(BAD, on_inputs_of(each.good, each.bad))
+            if outputs.agree is False and launches.is_steady(GOOD, each.good):
+                yield replace(each, symptom=Symptom.NOT_RUN, deviation=outputs.deviation)
+                return
 
 
 def on_inputs_of(reference: Launch, launch: Launch) -> Launch:

@@ -6,10 +6,11 @@ import contextlib
 import functools
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from attnbench._bisect.steps import StepRunner
 from attnbench._compare.findings import Change, Kind
@@ -18,7 +19,7 @@ from attnbench._model import programs, recording
 from attnbench._model.case import Case
 from attnbench._model.launch import Launch, data_folder, digest
 from attnbench._model.message import Message
-from attnbench._model.programs import Watch
+from attnbench._model.programs import Deviation, Watch
 from attnbench._model.protocol import Compiled, Failed, plain
 from attnbench._model.recording import Recorded
 from attnbench._model.result import Check, Result, Round, Status
@@ -34,6 +35,7 @@ from attnbench._runner.workloads.without_gpu import TargetCheck
 from attnbench._suites.programs import DEFAULT_MAX_BYTES, scratch
 
 GOOD, BAD = 0, 1
+SIDES = ("good", "bad")
 _BACKEND = "launches"
 _MOST_BYTES = 4 * DEFAULT_MAX_BYTES  # of one side's tensors, of which a launch may take a quarter
 # A change is confirmed by two processes. Further ones are for a change that is still open.
@@ -41,6 +43,7 @@ _FEWEST_PROCESSES, _MOST_PROCESSES, _ROUNDS_EACH = 2, 4, 4
 # Each costs a start, which is about two compilations.
 _MOST_COMPILERS, _LAUNCHES_PER_COMPILER = 4, 3
 
+_T = TypeVar("_T")
 Placed = tuple[int, Launch]  # a side, and what it is to launch
 
 
@@ -56,18 +59,36 @@ class Pair:
         return next(filter(None, (self.bad, self.good))).launch.kernel
 
 
+@dataclass(frozen=True)
+class Outputs:
+    agree: bool | None  # None if that cannot be told
+    deviation: Deviation | None = None  # unless they agree, or the launch failed
+
+
+def at_once(jobs: int, function: Callable[..., _T], *items: Iterable[Any]) -> list[_T]:
+    """An interruption waits for none of the calls: closing the sides ends them."""
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        return list(pool.map(function, *items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 @contextlib.contextmanager
-def opened(runner: StepRunner, threshold: float) -> Iterator[Launches]:
+def opened(runner: StepRunner, threshold: float, notes: list[Message]) -> Iterator[Launches]:
+    """Whatever cannot be done is added to `notes`."""
     environments = [runner.good.environment, runner.bad.environment]
     with scratch() as folder, scheduler.opened(environments, runner.selection) as (sides, _):
-        yield Launches(runner, sides, folder, threshold)  # closing the sides ends every worker
+        yield Launches(runner, sides, folder, threshold, notes)  # closing the sides ends every worker
 
 
 class Launches:
-    def __init__(self, runner: StepRunner, sides: Sequence[Side], folder: Path, threshold: float) -> None:
+    def __init__(
+        self, runner: StepRunner, sides: Sequence[Side], folder: Path, threshold: float, notes: list[Message]
+    ) -> None:
         self.regression, self.sides, self.folder = runner.regression, sides, folder
         self.target, self._selection = runner.regression.finding.target, runner.selection
-        self.notes: list[Message] = []
+        self.ends, self.notes = (runner.good, runner.bad), notes
         self.timeout_s = self._selection.timeout_s
         self._judge = Judge(threshold, cells=1, gpu=sides[BAD].gpu, interleaved=True)
         capture = self._selection.program and self._selection.program.capture
@@ -84,9 +105,9 @@ class Launches:
 
     def record(self, case: Case) -> list[Pair]:
         folders = [self._new_folder(), self._new_folder()]
-        # A program may want the GPU or its files to itself.
-        with ThreadPoolExecutor(1 if self.of_program else 2) as pool:
-            sides = list(pool.map(self._record, self.sides, [case, case], folders))
+        # A program may want its files to itself, and an autotuner needs the GPU so.
+        tunes = not self.target and any(each.autotuned for each in self.regression.good.evidence)
+        sides = at_once(1 if self.of_program or tunes else 2, self._record, self.sides, [case, case], folders)
         self.folders += folders
         self._replayers = self._renewed()
         by_launch = {id(each.launch): each for side in sides for each in side}
@@ -100,26 +121,48 @@ class Launches:
         jobs = self._selection.jobs or default_jobs(self.sides[side].probe.memory_bytes)
         jobs = max(min(jobs, _MOST_COMPILERS, len(launches) // _LAUNCHES_PER_COMPILER), 1)
         replayers = [self._replayers[side], *(self._replayer(side) for _ in range(1, jobs))]
-        with ThreadPoolExecutor(jobs) as pool:
-            shares = list(
-                pool.map(lambda at: [self._compile(replayers[at], x) for x in launches[at::jobs]], range(jobs))
-            )
+        shares = at_once(jobs, lambda at: [self._compile(replayers[at], x) for x in launches[at::jobs]], range(jobs))
         for replayer in replayers[1:]:
             replayer.close()
         return [shares[index % jobs][index // jobs] for index in range(len(launches))]
 
-    def agrees(self, launch: Launch) -> bool | None:
-        """Whether the bad side gives the outputs that the launch holds. None if that cannot be told."""
+    def replayed(self, side: int, launch: Launch) -> Outputs:
+        """How a side's outputs stand to those that the launch holds."""
         if not launch.ran or launch.unreplayable:
-            return None
+            return Outputs(None)
+        replayer = self._replayers[side]
         try:
-            replayed = self._replayers[BAD].run(launch, self.target)
-            if replayed.limit or replayed.fault:
-                return False if replayed.fault else None
-            sampled = (False, replayed.sampled)
-            return self._replayers[BAD].deviation(launch, launch.outputs, replayed.written, sampled=sampled).excess <= 1
+            replayed = replayer.run(launch, self.target)
+        except Failed:
+            return Outputs(False)
+        if replayed.limit or replayed.fault:
+            return Outputs(False if replayed.fault else None)
+        try:
+            deviation = replayer.deviation(launch, launch.outputs, replayed.written, sampled=(False, replayed.sampled))
+        except Failed:
+            return Outputs(None)
+        if deviation.excess <= 1:
+            return Outputs(True if any(launch.outputs) else None)
+        return Outputs(None) if launch.unordered or deviation.few_integers else Outputs(False, deviation)
+
+    def is_steady(self, side: int, launch: Launch) -> bool:
+        """Whether a side gives again what it gave when the launch was recorded. If not, a note says so."""
+        if not (steady := self.replayed(side, launch).agree is not False):
+            self.note(Explaining.UNSTEADY(kernel=launch.kernel, side=SIDES[side]))
+        return steady
+
+    def is_right_on_good_side(self, case: Case) -> bool:
+        worker = self.sides[GOOD].worker(self.regression.finding.backend)
+        try:
+            return structure(worker.ask("check", case=case.id, memory_fraction=1.0), Result).status is Status.OK
         except Failed:
             return False
+        finally:
+            worker.stop()
+
+    def note(self, message: Message) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
 
     def interpreted(self) -> Result:
         """An attention cell on the bad side, as if it had compiled: the interpreter ignores a launch's options."""
@@ -134,7 +177,8 @@ class Launches:
         worker = self.sides[side].worker(_BACKEND, self._role, self.target, folders=self.folders)
         try:
             worker.ask("dump", launch=launch, folder=str(folder))
-        except Failed:
+        except Failed as error:
+            self.note(Explaining.NOT_DUMPED(kernel=launch.kernel, side=SIDES[side], reason=error.failure.reason))
             return None
         finally:
             worker.stop()
@@ -151,10 +195,14 @@ class Launches:
             workers = [side.worker(_BACKEND, folders=self.folders) for side in self.sides]
             for index in range(process * rounds, (process + 1) * rounds):
                 for place in range(len(placed))[:: -1 if index % 2 else 1]:
+                    side, launch = placed[place]
+                    if results[place].status is not Status.OK:  # a hang would cost --timeout in every round
+                        continue
                     try:
-                        answer = workers[placed[place][0]].ask("time", case=names[place], checked_hash="", bursts=1)
+                        answer = workers[side].ask("time", case=names[place], checked_hash="", bursts=1)
                     except Failed as error:
-                        results[place].status = error.failure.status
+                        results[place].status, reason = error.failure.status, error.failure.reason
+                        self.note(Explaining.NOT_TIMED(kernel=launch.kernel, side=SIDES[side], reason=reason))
                         continue
                     taken = structure({**answer, "index": index, "process": process * rounds}, Round)
                     results[place].rounds.append(taken)
@@ -186,7 +234,7 @@ class Launches:
             worker.ask("record", case=case.id, watch=Watch(str(folder), self.target, _MOST_BYTES))
         except Failed as error:  # the file has all up to the launch that failed
             if side.is_baseline or self.regression.bad.status is Status.OK:
-                self.notes.append(Explaining.NOT_RECORDED(side=side.environment.name, reason=error.failure.reason))
+                self.note(Explaining.NOT_RECORDED(side=side.environment.name, reason=error.failure.reason))
         worker.stop()
         return [structure(each, Recorded) for each in json.loads(file.read_bytes())] if file.exists() else []
 

@@ -34,7 +34,9 @@ class Swaps:
             self._swap(component, Mark.GOOD)
         found = blame(self._differing, lambda component, into: self._swap(component, into).mark)
         proof = Proof(same_code=self._same_code, steps=runner.steps)
-        if isinstance(found, Blame):
+        if isinstance(found, Blame) and not self._search.stands(found):
+            proof.unsteady = found.host
+        elif isinstance(found, Blame):
             proof.component, proof.host = found.component, found.host
             proof.versions = ends.versions(found.component, runner.good, runner.bad)
         for component in (each for each in self._differing if runner.regression.timed):
@@ -44,7 +46,7 @@ class Swaps:
                 proof.shares[component.value] = share
         return proof
 
-    def other_ptxas(self, proof: Proof) -> tuple[str, Remedy | None]:
+    def other_ptxas(self, proof: Proof, say: Report) -> tuple[str, Remedy | None]:
         """The setting that gives the bad side the good side's ptxas, if that is worth a try, and how it did."""
         regression, ptxas = self._runner.regression, self._runner.good.ptxas
         causes = regression.finding.causes if regression.finding.kind is Kind.CODEGEN else []
@@ -55,6 +57,7 @@ class Swaps:
         setting = f"ptxas {ptxas.version}"
         if {*self._differing} == {*_COMPILER} and self._swap(Component.TRITON, Mark.GOOD).mark is Mark.BAD:
             return setting, None  # that swap was this very pairing
+        say(f"Trying {setting} on the bad side")
         judgement = self._swap(Component.PTXAS, Mark.BAD)
         works = judgement.mark is Mark.GOOD
         return setting, Remedy("", setting, Checked.CELL, against_good=judgement.change) if works else None

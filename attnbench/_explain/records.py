@@ -19,6 +19,8 @@ class Proof:
     shares: dict[str, float] = field(default_factory=dict)  # of a slowdown, by component, on a log scale
     same_code: bool = False  # both sides have the same machine code
     steps: list[Step] = field(default_factory=list)
+    unsteady: Mark | None = None  # the end that did not give its own result again
+    stopped: bool = False  # before the swaps were over
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class KernelTime:
 class KernelCode:
     kernel: str
     figures: list[Figure]
-    loops: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
+    loops: tuple[list[str], list[str]] | None = None  # if its code could not be dumped
     first_pass: Divergence | None = None
     later_stage: str = ""  # where the loop first differs, if Triton's own passes leave the same
     source: dict[str, str] = field(default_factory=dict)  # the text of the divergence's places
@@ -72,6 +74,8 @@ class Reproducer:
     case: str
     needs_gpu: bool
     outputs: tuple[str, str]  # on the good side, and on the bad
+    toolchains: tuple[str, str]  # that gave those
+    tensors: bytes = b""  # a zip archive, which the script looks for beside itself
     path: str = ""
 
 
@@ -94,3 +98,4 @@ class Explained:
     diff: Diff
     explanations: list[Explanation]
     notes: list[Message]
+    stopped_by: BaseException | None = None  # to be raised once the rest has been shown

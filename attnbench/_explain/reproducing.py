@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import shlex
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from subprocess import CompletedProcess
 
 from attnbench import _privacy as privacy
-from attnbench._compare.findings import Kind
 from attnbench._explain import faults, script
-from attnbench._explain.faults import Fault, Symptom
-from attnbench._explain.launches import BAD, GOOD, Launches
+from attnbench._explain.faults import Fault, Symptom, on_inputs_of
+from attnbench._explain.launches import BAD, GOOD, SIDES, Launches, at_once
 from attnbench._explain.records import Reproducer
 from attnbench._model.case import Case
 from attnbench._model.launch import Launch
 from attnbench._model.message import Message
 from attnbench._model.result import Status
+from attnbench._model.toolchain import Fingerprint
 from attnbench._model.wording import Explaining
 from attnbench._programs import last_line, run_program
 from attnbench._runner.transports.hosts import local_variables
@@ -31,7 +31,7 @@ _ABOVE_A_PACKAGE = re.compile(r'(?<![^\s"])/[^\s"]*/(?=triton/|torch/|python3\.\
 _SHORTEST_TIMEOUT_S = 120.0  # with the import of torch
 # Of the words of the finding's cause, which was tidied. The rest may be paths and figures.
 _WORDS_REPEATED = 0.7
-# Of the launch's slowdown, on a log scale, that a smaller case and the script must keep.
+# Of the launch's slowdown at the finding's own case, on a log scale, that a smaller case and the script must keep.
 _KEPT = 0.5
 # Of the way between the two times, that a script's limit must keep from either.
 _MARGIN = 0.3
@@ -42,17 +42,19 @@ class NotReproduced(Exception):
 
 
 def reproduce(launches: Launches, fault: Fault) -> Reproducer:
-    if fault.symptom is Symptom.NOT_RUN and launches.regression.bad.status is Status.WRONG:
-        raise NotReproduced(Explaining.NEEDS_REFERENCE())
     if fault.symptom in (Symptom.NOT_COMPILED, Symptom.WORSE_CODE) and launches.arch not in TARGETS:
         raise NotReproduced(Explaining.NO_TARGET(arch=launches.arch))
-    case = launches.regression.finding.case
+    case, least_ratio = launches.regression.finding.case, fault.change.ratio**_KEPT if fault.change else 1.0
     for smaller in () if launches.of_program else _smaller(case, fault):
+        if fault.deviation and not launches.is_right_on_good_side(smaller):  # whose outputs are the script's reference
+            continue
+        noted = len(launches.notes)
         found, _ = faults.find(launches, launches.record(smaller))
+        del launches.notes[noted:]  # they are not about the finding's case
         for same in (each for each in found if _is_like(each, fault)):
             with contextlib.suppress(NotReproduced):
-                return _confirmed(launches, same, smaller)
-    return _confirmed(launches, fault, case)
+                return _confirmed(launches, same, smaller, least_ratio)
+    return _confirmed(launches, fault, case, least_ratio)
 
 
 def _smaller(case: Case, fault: Fault) -> Iterator[Case]:
@@ -66,43 +68,53 @@ def _smaller(case: Case, fault: Fault) -> Iterator[Case]:
 def _is_like(one: Fault, other: Fault) -> bool:
     if one.change and other.change and one.change.ratio < other.change.ratio**_KEPT:
         return False
+    if bool(one.deviation) != bool(other.deviation):
+        return False
     one_loss, other_loss = ([loss.part("reason").template for loss in each.losses[:1]] for each in (one, other))
     return (one.bad.kernel, one.symptom, one_loss) == (other.bad.kernel, other.symptom, other_loss)
 
 
-def _confirmed(launches: Launches, fault: Fault, case: Case) -> Reproducer:
+def _confirmed(launches: Launches, fault: Fault, case: Case, least_ratio: float) -> Reproducer:
     """Where the sides launch it differently, only one of the two launches may show it."""
     if (fault.good.code, fault.good.config) != (fault.bad.code, fault.bad.config):
         with contextlib.suppress(NotReproduced):
-            return _of_launch(launches, fault, fault.good, case)
-    return _of_launch(launches, fault, fault.good if fault.symptom is Symptom.NOT_RUN else fault.bad, case)
+            return _of_launch(launches, fault, fault.good, case, least_ratio)
+    return _of_launch(launches, fault, fault.bad, case, least_ratio)
 
 
-def _of_launch(launches: Launches, fault: Fault, launch: Launch, case: Case) -> Reproducer:
-    test = _timed(launch, fault.change.before_us, fault.change.after_us) if fault.change else _test(launches, fault)
-    text = _text(launches, fault, launch, test)
+def _of_launch(launches: Launches, fault: Fault, launch: Launch, case: Case, least_ratio: float) -> Reproducer:
+    other = fault.good if launch is fault.bad else fault.bad
+    if fault.symptom is Symptom.NOT_RUN:
+        launch = on_inputs_of(fault.good, launch)
+    test = _test(launches, fault, launch)
+    text, tensors = _files(launches, fault, launch, other, test)
+    (launches.folder / _SCRIPT).with_suffix(".zip").write_bytes(tensors)
     good, bad = _run(launches, text, together=bool(test.target))
     if fault.change and test.limit:
         good_us, bad_us = _figure(GOOD, good), _figure(BAD, bad)
-        if bad_us <= good_us * fault.change.ratio**_KEPT:
+        if not 0 < good_us * least_ratio < bad_us:
             raise NotReproduced(Explaining.NOT_SLOWER(before=f"{good_us:g}", after=f"{bad_us:g}"))
         if not _MARGIN < math.log(test.limit / good_us) / math.log(bad_us / good_us) < 1 - _MARGIN:
             test = _timed(launch, good_us, bad_us)  # the script has its own timer and values
-            text = _text(launches, fault, launch, test)
+            text, _ = _files(launches, fault, launch, other, test)
             good, bad = _run(launches, text, together=False)
     if good.returncode:
         raise NotReproduced(_ended(GOOD, good))
     if bad.returncode != 1 or not _shows(launches, test, bad):
         raise NotReproduced(_ended(BAD, bad))
     outputs = (_output(launches, good), _output(launches, bad))
-    return Reproducer(text, launch.kernel, case.id, not test.target, outputs)
+    return Reproducer(text, launch.kernel, case.id, not test.target, outputs, _toolchains(launches), tensors)
 
 
 def _timed(launch: Launch, good_us: float, bad_us: float) -> script.Test:
     return script.takes_at_most(round(math.sqrt(good_us * bad_us), 1), launch)
 
 
-def _test(launches: Launches, fault: Fault) -> script.Test:
+def _test(launches: Launches, fault: Fault, launch: Launch) -> script.Test:
+    if fault.change:
+        return _timed(launch, fault.change.before_us, fault.change.after_us)
+    if fault.deviation:
+        return script.keeps_outputs(launch, fault.deviation.tensor)
     if fault.symptom is Symptom.NOT_RUN:
         return script.runs()
     if fault.symptom is Symptom.NOT_COMPILED:
@@ -111,24 +123,31 @@ def _test(launches: Launches, fault: Fault) -> script.Test:
     return script.keeps_code(TARGETS[launches.arch], fault.losses[0], fault.before, fault.after)
 
 
-def _text(launches: Launches, fault: Fault, launch: Launch, test: script.Test) -> str:
-    finding, (good, bad) = launches.regression.finding, (side.probe.fingerprint for side in launches.sides)
-    cause = (
-        Explaining.IS_SLOWER()
-        if finding.kind is Kind.SLOWER
-        else next(iter(fault.losses), launches.regression.bad.reason)
-    )
-    sides = {"good": _toolchain(good.triton, good.ptxas), "bad": _toolchain(bad.triton, bad.ptxas)}
-    needs = Explaining.NEEDS_NO_GPU(arch=launches.arch) if test.target else Explaining.NEEDS_THIS_GPU(device=bad.device)
-    heading = [cause, Explaining.EXITS(**sides), needs]
+def _files(launches: Launches, fault: Fault, launch: Launch, other: Launch, test: script.Test) -> tuple[str, bytes]:
+    """The script, and the archive of its tensors if it has one."""
+    cause = Explaining.IS_SLOWER() if fault.change else next(iter(fault.losses), launches.regression.bad.reason)
+    cause = Explaining.IS_WRONG(tensor=fault.deviation.tensor) if fault.deviation else cause
+    (good, bad), device = _toolchains(launches), launches.ends[BAD].seen.device
+    needs = Explaining.NEEDS_NO_GPU(arch=launches.arch) if test.target else Explaining.NEEDS_THIS_GPU(device=device)
+    heading = [cause, Explaining.EXITS(good=good, bad=bad), needs]
     try:
-        return script.write(launch, fault.good if launch is fault.bad else fault.bad, test, heading, launches.folders)
+        tensors = script.archive(launch, launches.folders) if test.archived else b""
+        return script.write(launch, other, test, heading, launches.folders), tensors
     except script.TooLarge:
         raise NotReproduced(Explaining.TOO_LARGE()) from None
 
 
-def _toolchain(triton: str, ptxas: str) -> str:
-    return f"Triton {triton} (ptxas {ptxas})" if ptxas else f"Triton {triton}"
+def _toolchains(launches: Launches) -> tuple[str, str]:
+    good, bad = (end.seen for end in launches.ends)
+    return _toolchain(good, bad), _toolchain(bad, good)
+
+
+def _toolchain(seen: Fingerprint, other: Fingerprint) -> str:
+    """With all else that a reader must have in the same way, since it differs between the sides."""
+    parts = [f"ptxas {seen.ptxas}"] if seen.ptxas else []
+    parts += [f"torch {seen.torch}"] if seen.torch != other.torch else []
+    parts += [f"{name}={shlex.quote(x)}" for name, x in seen.variables.items() if other.variables.get(name) != x]
+    return f"Triton {seen.triton} ({', '.join(parts)})" if parts else f"Triton {seen.triton}"
 
 
 def _run(launches: Launches, text: str, *, together: bool) -> Sequence[CompletedProcess[str]]:
@@ -145,14 +164,14 @@ def _run(launches: Launches, text: str, *, together: bool) -> Sequence[Completed
         except OSError as error:
             return CompletedProcess([], -1, "", str(error))
 
-    with ThreadPoolExecutor(2 if together else 1) as pool:
-        return list(pool.map(run, (GOOD, BAD)))
+    return at_once(2, run, (GOOD, BAD)) if together else [run(GOOD), run(BAD)]
 
 
 def _figure(side: int, done: CompletedProcess[str]) -> float:
-    if done.returncode not in (0, 1) or "Traceback" in done.stderr or not done.stdout:
-        raise NotReproduced(_ended(side, done))
-    return float(done.stdout.split()[-1])
+    if done.returncode in (0, 1) and "Traceback" not in done.stderr:
+        with contextlib.suppress(ValueError):  # a kernel may print too
+            return float(done.stdout.rstrip().rpartition(" ")[2])
+    raise NotReproduced(_ended(side, done))
 
 
 def _shows(launches: Launches, test: script.Test, bad: CompletedProcess[str]) -> bool:
@@ -165,7 +184,7 @@ def _shows(launches: Launches, test: script.Test, bad: CompletedProcess[str]) ->
 
 def _ended(side: int, done: CompletedProcess[str]) -> Message:
     said = privacy.shareable(last_line(done.stderr) or last_line(done.stdout))
-    return Explaining.OTHER_ENDING(side=("good", "bad")[side], code=done.returncode, reason=said)
+    return Explaining.OTHER_ENDING(side=SIDES[side], code=done.returncode, reason=said)
 
 
 def _output(launches: Launches, done: CompletedProcess[str]) -> str:

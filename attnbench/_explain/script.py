@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import array
 import base64
+import io
 import re
 import textwrap
+import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,15 +25,26 @@ from attnbench._triton.inspection.artifact import INSTRUCTIONS
 # A GitHub issue holds 65,536 characters, and an attachment more. Beyond this a script is no longer one to read.
 _MOST_PACKED_BYTES = 1 << 18
 _MOST_LISTED = 64
+_MOST_ARCHIVED_BYTES = 256 << 20
 _ARRAY_CODES = {"int32": "i", "int64": "q"}
-_STANDARD = ("base64", "os", "pathlib", "re", "statistics", "subprocess", "sys", "time", "zlib")
-_OWN_NAMES = {*_STANDARD, "GPUTarget", "NoGpu", "LIMIT", "storage", "random", "view", "arguments", "grid", "main"}
+_STANDARD = ("base64", "os", "pathlib", "re", "statistics", "subprocess", "sys", "time", "zipfile", "zlib")
+# The script's globals, and the variables of its `main`, which would hide a kernel of the same name.
+_OWN_NAMES = {
+    *(*_STANDARD, "GPUTarget", "NoGpu", "LIMIT", "storage", "random", "view", "saved", "differing", "arguments"),
+    *("grid", "main", "code", "bundled", "compiled", "logs", "run", "run_and_keep_log", "figure", "evicting"),
+    *("written", "times", "burst", "events", "start", "end", "each", "before", "_"),
+}
 _JIT_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "debug", "sanitize_overflow", "enable_fp_fusion")
 
 _IN_A_CHILD = """\
 if len(sys.argv) == 1:  # the compiler kills its process, so that is another one
     code = subprocess.run([sys.executable, __file__, "child"]).returncode
     sys.exit(f"The launch ended with {code}." if code else 0)"""
+
+_INDUCTORS_PTXAS = """\
+bundled = pathlib.Path(torch.__file__).with_name("bin") / "ptxas"
+if bundled.is_file():  # as Inductor does, which wrote this kernel
+    os.environ.setdefault("TRITON_PTXAS_PATH", str(bundled))"""
 
 _NO_GPU = '''\
 class NoGpu:
@@ -67,7 +80,29 @@ def random(size, dtype):
     return torch.randn(size // dtype.itemsize, device="cuda").to(dtype)
 
 
-torch.manual_seed(0)
+torch.manual_seed(0)"""
+
+# The bound is the one by which the launch was found to differ.
+_SAVED = '''\
+def saved(name):
+    with zipfile.ZipFile(pathlib.Path(__file__).with_suffix(".zip")) as archive:
+        return torch.frombuffer(bytearray(archive.read(name)), dtype=torch.uint8)
+
+
+def differing(found, expected, rounding):
+    """Allows 8 roundings of the largest among an element's 64 neighbours plus a typical one."""
+    found, expected = found.cpu().flatten(), expected.flatten()
+    if not expected.is_floating_point():
+        return int((found != expected).sum())
+    unit = max(rounding, torch.finfo(expected.dtype).eps / 2, 2**-17)
+    found, expected = found.double(), expected.double()
+    sizes = torch.nn.functional.pad(expected.nan_to_num(0, 0, 0).abs(), (0, -len(expected) % 64))
+    sizes = sizes.view(-1, 64).amax(1).repeat_interleave(64)[: len(expected)]
+    bound = 8 * unit * (sizes + (sizes[sizes > 0].median() if sizes.any() else 0))
+    same = (found == expected) | (found.isnan() & expected.isnan()) | ((found - expected).abs() <= bound)
+    return int((~same).sum())'''
+
+_ALLOCATOR = """\
 if hasattr(triton, "set_allocator"):
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))"""
 
@@ -82,6 +117,16 @@ _RUNS = """\
 {kernel}[grid](**arguments)
 torch.cuda.synchronize()
 print("It runs.")"""
+
+_COMPARE = """\
+written = [(each, each.clone()) for each in [{written}]]
+figure = 0
+for _ in range(10):  # a race need not show every time
+    for each, before in written:
+        each.copy_(before)
+    {kernel}[grid](**arguments)
+    torch.cuda.synchronize()
+    figure = max(figure, {differing})"""
 
 _KEEP_LOG = """\
 logs, run = [], subprocess.run
@@ -119,7 +164,7 @@ figure = round(statistics.median(times[20:]), 1)"""
 
 
 class TooLarge(Exception):
-    """Its integer tensors, whose values decide what the kernel does."""
+    """The tensors whose values decide what the kernel does."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +175,7 @@ class Test:
     target: Target | None = None  # to compile for, with no GPU
     limit: float | None = None
     aborts: bool = False
+    archived: bool = False  # its tensors' values come from `archive`
 
 
 def compiles(target: Target, *, aborts: bool) -> Test:
@@ -138,6 +184,39 @@ def compiles(target: Target, *, aborts: bool) -> Test:
 
 def runs() -> Test:
     return Test(_RUNS)
+
+
+def keeps_outputs(launch: Launch, name: str) -> Test:
+    """Of the argument `name`. A storage of one type is compared whole: a kernel may write beyond its view."""
+    counts = []
+    for tensor in (each for argument, each in launch.tensors() if argument == name):
+        at, dtype = tensor["memory"], f"torch.{tensor['dtype']}"
+        layout = f"{dtype}, {tuple(tensor['shape'])}, {tuple(tensor['strides'])}, {tensor['offset']}"
+        if len(set(_types(launch, at))) == 1:
+            layout = f"{dtype}, [{launch.memory[at].size} // {dtype}.itemsize], [1]"
+        expected = f"saved('{'output' if launch.memory[at].after else 'input'}{at}')"
+        if launch.memory[at].size:
+            counts.append(f"differing(view(storage{at}, {layout}), view({expected}, {layout}), {launch.rounding})")
+    written = ", ".join(f"storage{at}" for at, each in enumerate(launch.memory) if each.after)
+    body = _COMPARE.replace("{written}", written).replace("{differing}", " + ".join(dict.fromkeys(counts)))
+    return Test(f"{body}\n{_JUDGE.format(what=f'elements of {name} that differ:', sign='>')}", limit=0, archived=True)
+
+
+def archive(launch: Launch, folders: Sequence[Path]) -> bytes:
+    """The raw bytes of its storages, before and after."""
+    parts = [
+        (f"{stage}{at}", content, each.size)
+        for at, each in enumerate(launch.memory)
+        for stage, content in (("input", each.before), ("output", each.after))
+        if content
+    ]
+    if sum(size for *_, size in parts) > _MOST_ARCHIVED_BYTES:
+        raise TooLarge
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+        for name, content, _ in parts:
+            file.write(find_content(content, folders), name)
+    return packed.getvalue()
 
 
 def takes_at_most(limit_us: float, launch: Launch) -> Test:
@@ -173,12 +252,12 @@ def write(launch: Launch, other: Launch, test: Test, heading: Sequence[str], fol
     # Inductor hands the compiler options that the JIT does not take.
     options = {name: value for name, value in launch.options.items() if not launch.generated or name in _JIT_OPTIONS}
     given = [f"    {name}={source.value(x)}," for name, x in (launch.arguments | launch.constants | options).items()]
-    storages = [
-        f"storage{at} = {_storage(launch, at, () if test.target else folders)}" for at in range(len(launch.memory))
-    ]
-    limit = "" if test.limit is None else f"LIMIT = {test.limit:g}  # between the figures of the two sides"
+    storages = [f"storage{at} = {_storage(launch, at, test, folders)}" for at in range(len(launch.memory))]
+    limit = "" if test.limit is None else f"LIMIT = {test.limit:g}  # the good side keeps to it, and the bad does not"
+    on_a_gpu = [_SAVED if test.archived else _RANDOM, _ALLOCATOR]
     setting = [
-        _NO_GPU.format(target=_gpu_target(test.target)) if test.target else _RANDOM,
+        *([_INDUCTORS_PTXAS] if launch.generated else []),
+        *([_NO_GPU.format(target=_gpu_target(test.target))] if test.target else on_a_gpu),
         _TENSORS.format(make="empty", device="cpu") if test.target else _TENSORS.format(make="zeros", device="cuda"),
         "\n".join(filter(None, [*storages, f"grid = {tuple(launch.grid)}", "arguments = dict(", *given, ")", limit])),
         f"def main():\n{textwrap.indent(test.body.replace('{kernel}', kernel), '    ')}",
@@ -207,12 +286,15 @@ def _float_type(launch: Launch, index: int) -> str:
     return types[0] if types and all("float" in each for each in types) else ""
 
 
-def _storage(launch: Launch, index: int, folders: Sequence[Path]) -> str:
-    """With no folders, it has no values."""
-    memory, values = launch.memory[index], ""
-    if folders and memory.size and (dtype := _float_type(launch, index)):
+def _storage(launch: Launch, index: int, test: Test, folders: Sequence[Path]) -> str:
+    memory = launch.memory[index]
+    if test.target or not memory.size:
+        values = ""
+    elif test.archived:
+        values = f"saved('input{index}')"
+    elif dtype := _float_type(launch, index):
         values = f"random({memory.size}, torch.{dtype})"
-    elif folders and memory.size:
+    else:
         values = _integers(
             memory, next(iter(_types(launch, index)), ""), find_content(memory.before, folders).read_bytes()
         )

@@ -311,15 +311,28 @@ class Explaining(Template):
     NOT_RECORDED = "Recording the launches failed in {side}: {reason}"
     NOT_REPLAYED = "{kernel} could not be replayed: {reason}."
     ON_ONE_SIDE = "{kernel} has a launch on the {side} side that matches none on the other."
+    TORCHS_PTXAS = "In {side}, Inductor assembles with torch's own ptxas {version}, and not with Triton's {tritons}."
+    STOPPED = "The explanation was stopped, and holds only what was established. Its last step: {step}."
+    IN_THE_INTERPRETER = (
+        "It shows only in the interpreter, with attnbench's own checks, so it has no remedy or reproducer. "
+        "On a GPU it may have both."
+    )
+    NOT_TIMED = "{kernel} could not be timed on the {side} side: {reason}"
+    NOT_DUMPED = "The passes of {kernel} could not be dumped on the {side} side: {reason}"
+    UNSTEADY = "Replayed on the {side} side, {kernel} does not give that side's own outputs, so they settle nothing."
+    UNCHECKED_SETTINGS = "These compile, but were left out since their outputs could not be checked: {settings}."
 
     NO_REPRODUCER = "No reproducer: {reason}"
-    NEEDS_REFERENCE = "a wrong result needs its inputs and a reference, which `attnbench capture` keeps."
+    OTHER_SOURCE = "the cause is the kernel's own source, so no one script passes on one side and fails on the other."
     NO_TARGET = "attnbench cannot compile for {arch} without that GPU."
-    TOO_LARGE = "the launch's integer tensors are too large for a script. `attnbench capture` keeps them."
+    TOO_LARGE = "the tensors whose values it needs are too large. `attnbench capture` keeps them."
     NOT_SLOWER = "with random values, the script takes {before} us on the good side and {after} us on the bad."
     OTHER_ENDING = "on the {side} side the script exits with {code}, saying: {reason}"
 
     IS_SLOWER = "This launch has become slower."
+    IS_WRONG = (
+        "This launch no longer gives the same {tensor}. The .zip beside this file has its inputs and old outputs."
+    )
     EXITS = "The script exits with 0 on {good}, and with 1 on {bad}."
     NEEDS_NO_GPU = "It compiles for {arch}, and needs no GPU."
     NEEDS_THIS_GPU = "It was measured on {device}."

@@ -65,6 +65,7 @@ def _explained(finding: Finding, found: Explanation | None, has_sections: bool) 
     if not found:
         return ExplainedFinding(**vars(finding))
     account = [] if has_sections else [Message(f"{question}: {answer}") for question, answer in answers(found)]
+    account += [] if has_sections else found.notes
     return ExplainedFinding(
         **vars(replace(finding, evidence=account, suspect="" if has_sections else who(found.proof))),
         explained_case=found.findings[0].case.id,
@@ -89,7 +90,7 @@ def _section(found: Explanation, labels: Sequence[str], *, loops_too: bool) -> S
     section = Section(f"Why {wording.followed(found.findings[0])}", others, environment=labels[1])
     section.blocks += [Table(["question", "answer"], summary, left=2), Notes(found.notes), *tables(found, labels)]
     if loops_too:
-        section.blocks += [_side_by_side(code, labels) for code in found.code if all(code.loops)]
+        section.blocks += [_side_by_side(code, labels) for code in found.code if code.loops and all(code.loops)]
     return section
 
 
@@ -105,6 +106,7 @@ def answers(found: Explanation) -> Iterator[tuple[str, str]]:
     yield from (("What to do", text) for text in _what_to_do(found))
     if made := found.reproducer:
         needs = "It needs the GPU" if made.needs_gpu else "It needs no GPU"
+        needs += ", and the .zip beside it, which holds the launch's real tensors" if made.tensors else ""
         yield "Reproducer", f"{made.path}, at {made.case}, exits with 0 on the good side and 1 on the bad. {needs}."
 
 
@@ -112,6 +114,10 @@ def who(proof: Proof) -> str:
     cleared = " The machine code is the same on both sides, which clears the compiler." * proof.same_code
     shares = ", ".join(f"{Component(name).noun} {round(100 * share)}%" for name, share in proof.shares.items())
     shares = shares and f" Shares of the slowdown: {shares}."
+    if proof.stopped:
+        return "Not proved: the swaps were not finished."
+    if proof.unsteady:
+        return f"Not proved: {wording.unsteady(proof.unsteady)}"
     if not proof.component:
         why = (
             "no component brings it alone"
@@ -139,25 +145,27 @@ def _where(found: Explanation) -> Iterator[str]:
             yield f"Its hot loop first differs after {first.after}: {ops}."
             yield from (f"{place}  {line}" for place, line in list(code.source.items())[:_MOST_LISTED])
         elif code.later_stage:
-            yield f"Its hot loop is the same after Triton's passes, and not after {_LATER_STAGES[code.later_stage]}."
-        if not all(code.loops):
+            stage = _LATER_STAGES[code.later_stage]
+            yield f"After Triton's passes its hot loop has the same ops, layouts aside. It differs after {stage}."
+        if code.loops and not all(code.loops):
             yield "Its machine code has no loop, or no nvdisasm here reads it."
     if steady := [each.kernel for each in found.times if not each.slower]:
         yield f"Not shown to be slower: {', '.join(dict.fromkeys(steady))}."
 
 
 def _what_to_do(found: Explanation) -> Iterator[str]:
-    yield from map(_remedy, found.remedies)
+    yield from (_remedy(each, interpreted=bool(found.findings[0].target)) for each in found.remedies)
     if found.advice:
         yield f"{found.advice} (This was not tried.)"
     if found.tried and not found.remedies:
         yield f"None of these helps and passes the checks: {'; '.join(found.tried)}."
 
 
-def _remedy(remedy: Remedy) -> str:
+def _remedy(remedy: Remedy, *, interpreted: bool) -> str:
     changes = {"the bad side": remedy.against_bad, "the good side": remedy.against_good}
     facts = [f"time {change} against {side}" for side, change in changes.items() if change]
-    facts += [_CHECKS[remedy.checked], *(f"but {loss.part('reason')}" for loss in remedy.losses)]
+    check = _CHECKS[remedy.checked] + " with no GPU" * (interpreted and remedy.checked is not Checked.COMPILED)
+    facts += [check, *(f"but {loss.part('reason')}" for loss in remedy.losses)]
     where = f"in {remedy.kernel}" if remedy.kernel else "by TRITON_PTXAS_PATH and TRITON_PTXAS_BLACKWELL_PATH"
     return f"{remedy.setting}, {where}: {'; '.join(facts)}."
 
@@ -174,6 +182,7 @@ def _figures(code: KernelCode, labels: Sequence[str]) -> Table:
 
 def _side_by_side(code: KernelCode, labels: Sequence[str]) -> Table:
     """Aligned by opcode, since no two compilations number their registers alike."""
+    assert code.loops
     good, bad = code.loops
     matcher = difflib.SequenceMatcher(None, [*map(loops.opcode, good)], [*map(loops.opcode, bad)], autojunk=False)
     rows = []

@@ -23,8 +23,10 @@ def save(found: Explanation, diff: Diff, folder: Path) -> None:
     assert found.reproducer
     stem = f"reproduce_{re.sub(r'[^A-Za-z0-9_]', '_', found.reproducer.kernel)[:100]}"
     scripts = (folder / f"{stem}{f'_{number}' if number > 1 else ''}.py" for number in itertools.count(1))
-    script = next(each for each in scripts if not each.exists() and not each.with_suffix(".md").exists())
+    script = next(each for each in scripts if not any(each.with_suffix(x).exists() for x in (".py", ".md", ".zip")))
     write_whole(script, found.reproducer.script)
+    if found.reproducer.tensors:
+        script.with_suffix(".zip").write_bytes(found.reproducer.tensors)
     write_whole(script.with_suffix(".md"), _report(found, diff, script.name))
     found.reproducer.path = str(script)
 
@@ -33,7 +35,7 @@ def _report(found: Explanation, diff: Diff, name: str) -> str:
     made, finding = found.reproducer, found.findings[0]
     assert made
     good, bad = (run.environment for run in diff.runs)
-    labels = [f"Triton {each.triton}" + f", ptxas {each.ptxas}" * bool(each.ptxas) for each in (good, bad)]
+    labels = made.toolchains
     cause = f"slower by {finding.change.ratio - 1:.1%}" if finding.change else finding.cause
     title = cause if finding.kind is Kind.CODEGEN else f"{made.kernel}: {cause}"  # a loss names its kernel
     facts = [
@@ -49,19 +51,16 @@ def _report(found: Explanation, diff: Diff, name: str) -> str:
         if finding.target
         else f"{bad.device} ({bad.arch}), driver {bad.driver}"
     )
+    tensors = f" It reads its tensors from the attached {Path(name).with_suffix('.zip')}." if made.tensors else ""
     environment = [
         f"Triton: {' '.join(filter(None, [bad.triton, bad.triton_commit]))} (fine on {good.triton})",
         f"GPU: {gpu}",
-        *(
-            f"{part}: {getattr(bad, part)} (good side: {getattr(good, part)})"
-            for part in ("ptxas", "torch", "python")
-            if getattr(bad, part)
-        ),
+        *(f"{part}: {getattr(bad, part)} (good side: {getattr(good, part)})" for part in ("torch", "python")),
     ]
     paragraphs = [
         f"# {escaped(f'Triton {bad.triton}, {title}')}",
         "### Describe the bug",
-        escaped(f"The script below exits with 0 on {labels[0]}, and with 1 on {labels[1]}."),
+        escaped(f"The script below exits with 0 on {labels[0]}, and with 1 on {labels[1]}.{tensors}"),
         "\n".join(facts),
         script,
         *(
@@ -69,7 +68,7 @@ def _report(found: Explanation, diff: Diff, name: str) -> str:
             for label, output in zip(labels, made.outputs, strict=True)
             for part in (escaped(f"On {label}:"), fenced(_ends_of(output), "text"))
         ),
-        *(whole_table(table) for table in explanation.tables(found, labels)[1:] if table.rows),
+        *(whole_table(table) for table in explanation.tables(found, ("good side", "bad side"))[1:] if table.rows),
         "### Environment details",
         "\n".join(f"- {escaped(line)}" for line in environment),
     ]

@@ -16,7 +16,7 @@ _RENAMED = {
 _MISSING = re.compile(r"has no attribute '(\w+)'")
 _GLOBAL = re.compile(r"Cannot access global variable (\w+)")
 _ADVICE = {
-    r"Block pointers have been removed|make_block_ptr": (
+    r"Block pointers have been removed|'make_block_ptr'": (
         "Replace tl.make_block_ptr with tl.make_tensor_descriptor, and load with its .load(offsets) in place of "
         "tl.advance and tl.load. That needs triton.set_allocator on the host. Plain pointers with a mask work too."
     ),
@@ -37,7 +37,7 @@ def advice(error: str) -> str:
 
 
 def edits(launch: Launch, error: str) -> Iterator[tuple[str, Launch]]:
-    """The launch with its source mended, under a description of the edit. An upgrade may be in either direction."""
+    """The launch with its source fixed, under a description of the edit. An upgrade may be in either direction."""
     for renamed in (_RENAMED, {new: old for old, new in _RENAMED.items()}):
         # All at once, since the siblings of the missing one went in the same release.
         used = {old: new for old, new in renamed.items() if _uses(launch, old)}

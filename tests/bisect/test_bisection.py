@@ -8,7 +8,7 @@ from attnbench._compare.findings import Kind
 from attnbench._envs import pins
 from attnbench._errors import ExecutionError
 from attnbench._suites.kernel_files import read_kernel
-from tests.bisect.world import BUNDLES, CASE, failing, timed, working
+from tests.bisect.world import BUNDLES, CASE, failing, on_a_gpu, timed, working
 from tests.builds.standin import make_standin
 
 
@@ -35,6 +35,20 @@ def test_after_the_ends_one_cell_runs_with_ptxas_held(world):
     world.bisect("3.2.0", "3.9.0", cases=(CASE, replace(CASE, causal=True)))
     assert {selection.cases for selection in world.selections[1:]} == {(CASE,)}
     assert {loaded.ptxas for [loaded] in world.executions[1:]} == {(12, 4, 99)}
+
+
+def test_on_a_gpu_the_good_end_must_pass_again(world):
+    world.platform = "cuda"
+    world.behave = lambda loaded: on_a_gpu(failing() if loaded.triton >= (3, 5) else working())
+    bisection = world.bisect("3.4.0", "3.5.1")
+    assert answer(bisection) == (Outcome.FOUND, Component.TRITON, "3.4.0", "3.5.0")
+    assert [step.mark for step in bisection.steps if step.stage == "control"] == [Mark.GOOD]
+
+
+def test_a_failure_that_every_later_run_has_is_laid_on_no_component(world):
+    world.platform = "cuda"
+    world.behave = lambda x: on_a_gpu(failing() if x.triton >= (3, 5) or len(world.executions) > 1 else working())
+    assert answer(world.bisect("3.4.0", "3.5.1")) == (Outcome.UNEXPLAINED, None, None, None)
 
 
 def test_ptxas_is_searched_among_those_that_the_releases_bundle(world):

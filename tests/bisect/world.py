@@ -47,6 +47,10 @@ def failing(reason="the call is gone", status=Status.ERROR, **fields) -> Result:
     return Result("triton", CASE, status, typed(reason), target="sm90", **fields)
 
 
+def on_a_gpu(result: Result) -> Result:
+    return replace(result, target="", checks=[Check.EXECUTED] if result.checks else [])
+
+
 def timed(*times_us) -> Result:
     rounds = [Round([time], index) for index, time in enumerate(times_us)]
     return Result("triton", CASE, Status.OK, checks=[Check.EXECUTED, Check.TIMED], rounds=rounds)

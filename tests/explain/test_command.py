@@ -7,7 +7,7 @@ import pytest
 from attnbench._cli.main import main
 from attnbench._model.result import KernelEvidence
 from attnbench._report.formats import FORMATS
-from tests.bisect.world import CASE, World, failing, timed, working
+from tests.bisect.world import CASE, World, failing, on_a_gpu, timed, working
 
 
 @pytest.fixture
@@ -64,3 +64,19 @@ def test_every_format_names_the_component(world, explain, form):
 def test_with_no_regression_nothing_is_swapped(world, explain):
     assert explain() == (0, [])
     assert len(world.executions) == 1
+
+
+def test_a_failure_that_every_later_run_has_is_laid_on_no_component(world, explain):
+    world.platform = "cuda"
+    world.behave = lambda x: on_a_gpu(failing() if x.triton > (3, 7) or len(world.executions) > 1 else working())
+    code, [finding] = explain()
+    assert (code, finding["component"]) == (1, None)
+    assert "the good end does not give its first result" in finding["suspect"]
+
+
+def test_an_interruption_keeps_the_verdict_and_says_what_is_missing(world, explain):
+    world.behave = lambda loaded: failing() if loaded.triton > (3, 7) else working()
+    world.interrupt_at = 1
+    code, [finding] = explain()
+    assert (code, finding["kind"], finding["component"]) == (130, "broke", None)
+    assert "was stopped" in finding["notes"][-1]

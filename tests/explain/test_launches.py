@@ -16,7 +16,7 @@ from attnbench._triton.inspection import loops
 pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 
-@pytest.mark.parametrize(("backend", "mode"), [("triton", "fwd"), ("flex", "fwd"), ("gluon", "fwd"), ("triton", "bwd")])
+@pytest.mark.parametrize(("backend", "mode"), [("triton", "fwd"), ("flex", "bwd"), ("gluon", "fwd"), ("triton", "bwd")])
 def test_a_launch_has_its_hot_loop_and_compiles_as_a_script_on_both_sides(backend, mode):
     case = parse_case(f"2x16x3072x64-bf16-{mode}")
     good, bad = (
@@ -24,12 +24,13 @@ def test_a_launch_has_its_hot_loop_and_compiles_as_a_script_on_both_sides(backen
     )
     regression = Regression(Finding(Kind.CODEGEN, backend, case, "", "sm90"), None, None)
     selection = Selection(cases=(case,), backends=(backend,), device="cpu", targets=("sm90",), timeout_s=600)
-    with launches.opened(
-        SimpleNamespace(regression=regression, selection=selection, good=good, bad=bad), 0.02
-    ) as opened:
+    runner = SimpleNamespace(regression=regression, selection=selection, good=good, bad=bad)
+    with launches.opened(runner, 0.02, []) as opened:
         every = list(faults._comparable(opened, opened.record(case)))
         assert every[0].bad.count == (mode == "fwd")  # a backward cell does not time the forward kernel
         fault = max((each for each in every if each.bad.count), key=lambda each: each.after.instructions["wgmma"])
+        for side, launch, recorded in ((0, fault.good, fault.before), (1, fault.bad, fault.after)):
+            assert opened.compiled(side, [launch])[0].evidence[0].code_hash == recorded.code_hash
         found = code.compare(opened, fault)
         assert all(loops.counts(loop)[loops.MATRIX] for loop in found.loops)
         assert found.first_pass or found.later_stage

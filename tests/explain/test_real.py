@@ -37,7 +37,7 @@ def settings(finding):
     return [each["setting"] for each in finding["remedies"]]
 
 
-def test_a_renamed_call_is_mended_and_reported(explain, kernels, tmp_path):
+def test_a_renamed_call_is_fixed_and_reported(explain, kernels, tmp_path):
     finding = explain(
         "triton-3.3", "triton-3.9", "--kernel", kernels / "tma_experimental_make.py", "--case", "1x1x128x64-fp16-fwd"
     )
@@ -76,7 +76,7 @@ def test_each_known_regression_is_reproduced(attnbench, explain, kernels, tmp_pa
 
 
 @pytest.mark.slow
-def test_a_loss_that_follows_ptxas_is_mended_by_the_other_ptxas(explain, kernels):
+def test_a_loss_that_follows_ptxas_is_fixed_by_the_other_ptxas(explain, kernels):
     finding = explain(
         "triton-3.4", "triton-3.3", "--kernel", kernels / "base_ptr.py", "--case", "2x4x1024x128-fp16-fwd-causal"
     )
@@ -130,8 +130,25 @@ def test_a_slowdown_on_a_simulated_gpu(explain, write, tmp_path, selection):
 
 
 @pytest.mark.slow
-def test_a_wrong_result_on_a_simulated_gpu(explain, write):
-    finding = explain(*simulated(write, "copy"), "--kernel", HERE / "copying.py", "--case", "2x1x64x16-fp32-fwd")
+@pytest.mark.parametrize(
+    "selection",
+    [
+        ("--kernel", HERE / "copying.py", "--case", "8x1x512x16-fp32-fwd"),
+        ("--backend", "copy", "--", "python", HERE / "copying.py"),
+    ],
+    ids=["kernel", "program"],
+)
+def test_a_wrong_result_on_a_simulated_gpu(explain, write, tmp_path, selection):
+    finding = explain(*simulated(write, "copy"), *selection)
     assert (finding["after"], finding["component"], finding["kernel"]) == ("wrong", "triton", "copy")
     assert [(each["setting"], each["checked"]) for each in finding["remedies"]] == [("num_warps=8", "outputs")]
-    assert (finding["changes"], finding["reproducer"]) == ([], None)
+    assert finding["changes"] == []
+    script = tmp_path / finding["reproducer"]
+    assert "elements of target that differ: 0\n" in script.with_suffix(".md").read_text()
+    assert "8x1x512x16" not in "".join(finding["evidence"])
+    for name, code in (("3.6", 0), ("3.9", 1)):
+        variables = {"PYTHONPATH": str(HERE / "simulated_gpu"), "FAULTS": "copy"}
+        command = [resolve(f"triton-{name}", report=print).python, script]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        assert (done.returncode, done.stdout.endswith(": 0\n")) == (code, not code), done.stderr
+        assert done.stdout.startswith("elements of target that differ")

@@ -12,7 +12,9 @@ def explained():
     )
     loops = (["HGMMA R1", "BRA <a>"], ["FENCE.VIEW.ASYNC", "HGMMA R2", "BRA <a>"])
     code = KernelCode("../fwd", [Figure("../fwd", "registers", "214", "175")], loops)
-    made = Reproducer('print("```")\n', "../fwd", CASE, True, ("microseconds: 100", "microseconds: 150"))
+    made = Reproducer(
+        'print("```")\n', "../fwd", CASE, True, ("microseconds: 100", "microseconds: 150"), ("Triton 3.6", "Triton 3.9")
+    )
     found = Explanation(
         diff.findings, Proof(Component.TRITON, versions=("3.6.0", "3.9.0")), code=[code], reproducer=made
     )

@@ -8,6 +8,7 @@ import enum
 import functools
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +24,10 @@ from attnbench._model.protocol import plain
 # On a GPU, a load that overshoots a little must find the same values on every side.
 _SLACK_BYTES = 1 << 16
 
+# Inductor has Triton use the ptxas that some builds of torch bundle, unless the user has chosen one.
+_INDUCTORS_PTXAS = Path(torch.__file__).with_name("bin") / "ptxas"
+_PTXAS_IS_OPEN = "TRITON_PTXAS_PATH" not in os.environ and _INDUCTORS_PTXAS.is_file()
+
 # By the hash of a launch's functions. Building them again would lose what Triton has compiled.
 _built: dict[str, dict[int, Any]] = {}
 
@@ -31,6 +36,10 @@ class Replay:
     def __init__(self, launch: Launch, device: Any, sources: Path) -> None:
         """Triton reads a function's source from its file, so those are written below `sources`."""
         self.launch, self._device = launch, torch.device(device)
+        if _PTXAS_IS_OPEN and launch.generated:
+            os.environ["TRITON_PTXAS_PATH"] = str(_INDUCTORS_PTXAS)
+        elif _PTXAS_IS_OPEN:
+            os.environ.pop("TRITON_PTXAS_PATH", None)
         key = digest(plain(launch.functions))
         self._functions, self._folder = _built.setdefault(key, {}), sources / key
         self._allocations = [self._allocate(each.misalignment + each.size) for each in launch.memory]

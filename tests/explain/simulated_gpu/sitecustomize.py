@@ -63,7 +63,7 @@ HOOKS = {"_worker.programs.watcher": install_driver, "_triton.launches.replay": 
 simulated["HOOKS"].update(HOOKS | {"_worker.operations": in_operations})
 del simulated["HOOKS"]["_worker.timers"]  # it restores what a launch changes, and these change no input
 
-if sys.orig_argv[-1].endswith("reproduce.py"):
+if Path(sys.orig_argv[-1]).name.startswith("reproduce"):
     sys.path.append(str(TESTS.parent))
     import torch
 
