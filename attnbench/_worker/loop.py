@@ -59,7 +59,7 @@ def serve(worker: int, assignment: Assignment, link: socket.socket, log: IO[byte
         modules = {}
         with contextlib.suppress(AttributeError):  # no backend was found
             modules = operations.modules()
-        send(**answer, usage=usage.changes(modules), seconds=seconds)
+        send(**answer, usage=usage.changes(modules, timing=request["op"] == "time"), seconds=seconds)
 
 
 def _answer(operations: Operations, request: dict[str, Any], log: IO[bytes]) -> dict[str, Any]:
@@ -100,20 +100,23 @@ class _UsageWatch:
         self._assignment = assignment
         self._told: set[str] = set()
         self._unused = set(assignment.overlays)
+        self._modules_seen = 0
         self._reads = ReadWatch() if assignment.function and assignment.role != "native" else None
 
-    def changes(self, kernel_modules: Mapping[str, str]) -> Usage:
+    def changes(self, kernel_modules: Mapping[str, str], *, timing: bool) -> Usage:
         """`kernel_modules` has a hash of each module that the user's kernel loaded."""
         files = {file: kernel_modules[name] for name in kernel_modules.keys() - self._told if (file := _file_of(name))}
         self._told.update(kernel_modules)
         on_cpu = (self._assignment.device, self._assignment.role) == ("cpu", "native")
         cpp_compiler = on_cpu and "torch._inductor.compile_fx" in sys.modules
         reads = self._reads.changes() if self._reads else Reads()
-        return Usage(files, self._newly_used(), self._hidden(), cpp_compiler, reads)
+        return Usage(files, self._newly_used(timing), self._hidden(), cpp_compiler, reads)
 
-    def _newly_used(self) -> list[str]:
-        if not self._unused:
+    def _newly_used(self, timing: bool) -> list[str]:
+        # The search takes as long as a short round, and a round repeats a call whose check has loaded all it needs.
+        if not self._unused or (timing and len(sys.modules) == self._modules_seen):
             return []
+        self._modules_seen = len(sys.modules)
         loaded = "\n".join(map(_file_of, list(sys.modules)))
         with contextlib.suppress(OSError):  # a package may be nothing but shared libraries
             loaded += Path("/proc/self/maps").read_text(errors="replace")
