@@ -94,7 +94,9 @@ class ReadWatch:
         return watched
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & _WRITING and not isinstance(arguments[0], int):
+        if event in ("tempfile.mkstemp", "tempfile.mkdtemp") and _asker() in _TOOLCHAIN:
+            self._ignored += (_absolute(arguments[0]),)  # as a prefix: ptxas writes its output to NAME.o
+        elif event == "open" and arguments[2] & _WRITING and not isinstance(arguments[0], int):
             self._seen.update((_absolute(arguments[0]), content) for content in (False, True))
         elif event in ("open", "os.listdir", "os.scandir") and _asker() != "importlib":
             self._note(arguments[0] or ".", content=True)

@@ -1,6 +1,7 @@
 """--budget, --verbose, findings as they settle, and results that are reused."""
 
 import json
+import uuid
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,8 @@ def test_a_budget_goes_to_checks_first_and_says_which_times_stayed_open(attnbenc
 @pytest.fixture
 def reused(attnbench, kernels, write, monkeypatch):
     """Runs a kernel whose scale depends on a module, a file and a variable. Gives its status, and if it was reused."""
-    write("base.py", (kernels / "int_unit_stride.py").read_text())
+    # A new name keeps it out of Triton's cache, so the first run really compiles, through temporary files.
+    write("base.py", (kernels / "int_unit_stride.py").read_text().replace("fwd", f"fwd_{uuid.uuid4().hex}"))
     write("factor.txt", "1")
     write("settings.py", "FACTOR = 1")
     write("far/by_path.py", "FACTOR = 1")
