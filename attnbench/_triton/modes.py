@@ -95,7 +95,7 @@ def numpy_refusal() -> str:
     versions = {"triton": triton.__version__, "numpy": numpy.__version__}
     try:
         with hooks.surfacing():
-            wrong = kernels.wrong_dtypes()
+            wrong = kernels.wrong_dtypes() or kernels.wrong_dtypes(stand_ins=True)
     except Exception as error:  # noqa: BLE001 - the kernel is known to be right, so any failure is the interpreter's
         return Reason.NUMPY_FAILS(**versions, reason=str(error).partition("\n")[0])
     return Reason.NUMPY_WRONG(**versions, dtypes=", ".join(wrong)) if wrong else ""

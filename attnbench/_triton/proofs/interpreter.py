@@ -4,7 +4,6 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
 import math
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -241,7 +240,7 @@ def _launchers() -> None:
     expect("a kernel passes for a JITFunction", isinstance(_round, triton.runtime.JITFunction))
     expect("its parameters", [each.is_constexpr for each in _round.params], [False, False, True])
     out = torch.zeros(4)
-    _store[(1,)](SimpleNamespace(data_ptr=out.data_ptr, dtype=out.dtype), 2)
+    _store[(1,)](kernels.stand_in(out), 2)
     expect("after a launch on a stand-in for a tensor", out.tolist(), [2] * 4)
 
 

@@ -3,6 +3,8 @@
 # Triton reads the annotations of a kernel's parameters, so its pointers go without.
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
+from types import SimpleNamespace
+
 import torch
 import triton
 import triton.language as tl
@@ -51,19 +53,24 @@ def mix(a_ptr, b_ptr, out_ptr, rows, scale, TILE: tl.constexpr):
         tl.store(out_ptr + places, (weights / tl.sum(weights, 1)[:, None]).to(a.dtype), mask=inside)
 
 
-def _launch_mix(dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+def stand_in(tensor: torch.Tensor) -> SimpleNamespace:
+    """It has an address and no storage, so the interpreter's own loads and stores serve it, and not ours."""
+    return SimpleNamespace(data_ptr=tensor.data_ptr, dtype=tensor.dtype)
+
+
+def _launch_mix(dtype: torch.dtype, *, stand_ins: bool) -> tuple[torch.Tensor, torch.Tensor]:
     """What the kernel wrote, and what it should have."""
     generator = torch.Generator().manual_seed(0)
     a, b = (torch.randn(rows, TILE, generator=generator).to(dtype) for rows in (ROWS, TILE))
     out = torch.zeros_like(a)
-    mix[(1,)](a, b, out, ROWS, 0.125, TILE=TILE)
+    mix[(1,)](*(stand_in(each) if stand_ins else each for each in (a, b, out)), ROWS, 0.125, TILE=TILE)
     return out, torch.softmax(2 * a.double() @ b.double().T * 0.125, 1)
 
 
-def wrong_dtypes() -> list[str]:
+def wrong_dtypes(*, stand_ins: bool = False) -> list[str]:
     wrong = []
     for dtype, tolerance in TOLERANCES.items():
-        out, expected = _launch_mix(dtype)
+        out, expected = _launch_mix(dtype, stand_ins=stand_ins)
         if not torch.allclose(out.double(), expected, rtol=tolerance, atol=1e-6):
             wrong.append(str(dtype).removeprefix("torch."))
     return wrong
