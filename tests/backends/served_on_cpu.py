@@ -21,6 +21,7 @@ from attnbench._model.toolchain import Platform
 from attnbench._suites.suites import SUITES
 from attnbench._worker.checks import Examination
 from attnbench._worker.device import Cpu
+from attnbench._worker.making import TensorMaker
 from attnbench._worker.trial import Trial
 
 HOPPER = Platform("cuda", "sm90")
@@ -194,7 +195,8 @@ def fa4_compiles(arch):
         print(case, file=sys.stderr)
         assert not fa4.refusal(case, platform)
         with FakeTensorMode():
-            trial = Trial(fa4, case, torch.device("cuda"), fill_variants=False)
+            device = torch.device("cuda")
+            trial = Trial(fa4, case, device, maker=TensorMaker(case, device, with_values=False))
             output = trial.forward()
             trial.results((output, ()))  # which checks their shapes
             if case.backward:  # autograd's engine needs a real device, so its node is called by hand

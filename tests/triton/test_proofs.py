@@ -79,7 +79,7 @@ CHANGES = {
         r"(create_masked_store\((?:self, )?)(\w+), (\w+), (\w+)",
         r"\1\4, \2, \3",
         "InterpreterBuilder.create_masked_store",
-        "AttributeError",
+        "ValueError",
     ),
     "unwatched": ("runtime/jit.py", r"kernel\.launch_metadata\(.*", "None", "the launch recorder", "got []"),
     "quiet": ("backends/nvidia/compiler.py", r"""['"]-v['"], """, "", "the assembler's log", "no count of registers"),
