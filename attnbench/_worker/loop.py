@@ -113,7 +113,7 @@ class _UsageWatch:
         return Usage(files, self._newly_used(timing), self._hidden(), cpp_compiler, reads)
 
     def _newly_used(self, timing: bool) -> list[str]:
-        # The search takes as long as a short round, and a round repeats a call whose check has loaded all it needs.
+        # The search takes milliseconds, and a round repeats a call whose check has loaded all it needs.
         if not self._unused or (timing and len(sys.modules) == self._modules_seen):
             return []
         self._modules_seen = len(sys.modules)
