@@ -61,14 +61,14 @@ class UserKernel(Backend):
         return ""
 
     def refusal(self, case: Case, platform: Platform) -> str:
+        if case.page and case.varlen and "cu_seqlens_q" in _parameters(self._function):
+            case = replace(case, q_lens=())  # the parameter is claim enough
+        if unclaimed := super().refusal(case, platform):
+            return unclaimed
         if case.dropout and self.has_reference:
             return Reason.REFERENCE_NO_DROPOUT()
         table = _parameters(self._function).get("page_table")
-        if table and table.default is table.empty and not case.page:
-            return Reason.ONLY_PAGED()
-        if case.page and case.varlen and "cu_seqlens_q" in _parameters(self._function):
-            case = replace(case, q_lens=())  # the parameter is claim enough
-        return super().refusal(case, platform)
+        return Reason.ONLY_PAGED() if table and table.default is table.empty and not case.page else ""
 
     def bind(self, case: Case, inputs: Inputs) -> Call:
         options = _keywords(self._function, case, inputs)

@@ -10,7 +10,7 @@ from attnbench._compare.gaps import Gap, Requirement, Why
 from attnbench._grouping import grouped
 from attnbench._model.result import Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Note
+from attnbench._model.wording import Note, Reason
 from attnbench._text import clipped, counted
 
 Cell = Gap | Failing
@@ -96,6 +96,21 @@ def own_terms(runs: Sequence[Run]) -> Iterator[str]:
     terms = {name: [note for _, note in each] for name, each in grouped(said, lambda pair: pair[0]).items()}
     for notes, names in grouped(terms, lambda name: "; ".join(dict.fromkeys(terms[name]))).items():
         yield f"For {some(names)}: {notes}."
+
+
+def declined_features(runs: Sequence[Run]) -> Iterator[str]:
+    """What a user's kernel declares, and turned down in every case that has it. A count of cells would hide that."""
+    for name in dict.fromkeys(name for run in runs for name in run.kernel_arguments):
+        results = [result for run in runs for result in run.results if result.backend == name]
+        ran = {word for each in results if not each.status.skipped for word in each.case.features}
+        declined = {
+            word
+            for each in results
+            if each.status is Status.UNSUPPORTED and not each.reason.made_from(Reason.NOT_CLAIMED, Reason.NO_DTYPE)
+            for word in each.case.needed_claims
+        }
+        if words := sorted(declined - ran):
+            yield f"{name} ran no case with {', '.join(words)}."
 
 
 def gap_phrase(why: Why, side: str, cells: str) -> str:

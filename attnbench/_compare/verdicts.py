@@ -65,7 +65,7 @@ def of_run(run: Run, known: Sequence[expectations.Expectation] = (), require: Co
 
 def _left_open(runs: Sequence[Run]) -> list[str]:
     budget = dict.fromkeys(note for run in runs for note in run.budget_notes)
-    return [*summaries.own_terms(runs), *budget, *programs.left_open(runs)]
+    return [*summaries.declined_features(runs), *summaries.own_terms(runs), *budget, *programs.left_open(runs)]
 
 
 def known_reason(result: Result, run: Run, known: Sequence[expectations.Expectation]) -> str:

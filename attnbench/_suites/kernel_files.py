@@ -116,7 +116,10 @@ def sources_of(file: KernelFile) -> list[Path]:
 
 def declared_by(file: KernelFile) -> set[str]:
     """What its SUPPORTS may name. Every feature, if only running the file would tell."""
-    trees = [tree for source in sources_of(file) if (tree := _parsed(source))]
+    own = _parsed(file.path)
+    # Its own hides that of a file which it imports.
+    sources = [file.path] if own and "SUPPORTS" in _bound_names(own) else sources_of(file)
+    trees = [tree for source in sources if (tree := _parsed(source))]
     uses = [
         node
         for tree in trees

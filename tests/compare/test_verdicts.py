@@ -9,9 +9,10 @@ import pytest
 from attnbench._cli.main import main
 from attnbench._model import storage
 from attnbench._model.case import parse_case
-from attnbench._model.result import Check
+from attnbench._model.message import Message
+from attnbench._model.result import Check, Status
 from attnbench._model.run import Method
-from attnbench._model.wording import Note
+from attnbench._model.wording import Note, Reason
 from tests.model.builders import CASE, result, run
 
 OTHER = "2x16x2048x64-fp16-fwd"
@@ -62,6 +63,20 @@ def test_a_green_verdict_says_what_a_kernels_file_changed_about_its_checks(diff,
     assert diff([before], [after])[1].endswith(f" For control: {'; '.join([*before.notes, after.notes[-1]])}.")
     _, out = command("report", [run("new", [after])])
     assert f"For control: {'; '.join(after.notes)}." in out.splitlines()[-1]
+
+
+def test_a_green_verdict_names_what_a_kernel_declares_and_always_turned_down(diff):
+    def refused(options, reason):
+        return replace(GOOD, case=parse_case(f"{SMALL}-{options}"), status=Status.UNSUPPORTED, reason=reason, rounds=[])
+
+    cells = [
+        replace(GOOD, case=parse_case(f"{SMALL}-page=16-softcap=10")),
+        refused("softcap=10", Reason.ONLY_PAGED()),
+        refused("page=16-sinks", Message("AssertionError: no sinks yet")),
+        refused("alibi", Reason.NOT_CLAIMED(features="alibi")),
+    ]
+    code, line = diff(cells, cells, kernel="control")
+    assert (code, line.rpartition(". ")[2]) == (0, "control ran no case with sinks.")
 
 
 @pytest.mark.parametrize("was", ["unsupported", "unavailable", "error", "crash", "timeout", "oom"])

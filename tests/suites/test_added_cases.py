@@ -26,6 +26,12 @@ def test_what_a_file_may_declare(write, source, declared):
     assert declared_by(read_kernel(str(write("k.py", source + KERNEL))).files[0]) == declared
 
 
+@pytest.mark.parametrize(("source", "declared"), [("SUPPORTS = {'gqa'}", {"gqa"}), ("", {"window"})])
+def test_its_own_declaration_hides_a_neighbours(write, source, declared):
+    write("other.py", "SUPPORTS = {'window'}")
+    assert declared_by(read_kernel(str(write("k.py", f"from other import *\n{source}{KERNEL}"))).files[0]) == declared
+
+
 def test_every_feature_gets_a_case(write):
     cases = added(write, f"SUPPORTS = {set(DECLARABLE)}")
     assert {word for case in cases for word in (*case.features, case.dtype)} >= set(DECLARABLE)
@@ -37,6 +43,28 @@ def test_a_kernel_gets_the_forgotten_sizes_and_nothing_that_it_does_not_declare(
     assert any(case.head_dim == 96 for case in cases)
     assert any(case.heads // case.kv_heads > 16 for case in cases)
     assert any(0 < case.window < 32 for case in cases)
+
+
+@pytest.mark.parametrize("beside", [set(), {"gqa"}])
+@pytest.mark.parametrize("feature", sorted(set(DECLARABLE) - {"top_left", "dropout", "fp8", "paged"}))
+def test_a_kernel_that_takes_only_causal_paged_cases_gets_each_feature(write, feature, beside):
+    cases = added(write, f"SUPPORTS = { ({'paged', feature} | beside) }")
+    wanted = {feature} if feature == "chunk" else {feature, *beside}
+    assert any(case.page and case.causal and wanted <= case.features for case in cases)
+
+
+def test_a_paged_kernel_gets_several_queries_only_packed_and_no_feature_that_it_does_not_declare(write):
+    cases = [case for case in added(write, "SUPPORTS = {'paged', 'sinks'}") if case.page]
+    assert {(case.seq_len > 1, case.needed_claims - {"paged"}) for case in cases} == {
+        (packed, frozenset(["varlen"] * packed + ["sinks"] * sinks))
+        for packed in (False, True)
+        for sinks in (False, True)
+    }
+
+
+def test_a_paged_kernel_that_names_the_alignment_gets_a_speculative_decode(write):
+    cases = added(write, "SUPPORTS = {'paged', 'bottom_right'}")
+    assert [case.seq_len for case in cases if case.page and not case.varlen and case.seq_len > 1] == [4]
 
 
 def test_only_the_default_suite_has_them_and_the_flags_apply(write):

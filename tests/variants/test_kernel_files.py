@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from attnbench._backends._user import _tolerance
+from attnbench._suites.kernel_files import read_kernel
+from attnbench._suites.selection import Selection
 
 pytestmark = pytest.mark.integration
 
@@ -205,3 +207,30 @@ def test_a_paged_triton_kernel_is_compiled_and_its_faults_are_found_with_no_gpu(
     assert {"compiled", "interpreted"} <= set(right["checks"])
     assert "is wrong even if they hold zeros" in table["reason"]
     assert "is right only if they are finite" in tail["reason"]
+
+
+ONLY_PAGED = """
+import served_kernels
+
+SUPPORTS = {{"paged", "gqa", "softcap", "sinks", "alibi", "chunk", "fp8_kv"}}
+
+def attention(q, k, v, *, causal, page_table, cu_seqlens_q=None, **keywords):
+    assert causal
+    packed = {{}} if cu_seqlens_q is None else {{"cu_seqlens_q": cu_seqlens_q}}
+    return served_kernels.{name}(q, k, v, causal=causal, page_table=page_table, **packed, **keywords)
+"""
+
+
+def test_the_default_suite_checks_all_that_a_kernel_with_only_pages_declares(examine, write):
+    write("served_kernels.py", Path(__file__).with_name("served_kernels.py").read_text())
+    faults = ["sinks_left_out", "slopes_reversed", "cap_after_bias", "k_scale_dropped", "chunk_one_too_long"]
+    files = {name: write(f"{name}.py", ONLY_PAGED.format(name=name)) for name in ["attention", *faults]}
+    kernel = read_kernel(str(files["attention"]))
+    cases = [case for case in Selection(kernels=(kernel,)).added_cases(kernel.name) if case.page and case.causal]
+    found = examine([(file, "attention", case.id) for file in files.values() for case in cases])
+
+    def seen(name):
+        return {found[files[name], "attention", case.id]["status"] for case in cases}
+
+    assert any(case.varlen for case in cases)
+    assert {name: seen(name) for name in files} == {"attention": {"ok"}, **{name: {"ok", "wrong"} for name in faults}}

@@ -96,6 +96,7 @@ def test_the_default_suite_finds_what_the_usual_cases_miss(run, environment):
         ("head96", "1x2x256x96-fp16-fwd-causal"): "wrong",
         ("wide_group", "1x64x128x64-fp16-fwd-kv_heads=2"): "wrong",
         ("window_nan", "1x2x256x64-fp16-fwd-causal-window=24"): "wrong",
+        ("window_nan", "2x4x200x64-fp16-fwd-causal-window=100"): "wrong",
         ("window_nan", "2x4x511x64-fp16-fwd-window=100"): "wrong",
         ("window_nan", "2x4x511x64-fp16-fwd-causal-window=100"): "wrong",
         **{(name, "1x2x256x96-fp16-fwd-causal"): "unsupported" for name in sources if name != "head96"},
