@@ -40,6 +40,8 @@ _LAYOUTS = (
 )
 # Dropout has checks of its own, no model has chunks beside a window, and the others make a layout.
 _NOT_COMBINED = ("dropout", "chunk", "page", "mla")
+# No model has both. Kernels leave out the part of ALiBi that is constant in a row, which only a sink would notice.
+_APART = ("sinks", "alibi")
 
 
 def for_kernel(declared: Collection[str]) -> list[Case]:
@@ -57,7 +59,9 @@ def for_kernel(declared: Collection[str]) -> list[Case]:
         chosen += [replace(_PAGED_DECODE, seq_len=4)] if "bottom_right" in declared else []
     # A `cu_seqlens_q` parameter claims a packed q on pages, and only the worker can see that.
     layouts = (each for each in _LAYOUTS if _claims(each) <= {*declared, *(["varlen"] if each.page else [])})
-    combined = [max(possible, key=lambda case: len(_claims(case))), *(_with_all(each, declared) for each in layouts)]
+    groups = [set(declared) - {each} for each in _APART] if set(_APART) <= set(declared) else [declared]
+    combined = [max(possible, key=lambda case: len(_claims(case)))]
+    combined += [_with_all(each, group) for each in layouts for group in groups]
     chosen += filter(_claims, combined)
     return [
         each

@@ -67,6 +67,12 @@ def test_a_paged_kernel_that_names_the_alignment_gets_a_speculative_decode(write
     assert [case.seq_len for case in cases if case.page and not case.varlen and case.seq_len > 1] == [4]
 
 
+def test_sinks_and_alibi_each_meet_grouped_heads_and_not_each_other(write):
+    cases = [case for case in added(write, "SUPPORTS = {'paged', 'gqa', 'sinks', 'alibi'}") if case.page]
+    grouped = {(case.sinks, case.alibi) for case in cases if case.varlen and "gqa" in case.features}
+    assert grouped == {(True, False), (False, True)}
+
+
 def test_only_the_default_suite_has_them_and_the_flags_apply(write):
     assert added(write, "", suite="smoke") == added(write, "", shapes=((1, 1, 64, 64),)) == []
     assert [case.id for case in added(write, "", modes=("fwd",), dtypes=("bf16",))] == ["1x2x256x96-bf16-fwd-causal"]
