@@ -58,9 +58,8 @@ def _uses(launch: Launch, attribute: str) -> bool:
 
 
 def _with_constants(function: Function, names: set[str]) -> Function:
-    """Its source is changed too. Triton's cache key leaves globals out, so the unmended kernel would find this one."""
     values = {name: _constant(value) if name in names else value for name, value in function.names.items()}
-    return replace(function, names=values, source=f"{function.source.rstrip()}  # with constexpr globals\n")
+    return replace(function, names=values)
 
 
 def _constant(value: object) -> object:

@@ -84,6 +84,10 @@ class Operations:
         else:
             without_gpu.start(role, target)
             version = without_gpu.load(self._backend, self._platform)
+        if self._assignment.file and catalog.installed("triton"):
+            from attnbench._triton import cache_keys  # only now is it settled how Triton is imported
+
+            cache_keys.install()
         return Loaded(version, self._backend.uses_triton)
 
     @hooks.surfacing()

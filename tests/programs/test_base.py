@@ -176,3 +176,43 @@ def test_an_installed_copy_of_the_edited_package_is_refused(attnbench, git, writ
     diff = attnbench("compare", spec, *PYTEST[2:-1], "check.py")
     assert (diff.code, "--with src/mine" in diff.err) == (3, True)
     assert attnbench("compare", spec, "--with", "src/mine", *PYTEST[2:-1], "check.py").code == 1
+
+
+PIPELINED = """
+import torch, triton
+import triton.language as tl
+import tuning
+
+@triton.jit
+def product(a, b, n):
+    at, total = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for step in tl.range(n, num_stages=tuning.STAGES):
+        total += tl.dot(tl.load(a + step * 4096 + at), tl.load(b + step * 4096 + at))
+    return total
+
+@triton.jit
+def fwd(a, b, out, n):
+    tl.store(out + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64), product(a, b, n))
+
+def attention(q, k, v, causal, scale):
+    x = torch.ones(2, 64, 64, dtype=torch.float16, device=q.device)
+    fwd[(1,)](x, x, torch.empty(64, 64, device=q.device), 2)
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
+
+if __name__ == "__main__":
+    attention(*torch.ones(3, 1, 1, 8, 8, device="cuda"), False, 1.0)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+@pytest.mark.parametrize("what", [("--", "mine.py"), ("--kernel", "mine.py", "--case", "1x1x64x64-fp16-fwd-causal")])
+def test_an_edit_of_a_constant_that_tritons_cache_key_leaves_out_is_compiled(attnbench, git, write, what):
+    write("mine.py", PIPELINED)
+    write("tuning.py", "STAGES = 2")
+    commit(git)
+    assert attnbench("run", "--env", "triton-3.9", "--target", "sm90", *what).code == 0  # which fills the cache
+    write("tuning.py", "STAGES = 30")
+    diff = attnbench(*PYTEST[:-2], *what)
+    assert diff.code == 1
+    assert "out of resource: shared memory" in diff.json["findings"][0]["cause"]

@@ -20,6 +20,7 @@ import triton.language as tl
 
 from attnbench._model.launch import DECORATORS, Function, Launch, Value, digest
 from attnbench._model.protocol import plain
+from attnbench._triton import cache_keys
 
 # On a GPU, a load that overshoots a little must find the same values on every side.
 _SLACK_BYTES = 1 << 16
@@ -40,6 +41,7 @@ class Replay:
             os.environ["TRITON_PTXAS_PATH"] = str(_INDUCTORS_PTXAS)
         elif _PTXAS_IS_OPEN:
             os.environ.pop("TRITON_PTXAS_PATH", None)
+        cache_keys.install()
         key = digest(plain(launch.functions))
         self._functions, self._folder = _built.setdefault(key, {}), sources / key
         self._allocations = [self._allocate(each.misalignment + each.size) for each in launch.memory]

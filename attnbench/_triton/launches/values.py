@@ -104,7 +104,7 @@ class Encoder:
             function = _without_globals(kernel)
             self.functions.append(function)
             scope = kernel.fn.__globals__ | inspect.getclosurevars(kernel.fn).nonlocals
-            function.names = self._members(scope, _paths_in(kernel.src))
+            function.names = self._members(scope, paths_in(kernel.src))
             declared = scope.get("__annotations__", {})
             function.annotated = [name for name in function.names if "constexpr" in str(declared.get(name))]
         return self._indices[id(kernel)]
@@ -198,7 +198,7 @@ def _line_of_def(code: Any) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def _paths_in(source: str) -> list[Dotted]:
+def paths_in(source: str) -> list[Dotted]:
     """All that may be a global. A local of the same name hides one, except in the signature."""
     [function] = ast.parse(textwrap.dedent(source)).body
     assert isinstance(function, ast.FunctionDef)

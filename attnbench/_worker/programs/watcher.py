@@ -20,7 +20,7 @@ from attnbench._model.launch import Launch
 from attnbench._model.message import Message
 from attnbench._model.programs import Happened
 from attnbench._model.wording import Watched
-from attnbench._triton import hooks
+from attnbench._triton import cache_keys, hooks
 from attnbench._triton.fake_cuda import autotuner, driver
 from attnbench._triton.fake_cuda.targets import target_named
 from attnbench._triton.inspection import assembler
@@ -49,6 +49,7 @@ def interception() -> Interception:
         autotuner.tune_untimed()
         triton.testing.do_bench = triton.testing.do_bench_cudagraph = autotuner.call_once
         hooks.wrap(driver.FakeLauncher, "__call__", functools.partial(_on_any_launch, found))
+    cache_keys.install()
     found.install()
     return found
 
