@@ -7,7 +7,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -46,7 +46,7 @@ class UserKernel(Backend):
         before = set(sys.modules)
         module = import_file(self._file)
         self._function = getattr(module, self._function_name)
-        declared = set(getattr(module, "SUPPORTS", ()))
+        declared = words_of(getattr(module, "SUPPORTS", ()))
         for word in sorted(declared.difference(DECLARABLE)):
             raise ValueError(f"SUPPORTS names {word!r}, which is no feature. {suggestion(word, DECLARABLE)}")
         self.features = declared
@@ -107,6 +107,11 @@ class UserKernel(Backend):
         # Raised deeper down, it is the toolchain that lacks something, and that is a failure.
         raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
         return raised_in == self._file or str(error).startswith(_NO_BACKWARD)
+
+
+def words_of(supports: Iterable[str]) -> set[str]:
+    """`("gqa")` is easily written for `("gqa",)`."""
+    return {supports} if isinstance(supports, str) else set(supports)
 
 
 def _keywords(function: Callable[..., Any], case: Case, inputs: Inputs) -> dict[str, Any]:

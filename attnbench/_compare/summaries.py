@@ -102,14 +102,14 @@ def declined_features(runs: Sequence[Run]) -> Iterator[str]:
     """What a user's kernel declares, and turned down in every case that has it. A count of cells would hide that."""
     for name in dict.fromkeys(name for run in runs for name in run.kernel_arguments):
         results = [result for run in runs for result in run.results if result.backend == name]
-        ran = {word for each in results if not each.status.skipped for word in each.case.features}
+        ran = [each.case.features for each in results if not each.status.skipped]
         declined = {
             word
             for each in results
             if each.status is Status.UNSUPPORTED and not each.reason.made_from(Reason.NOT_CLAIMED, Reason.NO_DTYPE)
             for word in each.case.needed_claims
         }
-        if words := sorted(declined - ran):
+        if ran and (words := sorted(declined.difference(*ran))):
             yield f"{name} ran no case with {', '.join(words)}."
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from attnbench._backends._user import DECLARABLE
+from attnbench._backends._user import DECLARABLE, words_of
 from attnbench._envs.needs import imported_by, module_files
 from attnbench._errors import InputError
 from attnbench._files import user_path
@@ -133,7 +133,7 @@ def declared_by(file: KernelFile) -> set[str]:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and "SUPPORTS" in _bound_names(node)
     ]
     try:
-        declared = {word for value in values for word in ast.literal_eval(value)}
+        declared = {word for value in values for word in words_of(ast.literal_eval(value))}
     except (ValueError, TypeError):
         return set(DECLARABLE)
     return declared & set(DECLARABLE) if len(values) == len(uses) else set(DECLARABLE)

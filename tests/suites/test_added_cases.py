@@ -17,6 +17,7 @@ def added(write, source, **selection):
         ("", set()),
         ("SUPPORTS = {'gqa', 'window'}", {"gqa", "window"}),
         ("SUPPORTS: tuple = ('gqa',)", {"gqa"}),
+        ("SUPPORTS = ('gqa')", {"gqa"}),
         ("SUPPORTS = set('gqa window'.split())", set(DECLARABLE)),
         ("SUPPORTS = {'gqa'}\nSUPPORTS.add('window')", set(DECLARABLE)),
         ("from elsewhere import SUPPORTS", set(DECLARABLE)),
