@@ -26,8 +26,9 @@ _UNSTEADY = (Status.TIMEOUT, Status.OOM)
 # A message that was touched up keeps most of its words. Two faults on one line of a kernel share few.
 _ALIKE = 0.7
 _QUOTED = re.compile(r"""(?<!\w)['"`]([\w.]+)['"`]""")
-# Whether a failed assertion kills the process or is raised depends on the release.
-_FAULTS = {Status.ERROR, Status.CRASH}
+# Whether a failed assertion kills the process or is raised depends on the release. On a case that the default suite
+# added, either counts as a refusal, but not when a step asks for that case.
+_FAULTS = {Status.ERROR, Status.CRASH, Status.UNSUPPORTED}
 # In a traceback. From there on every failure has the launch's line, also that of a Triton with a ptxas that it refuses.
 _PAST_THE_SOURCE = re.compile(r"/triton/backends/|\b_init_handles\b")
 
@@ -80,7 +81,7 @@ class Regression:
         result = result_of(runs[-1], self.finding)
         if self.finding.kind is Kind.BROKE and result.status is not Status.OK and same_cause(self.bad, result):
             return Judgement(Mark.BAD, result.outcome)
-        if self.good.status is not Status.OK and result.status is self.good.status and same_cause(self.good, result):
+        if self.good.status is not Status.OK and same_cause(self.good, result):
             return Judgement(Mark.GOOD, f"as at the good end, {result.outcome}")
         if self.good.status is Status.OK and same_place(self.bad, result):
             return Judgement(Mark.BAD, f"in the same place, {result.outcome}")
@@ -178,7 +179,7 @@ def _as_well_described(result: Result, bad: Result) -> bool:
 
 
 def same_cause(one: Result, other: Result) -> bool:
-    if one.status is not other.status and {one.status, other.status} != _FAULTS:
+    if one.status is not other.status and not {one.status, other.status} <= _FAULTS:
         return False
     (kind, first), (other_kind, second) = _gist(one.reason), _gist(other.reason)
     if kind != other_kind or first == second:

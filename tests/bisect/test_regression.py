@@ -51,6 +51,13 @@ def test_alike_causes_on_other_lines_differ():
     assert not same_cause(one, other)
 
 
+def test_a_refusal_of_an_added_case_is_the_error_that_a_step_sees():
+    refused, raised = failing("no block pointers", Status.UNSUPPORTED), failing("no block pointers")
+    assert mark(working(), refused, raised) is Mark.BAD
+    assert mark(refused, failing("out is wrong", Status.WRONG), raised) is Mark.GOOD
+    assert mark(working(), refused, failing("something else")) is Mark.SKIP
+
+
 def test_an_assertion_is_one_cause_whether_it_aborts_or_is_raised():
     assert same_cause(failing("SIGABRT: Assertion `x' failed", Status.CRASH), failing("Assertion `x' failed"))
 
