@@ -35,9 +35,7 @@ def watching(known: Launches | None = None) -> Iterator[Launches]:
 
     def note(kernel: str, tunes: bool, names: Collection[str], arguments: dict[str, Any]) -> Key:
         values = {name: getattr(arguments.get(name), "value", arguments.get(name)) for name in names}
-        key = Key(
-            kernel, tunes, tuple((name, repr(each)) for name, each in values.items() if type(each) in (int, float))
-        )
+        key = Key(kernel, tunes, tuple((name, repr(each)) for name, each in values.items() if _is_numbers(each)))
         seen.setdefault(key)
         if known is not None and key not in known:
             raise _NewKey
@@ -62,6 +60,11 @@ def watching(known: Launches | None = None) -> Iterator[Launches]:
         undo.callback(hooks.wrap(triton.runtime.Autotuner, "run", on_tuner))
         undo.callback(hooks.wrap(triton.runtime.JITFunction, "run", on_launch))
         yield seen
+
+
+def _is_numbers(value: Any) -> bool:
+    """One, or a tuple of them, such as a shape or strides."""
+    return all(map(_is_numbers, value)) if isinstance(value, tuple) else type(value) in (int, float)
 
 
 def following_the_length(known: Launches, calls: Collection[Callable[[], object]]) -> tuple[Key, list[str]] | None:
