@@ -168,6 +168,49 @@ def test_a_programs_own_sum_hides_no_race(run):
     require(run("2x2x200x64-fp16-fwd", sources), wanted)
 
 
+def handed_over(wait, signal, *, giver=0, flag="FLAG + tl.program_id(0)"):
+    """One head's programs pass a number to the other's."""
+    return before_store(
+        f"flag, slot = {flag}, TMP + tl.program_id(0)",
+        f"if tl.program_id(1) == {giver}:",
+        *("    tl.store(slot, tl.max(total))", f"    {signal}"),
+        "else:",
+        *(f"    {line}" for line in wait.splitlines()),
+        "    acc *= tl.load(slot) > 0",
+        # It would be counted twice, if a launch that got stuck were not taken back.
+        source=edited("tl.store(O", "tl.atomic_add(O", "empty_like", "zeros_like"),
+    )
+
+
+@slow
+def test_flags_and_waits(run):
+    spin, peek = "while tl.atomic_cas(flag, 1, 1) != 1:\n    pass", "while tl.load(flag, volatile=True) != 1:\n    pass"
+    swap, store = "tl.atomic_xchg(flag, 1)", "tl.store(flag, 1)"
+    count, everyone = "tl.atomic_add(FLAG, 1)", "tl.num_programs(0) * tl.num_programs(1)"
+
+    def with_kept_flags(source):
+        fresh = "torch.zeros(b * h * 8, dtype=torch.int32, device=q.device)"
+        return edited(fresh, "KEPT", source=source) + "KEPT = torch.zeros(16, dtype=torch.int32, device='cuda')\n"
+
+    sources = {
+        "waits_for_earlier": handed_over(spin, swap),
+        "waits_for_later": handed_over(spin, swap, giver=1),
+        "stuck_midway": handed_over(f"if tl.program_id(0) > 0:\n    {spin.replace('pass', '    pass')}", swap, giver=1),
+        "volatile": handed_over(peek, store, giver=1),
+        "polls": handed_over("tl.atomic_poll(flag, 1)", "tl.atomic_store(flag, 1)", giver=1),
+        "atomic_stores": before_store("tl.atomic_store(FLAG, tl.program_id(0))"),
+        "clears_its_flag": with_kept_flags(handed_over(spin.replace("1, 1", "1, 0"), swap)),
+        "never_cleared": with_kept_flags(handed_over(spin, swap)),
+        "stored_and_never_cleared": with_kept_flags(handed_over(peek, store)),
+        "one_flag_for_all": handed_over(spin, swap, flag="FLAG"),
+        "barrier": before_store(count, f"while tl.atomic_add(FLAG, 0) < {everyone}:", "    pass"),
+    }
+    sources["stuck_midway"] = edited("acc *= tl.load(slot) > 0", "pass", source=sources["stuck_midway"])
+    results = run("1x2x256x64-fp16-fwd", sources)
+    require(results, dict.fromkeys(list(sources)[:7], OK) | dict.fromkeys(list(sources)[7:-1], "wrong a race on TMP"))
+    assert re.match("ok +numerics unchecked: a program waits for another at barrier.py", outcome(results["barrier"]))
+
+
 def hinted(old, new):
     return edited(f"    {old}\n", f"    {new}\n")
 
@@ -387,11 +430,15 @@ def test_calls_that_change_no_value(run, environment):
         "fence": asm.format("fence.acq_rel.gpu; // dummy $0", "=r", "", "int32", False),
         "prefetch": asm.format("prefetch.global.L2 [$1]; // $0", "=r,l", "K + head", "int32", False),
         "barrier": "tl.debug_barrier()",
+        "profiled": "with pl.scope('a'):\n        enter_scope('b')\n        pl.exit_scope('b')",
     }
     sources = {
         name: "from triton.language.extra.cuda import gdc_wait\n" + hinted(ROWS, f"{ROWS}\n    {call}")
         for name, call in calls.items()
     }
+    sources["profiled"] += "\nimport triton.profiler.language as pl\nfrom triton.profiler.language import enter_scope"
+    if environment.startswith("pytorch+"):  # that build comes without Proton
+        del sources["profiled"]
     sources["fast_exp"] = edited(
         "tl.exp2(top - new_top)", asm.format("ex2.approx.ftz.f32 $0, $1;", "=r,r", "top - new_top", "float32", True)
     )
@@ -416,12 +463,13 @@ def test_stalls(run):
         "constant_length": edited("scale, seq,", "scale, seq: tl.constexpr,"),
         "constant_stride": constant("q.stride(1)"),
         "whole_blocks": around("assert q.shape[2] % 128 == 0", f"return {INNER}", source=constant("n")),
+        "all_strides": constant("q.stride()"),
         "flag": constant("n % 64 == 0"),
         "rounded_up": constant("triton.next_power_of_2(n)"),
         "same_number": constant("256"),
     }
-    wanted = dict.fromkeys(list(sources)[:3], "ok +fwd is compiled again .* (seq|LEN) as tl.constexpr$")
-    require(run("1x1x256x64-fp16-fwd", sources), wanted | dict.fromkeys(list(sources)[3:], OK))
+    wanted = dict.fromkeys(list(sources)[:4], "ok +fwd is compiled again .* (seq|LEN) as tl.constexpr$")
+    require(run("1x1x256x64-fp16-fwd", sources), wanted | dict.fromkeys(list(sources)[4:], OK))
 
 
 @slow

@@ -125,6 +125,7 @@ def _redirect_once(original: Any, function: Any, *rest: Any, **more: Any) -> Any
     outermost = not _redirected
     _redirected.add(module)
     if not module.startswith("triton."):
+        intrinsics.drop_profiling(function.__globals__)
         _expose_builtins(function.__globals__)
     scope = original(function, *rest, **more)
     return scope if outermost else _LASTING

@@ -18,9 +18,11 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
+from attnbench._triton.hooks import wrap_internal
 from attnbench._triton.interpreter import floats
 
 _MODULES = ("cuda.gdc", "cuda.utils", "hip.utils")
+_PROFILER = "triton.profiler.language"
 # Instructions that wait, order, prefetch or set priorities: PTX's, and then AMD's.
 _NO_EFFECT = re.compile(
     r"(griddepcontrol|fence|membar|bar|barrier|prefetch|prefetchu|nanosleep|setmaxnreg|cp\.async\.bulk\.prefetch|\.reg"
@@ -56,6 +58,8 @@ def install(warp_size: int) -> None:
     builder.create_extern_elementwise = _external
     if not hasattr(builder, "create_descriptor_reduce"):
         builder.create_descriptor_reduce = _reduce_through_descriptor
+    if hasattr(builder, "create_atomic_poll"):
+        wrap_internal(builder, "create_atomic_poll", _poll)
     if hasattr(tl, "map_elementwise"):
         tl.map_elementwise = _map_elementwise
     own = {
@@ -77,6 +81,21 @@ def _call(builtin: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def begin_launch(options: dict[str, Any]) -> None:
     _launch.num_warps = options.get("num_warps") or 4
+    if profiler := sys.modules.get(_PROFILER):  # which is slow to import
+        drop_profiling(vars(profiler))
+
+
+def drop_profiling(names: dict[str, Any]) -> None:
+    """Proton's scopes and events, among a module's globals."""
+    for name, value in names.items():
+        if inspect.isfunction(value) and value.__module__ == _PROFILER and tl.core.is_builtin(value):
+            names[name] = lambda *args, **kwargs: None
+
+
+def _poll(original: Any, builder: Any, pointers: Any, expected: Any, timeout: Any, *rest: Any) -> Any:
+    """For no timeout the front end passes the compiler's empty value, and the interpreter expects None."""
+    timeout = timeout if isinstance(timeout, interpreter.TensorHandle) else None
+    return original(builder, pointers, expected, timeout, *rest)
 
 
 def _assembly(builder: Any, text: str, constraints: str, operands: Any, types: Any, is_pure: bool, pack: int) -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -61,6 +62,9 @@ class Watcher(Protocol):
     def synchronise(self, access: Access) -> None:
         """Any other atomic, or a volatile load."""
 
+    def signal(self, access: Access) -> None:
+        """After such an atomic, the elements that it changed. No other program can tell that it reached the rest."""
+
 
 @dataclass
 class _Launch:
@@ -79,6 +83,8 @@ def install() -> None:
     wrap_internal(builder, "create_masked_store", _store)
     wrap_internal(builder, "create_atomic_rmw", _update)
     wrap_internal(builder, "create_atomic_cas", _swap)
+    if hasattr(builder, "create_atomic_store"):  # which the interpreter takes for a plain one
+        wrap_internal(builder, "create_atomic_store", _store_atomically)
     wrap_internal(builder, "create_int_to_ptr", _make_pointer)
     wrap_internal(builder, "create_select", _select)
 
@@ -246,14 +252,33 @@ def _store(original: Any, builder: Any, pointers: Any, value: Any, mask: Any, *r
 def _update(original: Any, builder: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
     access = _written(pointers, mask).access
     # A single float may be a counter.
-    sums = "FADD" in str(op) and pointers.data.size > 1
+    if "FADD" not in str(op) or pointers.data.size == 1:
+        return _synchronising(access, lambda: original(builder, op, pointers, value, mask, *rest, **more))
     for watcher in launch.watchers if access.places.size else ():
-        (watcher.add if sums else watcher.synchronise)(access)
+        watcher.add(access)
     return original(builder, op, pointers, value, mask, *rest, **more)
 
 
 def _swap(original: Any, builder: Any, pointers: Any, *rest: Any, **more: Any) -> Any:
-    access = _written(pointers, None).access
-    for watcher in launch.watchers:
+    return _synchronising(_written(pointers, None).access, lambda: original(builder, pointers, *rest, **more))
+
+
+def _store_atomically(original: Any, builder: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+    return _synchronising(_written(pointers, mask).access, lambda: original(builder, pointers, value, mask, *rest))
+
+
+def _synchronising(access: Access, atomic: Callable[[], Any]) -> Any:
+    storage, dtype, places = access
+    watchers, bits = launch.watchers, storage.array(f"u{element_bytes(dtype)}") if storage else None
+    for watcher in watchers if places.size else ():
         watcher.synchronise(access)
-    return original(builder, pointers, *rest, **more)
+    before = None if bits is None else bits[places]
+    launch.watchers = []  # the interpreter may make the atomic of a plain store
+    try:
+        result = atomic()
+    finally:
+        launch.watchers = watchers
+    changed = places if bits is None else places[bits[places] != before]
+    for watcher in watchers if changed.size else ():
+        watcher.signal(Access(storage, dtype, changed))
+    return result

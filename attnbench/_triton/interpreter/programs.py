@@ -15,6 +15,7 @@ from attnbench._triton.hooks import wrap_internal
 from attnbench._triton.interpreter import memory
 from attnbench._triton.interpreter.races import Races
 from attnbench._triton.interpreter.sampling import Sample
+from attnbench._triton.interpreter.waits import Stuck, Waits
 
 Grid = tuple[int, ...]
 
@@ -27,6 +28,7 @@ class _Turn:
     programs: Sequence[int]  # numbered with the last axis fastest
     races: Races
     sample: Sample | None = None
+    waits: Waits | None = None
 
 
 _turn = _Turn((1, 1, 1), (), Races())
@@ -38,25 +40,43 @@ def install() -> None:
 
 def launch(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> None:
     """`run` has the interpreter go through so many programs."""
-    races, sample = Races(), Sample(limits.state.sample_work) if limits.state.sample_work else None
-
-    def run_programs(programs: Sequence[int]) -> None:
-        global _turn
-        _turn = _Turn(grid, programs, races, sample)
-        races.forget_program()
-        run(len(programs))
-        races.end_program()
-
     grid = tuple(max(size, 0) for size in grid)
-    if sample:
-        memory.begin_launch(arguments, [sample, races])
-        with torch._C._DisableTorchDispatch():  # the interpreter's own use of torch is no host code
-            sample.run(grid, lambda program: run_programs([program]))
-    else:
-        memory.begin_launch(arguments, [races])
-        run_programs(range(math.prod(grid)))
+    races = (_run_sample if limits.state.sample_work else _run_all)(grid, arguments, run)
     _forget()
     races.end_launch()
+
+
+def _run_sample(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> Races:
+    races, sample = Races(), Sample(limits.state.sample_work)
+    memory.begin_launch(arguments, [sample, races])
+    with torch._C._DisableTorchDispatch():  # the interpreter's own use of torch is no host code
+        sample.run(grid, lambda program: _take(_Turn(grid, [program], races, sample), run))
+    return races
+
+
+def _run_all(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> Races:
+    """In stream-K, a tile's owner may wait for the programs after it. They are then run from the last to the first."""
+    every = range(math.prod(grid))
+    for programs in (every, every[::-1]):
+        races, waits = Races(), Waits()
+        memory.begin_launch(arguments, [waits, races])
+        try:
+            _take(_Turn(grid, programs, races, waits=waits), run)
+        except Stuck as stuck:
+            place = stuck.place
+        else:
+            return races
+        if not waits.undo():
+            break
+    raise limits.NeedsGpu(f"a program waits for another at {place}, and the interpreter runs one at a time")
+
+
+def _take(turn: _Turn, run: Callable[[int], None]) -> None:
+    global _turn
+    _turn = turn
+    turn.races.forget_program()
+    run(len(turn.programs))
+    turn.races.end_program()
 
 
 def turns_of(loop: range) -> Sequence[int]:
@@ -68,7 +88,7 @@ def turns_of(loop: range) -> Sequence[int]:
 
 def _forget() -> None:
     """So that the launch's tensors can be freed."""
-    _turn.races, _turn.sample = Races(), None
+    _turn.races, _turn.sample, _turn.waits = Races(), None, None
     memory.begin_launch({}, [])
 
 
@@ -76,6 +96,8 @@ def _begin_program(original: Any, builder: Any, count: int, *others: int) -> Non
     if limits.state.on_program:
         limits.state.on_program()
     _turn.races.begin_program()
+    if _turn.waits:
+        _turn.waits.begin_program()
     rest, z = divmod(_turn.programs[count], _turn.grid[2])
     builder.set_grid_dim(*_turn.grid)
     original(builder, *divmod(rest, _turn.grid[1]), z)

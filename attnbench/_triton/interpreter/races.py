@@ -1,8 +1,8 @@
 """Finds races between the programs of an interpreted launch. Imports Triton and NumPy.
 
 The interpreter runs programs in turn, which hides every race. So each element remembers who stored it last, and who
-first read it since. An access is ordered after another program's if that program then made an atomic access to some
-address, and this one made one to the same address, or read it as volatile, before its own. Locks, counters and flags
+first read it since. An access is ordered after another program's if that program then changed the value at some
+address, and this one made an atomic access to it, or read it as volatile, before its own. Locks, counters and flags
 all come to that. Any such chain counts, whatever its memory semantics.
 """
 
@@ -186,16 +186,16 @@ class Races:
             self._race(access, self._events[event], other)
 
     def synchronise(self, access: Access) -> None:
-        storage, dtype, places = access
-        addresses = storage.first + places * element_bytes(dtype) if storage else places
-        flags = addresses.tolist() if places.size <= _MOST_FLAGS else [_ANY_FLAG]
+        flags = _flags_of(access)
         for flag in list(self._flags) if flags == [_ANY_FLAG] else [*flags, _ANY_FLAG]:
             self._before |= self._flags.get(flag, 0)
         if (writers := self._shadow(access).writers) is not None:  # a plain store may set a flag, or free a lock
-            for index in _distinct(writers[places]):
-                self._before |= self._up_to(self._events[index].interval)
-        self._flags.update(dict.fromkeys(flags, self._before | self._up_to(self._interval)))
+            for event in (self._events[index] for index in _distinct(writers[access.places])):
+                self._before |= 0 if event.kind == "idle" else self._up_to(event.interval)
         self._next_interval()
+
+    def signal(self, access: Access) -> None:
+        self._flags.update(dict.fromkeys(_flags_of(access), self._before | self._up_to(self._interval - 1)))
 
     def _race(self, access: Access, ours: _Event, theirs: _Event) -> None:
         if self._found or not access.storage:
@@ -208,6 +208,12 @@ class Races:
         else:
             fault = Fault.STORE_RACE
         self._found = fault(tensor=access.storage.name, first=first.place, second=second.place), second.place
+
+
+def _flags_of(access: Access) -> list[int]:
+    storage, dtype, places = access
+    addresses = storage.first + places * element_bytes(dtype) if storage else places
+    return addresses.tolist() if places.size <= _MOST_FLAGS else [_ANY_FLAG]
 
 
 def _no_events(count: int) -> Any:

@@ -160,3 +160,6 @@ class Sample:
     def synchronise(self, access: Access) -> None:
         self._synchronised = True
         self.add(access)
+
+    def signal(self, access: Access) -> None:
+        pass
