@@ -32,6 +32,7 @@ class Watch:
 
 class Happened(str, enum.Enum):
     IMPORTED = "imported"  # `files` has the file of each top-level module
+    EDIT_LOADED = "edit loaded"  # by the baseline of --base; `files` has it
     LAUNCHING = "launching"  # a launch that this process has not made before
     LAUNCHED = "launched"  # and has now made, or tried to
     NOT_LAUNCHED = "not launched"  # after all, since the GPU had failed before

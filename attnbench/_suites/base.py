@@ -7,6 +7,7 @@ import filecmp
 import itertools
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,7 +38,16 @@ class Base:
 
     def moved(self, word: str) -> str:
         """A path into the repository, as one into the copy."""
-        return str(self.tree) if word == str(self.root) else word.replace(f"{self.root}/", f"{self.tree}/")
+        return re.sub(f"{re.escape(str(self.root))}(?=/|$)", lambda _: str(self.tree), self._without_links(word))
+
+    def _without_links(self, word: str) -> str:
+        """Those that lead into the repository, as in a shell's $PWD. The path may follow `--option=`."""
+        option, slash, rest = word.partition("/")
+        path = Path(slash + rest)
+        for above in [*reversed(path.parents), path] if slash and option[-1:] in ("", "=") else ():
+            if (real := Path(os.path.realpath(above))).is_relative_to(self.root):
+                return word if real == above else option + str(real / path.relative_to(above))
+        return word
 
     def for_side(self, environment: Environment, index: int) -> Environment:
         environment = replace(environment, variables={**environment.variables, **_WITHOUT_BYTECODE})

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,15 @@ def test_an_overlay_from_the_repository_is_the_copys_in_the_baseline(git, write,
     with base.exported("HEAD") as copy:
         sides = [copy.for_side(environment, index).overlays[0] / "mine" / "__init__.py" for index in (0, 1)]
         assert [file.read_text() for file in sides] == ["old", "new"]
+
+
+def test_a_path_through_a_link_leads_into_the_copy(tmp_path):
+    root, link = tmp_path.resolve() / "my repo", tmp_path / "link"
+    root.mkdir()
+    link.symlink_to(root)
+    words = [f"{link}/tests/a.py::test[1]", f"--rootdir={link}", f"{root}/a.py", f"{link}2/a.py", "tests/a.py", "-x"]
+    moved = list(map(base.Base("HEAD", root, Path("/copy"), ("", "")).moved, words))
+    assert moved == ["/copy/tests/a.py::test[1]", "--rootdir=/copy", "/copy/a.py", *words[3:]]
 
 
 def test_a_missing_ref_names_the_fix(git, write):
@@ -216,3 +226,33 @@ def test_an_edit_of_a_constant_that_tritons_cache_key_leaves_out_is_compiled(att
     diff = attnbench(*PYTEST[:-2], *what)
     assert diff.code == 1
     assert "out of resource: shared memory" in diff.json["findings"][0]["cause"]
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    "line",
+    [
+        'cd "{}" && python small_kernels.py',
+        "python -c \"exec(compile(open(f := '{}/small_kernels.py').read(), f, 'exec'))\"",
+    ],
+)
+def test_a_baseline_that_runs_the_edited_file_is_refused(attnbench, git, write, samples, line):
+    write("job.sh", line.format(samples))
+    commit(git)
+    write("small_kernels.py", (samples / "small_kernels.py").read_text().replace("* factor", "+ factor"))
+    diff = attnbench(*PYTEST[:-1], "job.sh")
+    assert (diff.code, "small_kernels.py from your working tree" in " ".join(diff.err.split())) == (3, True)
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_a_module_that_pytest_rewrites_is_the_copys_in_the_baseline(attnbench, git, write, samples):
+    kernels = write("src/mine.py", (samples / "small_kernels.py").read_text())
+    write("conftest.py", "import pytest\npytest.register_assert_rewrite('mine')")
+    write("test_scale.py", TESTS.replace("small_kernels", "mine"))
+    spec = write("env.toml", f'format = 1\nbase = "triton-3.9"\n[variables]\nPYTHONPATH = "{samples / "src"}"\n')
+    commit(git)
+    kernels.write_text(kernels.read_text().replace("* factor", "+ factor"))
+    diff = attnbench("compare", spec, *PYTEST[2:])
+    assert (diff.code, [(each["kind"], each["backend"]) for each in diff.json["findings"]]) == (1, [("broke", "scale")])

@@ -62,6 +62,7 @@ class Observations:
         self.notes: list[Message] = []
         self.imported: list[dict[str, str]] = []
         self.hook_failure = ""
+        self.edits_loaded: list[str] = []  # by the baseline of --base
         self.interrupted = False  # the last run of pytest ended in the middle of its tests
         self._folder, self._read_bytes = folder, 0
         self._collected: dict[str, None] = {}
@@ -174,6 +175,8 @@ class Observations:
             self.notes.append(notes[event.what])
         elif event.what is Happened.IMPORTED:
             self.imported.append(event.files)
+        elif event.what is Happened.EDIT_LOADED:
+            self.edits_loaded += event.files.values()
         elif event.what is Happened.RAISED and not event.test:
             self._raised.append(event)
         elif event.what is Happened.HOOK_FAILED:

@@ -16,6 +16,7 @@ from attnbench._privacy import without_secrets
 from attnbench._runner.guards import faults
 from attnbench._runner.programs.observations import Observations, Outcome
 from attnbench._runner.side import Side
+from attnbench._suites.base import Base
 from attnbench._suites.selection import Selection
 from attnbench._text import counted
 
@@ -55,8 +56,8 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
     seen.finish()
     for files in seen.imported:
         _require_this_environment(side, files)
-        if selection.base and not side.is_baseline:
-            selection.base.require_imported(files)
+    if selection.base:
+        _require_own_version(selection.base, side, seen)
     if seen.hook_failure:
         raise ExecutionError(seen.hook_failure)
     if seen.tests_left:
@@ -90,6 +91,16 @@ def _require_sound_machine(failure: Failure) -> None:
     if line := faults.line_with(faults.TOOL_KILLED, words):
         raise faults.MachineError(line, "Run the command again, with enough free memory.")
     faults.require_no_sign(words)
+
+
+def _require_own_version(base: Base, side: Side, seen: Observations) -> None:
+    for files in () if side.is_baseline else seen.imported:
+        base.require_imported(files)
+    if seen.edits_loaded:
+        raise ExecutionError(
+            f"The baseline loaded {seen.edits_loaded[0]} from your working tree, so both sides have your edits to it. "
+            "The baseline runs in a copy of the repository: have the program reach its files by relative paths."
+        )
 
 
 def _require_this_environment(side: Side, files: dict[str, str]) -> None:

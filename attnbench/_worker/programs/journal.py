@@ -9,6 +9,7 @@ import os
 import re
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from attnbench._model.protocol import Failure, encode
 from attnbench._model.result import Status
 from attnbench._model.wording import Watched
 from attnbench._triton import limits, sources
-from attnbench._worker import causes
+from attnbench._worker import base_tree, causes
 
 # A process that a test starts inherits it, and so its launches count for that test.
 TEST_VARIABLE = "ATTNBENCH_TEST"
@@ -50,6 +51,10 @@ class Journal:
         if (what, kernel, case) not in self._said:
             self._said.add((what, kernel, case))
             self.say(what, kernel=kernel, case=case, **details)
+
+    def say_edits(self, loaded: Iterable[object]) -> None:
+        for file in base_tree.edited_among(loaded)[:1]:
+            self.say(Happened.EDIT_LOADED, files={"": file})
 
     def busy(self) -> None:
         if time.monotonic() - self._last_said > _BUSY_EVERY_S:

@@ -59,6 +59,7 @@ def say_imports() -> None:
         and getattr(module, "__dict__", {}).get("__name__") == name
     }
     journal().say(Happened.IMPORTED, files={name: file for name, file in files.items() if isinstance(file, str)})
+    journal().say_edits(getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
 
 
 def _on_error(shown: Any, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

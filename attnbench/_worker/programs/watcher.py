@@ -130,6 +130,8 @@ class _Watcher(Observer):
         encoder = Encoder()
         with _ours(launch):
             encoder = call.encoded(launch)
+            if not cell.described:  # a module that is loaded by its path need not be in sys.modules
+                journal().say_edits([call.kernel.fn.__code__.co_filename])
             before(encoder)
         try:
             returned = call.run()
