@@ -40,6 +40,23 @@ class Regression:
     bad: Result
 
     @property
+    def caught(self) -> Result | None:
+        """The failure of a launch, where the finding is that the host code now catches it."""
+        fell_back = any(cause.made_from(Cause.FELL_BACK) for cause in self.finding.causes)
+        caught = self.bad.fallback if fell_back or self.bad.status is Status.UNAVAILABLE else self.bad.reason
+        if caught.template is not Reason.CAUGHT:
+            return None
+        reason, location = caught.part("reason"), self.bad.location
+        if reason.template is Reason.LOCATED:
+            reason, location = reason.part("reason"), reason.value("location")
+        return replace(self.bad, status=Status.ERROR, reason=reason, location=location)
+
+    @property
+    def uncaught(self) -> Result:
+        """The bad result, as it would be if the host code caught nothing."""
+        return self.caught or self.bad
+
+    @property
     def timed(self) -> bool:
         return self.finding.kind is Kind.SLOWER
 

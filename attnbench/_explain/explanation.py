@@ -82,7 +82,7 @@ def _after_the_proof(
 ) -> None:
     """Each part goes into `found` as soon as it is established."""
     regression, kind = runner.regression, runner.regression.finding.kind
-    found.advice = replacements.advice(regression.bad.reason.quoted)
+    found.advice = replacements.advice(regression.uncaught.reason.quoted)
     if not regression.good.evidence:
         found.notes.append(Explaining.NO_LAUNCH())
     elif kind not in (Kind.BROKE, Kind.CODEGEN, Kind.SLOWER):

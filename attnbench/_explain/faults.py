@@ -40,7 +40,7 @@ class Fault:
 
 def find(launches: Launches, pairs: Sequence[Pair]) -> tuple[list[Fault], list[KernelTime]]:
     """The worst first. With them, for a slowdown, the time of every kernel."""
-    kind = launches.regression.finding.kind
+    kind = Kind.BROKE if launches.regression.caught else launches.regression.finding.kind
     whole = list(_comparable(launches, pairs))
     if kind is Kind.SLOWER:
         return _slower(launches, [each for each in whole if each.bad.count and each.good.ran and each.bad.ran])
@@ -71,7 +71,7 @@ def _losses(before: KernelEvidence | None, after: KernelEvidence | None) -> list
 
 
 def _broken(launches: Launches, candidates: Sequence[Fault]) -> Iterator[Fault]:
-    seen = launches.regression.bad
+    seen = launches.regression.uncaught
     for each in candidates:
         if not each.after:
             [result] = launches.compiled(BAD, [each.bad])

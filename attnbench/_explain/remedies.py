@@ -29,7 +29,7 @@ _REPLAYS = {Symptom.NOT_RUN: 3}
 
 def search(launches: Launches, fault: Fault) -> tuple[list[str], list[Remedy]]:
     """The settings that were tried to the end, and those that work, the best first."""
-    settings = candidates(fault, launches.regression.bad.reason.quoted, nvidia=launches.arch.startswith("sm"))
+    settings = candidates(fault, launches.regression.uncaught.reason.quoted, nvidia=launches.arch.startswith("sm"))
     working: dict[str, Remedy] = {}
     for setting, result in zip(settings, launches.compiled(BAD, list(settings.values())), strict=True):
         losses = codegen.regressions([fault.before], result.evidence) if fault.before else []
@@ -88,7 +88,7 @@ def _checked(
     side, reference = (BAD, fault.bad) if fault.symptom in (Symptom.SLOWER, Symptom.WORSE_CODE) else (GOOD, fault.good)
     if remedies and not launches.target and not launches.is_steady(side, reference):
         return [], [each.setting for each in remedies]
-    cell, kept, unchecked = launches.regression.bad, [], []
+    cell, kept, unchecked = launches.regression.uncaught, [], []
     if remedies and launches.target and not launches.of_program and cell.status is not Status.OK:
         cell = launches.interpreted()
     for remedy in remedies:

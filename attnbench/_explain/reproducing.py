@@ -125,7 +125,7 @@ def _test(launches: Launches, fault: Fault, launch: Launch) -> script.Test:
 
 def _files(launches: Launches, fault: Fault, launch: Launch, other: Launch, test: script.Test) -> tuple[str, bytes]:
     """The script, and the archive of its tensors if it has one."""
-    cause = Explaining.IS_SLOWER() if fault.change else next(iter(fault.losses), launches.regression.bad.reason)
+    cause = Explaining.IS_SLOWER() if fault.change else next(iter(fault.losses), launches.regression.uncaught.reason)
     cause = Explaining.IS_WRONG(tensor=fault.deviation.tensor) if fault.deviation else cause
     (good, bad), device = _toolchains(launches), launches.ends[BAD].seen.device
     needs = Explaining.NEEDS_NO_GPU(arch=launches.arch) if test.target else Explaining.NEEDS_THIS_GPU(device=device)
@@ -178,7 +178,9 @@ def _shows(launches: Launches, test: script.Test, bad: CompletedProcess[str]) ->
     """Any error exits with 1, so it must be the finding's."""
     if test.limit is not None:
         return "Traceback" not in bad.stderr
-    wanted, said = (set(re.findall(r"[^\W\d]{3,}", x)) for x in (launches.regression.bad.reason.quoted, bad.stderr))
+    wanted, said = (
+        set(re.findall(r"[^\W\d]{3,}", x)) for x in (launches.regression.uncaught.reason.quoted, bad.stderr)
+    )
     return len(wanted & said) >= _WORDS_REPEATED * len(wanted) if wanted else "Traceback" not in bad.stderr
 
 

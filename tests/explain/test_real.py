@@ -85,6 +85,39 @@ def test_a_loss_that_follows_ptxas_is_fixed_by_the_other_ptxas(explain, kernels)
     assert finding["reproducer"]
 
 
+FALLS_BACK = """
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def kernel(x, out):
+        tl.store(out + tl.arange(0, 64), tl.load(tl.make_block_ptr(x, (64,), (1,), (0,), (64,), (0,))))
+
+    def attention(q, k, v, causal, scale):
+        try:
+            kernel[(1,)](q, torch.zeros_like(q))
+        except {}:
+            pass
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
+
+    if __name__ == "__main__":
+        attention(*torch.ones(3, 1, 1, 8, 8, device="cuda"), False, 1.0)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("caught", "flags"),
+    [
+        ("Exception", ["--"]),
+        *((x, ["--case", "1x1x64x64-fp16-fwd", "--kernel"]) for x in ("Exception", "triton.CompilationError")),
+    ],
+)
+def test_a_failure_that_the_host_code_catches_is_reproduced(explain, write, tmp_path, caught, flags):
+    finding = explain("triton-3.6", "triton-3.9", *flags, write("mine.py", FALLS_BACK.format(caught)))
+    assert (finding["kernel"], "make_tensor_descriptor" in finding["advice"]) == ("kernel", True)
+    assert exit_codes(tmp_path / finding["reproducer"], "triton-3.6", "triton-3.9") == [0, 1]
+
+
 @pytest.mark.slow
 def test_a_programs_launch_with_helpers_of_one_name(explain, write, tmp_path):
     helper = (
