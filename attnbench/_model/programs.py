@@ -35,7 +35,7 @@ class Happened(str, enum.Enum):
     EDIT_LOADED = "edit loaded"  # by the baseline of --base; `files` has it
     LAUNCHING = "launching"  # a launch that this process has not made before
     LAUNCHED = "launched"  # and has now made, or tried to
-    NOT_LAUNCHED = "not launched"  # after all, since the GPU had failed before
+    NOT_LAUNCHED = "not launched"  # after all, since the GPU had failed before, or the program interrupted it
     LAUNCH_FAILED = "launch failed"  # it raised an error
     FAULT_FOUND = "fault found"  # by the interpreter
     NOTED = "noted"  # by the interpreter

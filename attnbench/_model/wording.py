@@ -225,6 +225,8 @@ class Watched(Template):
     MATCHED = "here it is {kernel} {case}"
     SHARE = "{share} of the program's kernel time, in {launches}"
     HOW_TO_ADD = "Add the package that provides {module}, as in --with {module}"
+    HOW_TO_ADD_OWN = "{module} is in {folder}: add --with {folder}"
+    ONE_CELL_FOR_ALL = "All of unittest's tests are one cell, so one failure hides another. Run them with pytest"
     NO_LAUNCH = "The program launched no Triton kernel."
     RAN_EAGERLY = "With no GPU, torch.compile ran eagerly, so its kernels were not checked: capture them on a GPU."
     TOO_MANY = "A process made more than {count} distinct launches, and the later ones were not checked."

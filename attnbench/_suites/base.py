@@ -19,12 +19,11 @@ from attnbench._envs.environment import Environment
 from attnbench._errors import ExecutionError, InputError
 from attnbench._model.programs import BASE_VARIABLE
 from attnbench._suites.kernel_files import Kernel, hashed
-from attnbench._suites.programs import scratch
+from attnbench._suites.programs import SOURCE_FOLDERS, scratch
 
 # Bytecode would stand in for the source that it was made from.
 _NOT_LINKED = ("__pycache__", ".pytest_cache", "attnbench-runs")
 _TOOLCHAINS = ("python/triton/__init__.py", "torch/__init__.py")
-_SOURCE_FOLDERS = ("", "src", "python", "lib")
 _SHORT = 12
 _WITHOUT_BYTECODE = {"PYTHONDONTWRITEBYTECODE": "1"}  # which would be written into the checkout
 
@@ -82,7 +81,7 @@ class Base:
 
     def require_imported(self, files: Mapping[str, str]) -> None:
         """`files` has a process's top-level modules. An installed copy would be the same on both sides."""
-        folders = {top / name for top in (self.root, Path.cwd().resolve()) for name in _SOURCE_FOLDERS}
+        folders = {top / name for top in (self.root, Path.cwd().resolve()) for name in SOURCE_FOLDERS}
         for folder, file in itertools.product(sorted(folders), map(Path, files.values())):
             loaded = file.parent if file.name == "__init__.py" else file
             own = folder / loaded.name

@@ -19,6 +19,7 @@ from attnbench._privacy import shareable
 from attnbench._suites.captures import Capture
 
 DEFAULT_MAX_BYTES = 4 << 30
+SOURCE_FOLDERS = ("", "src", "python", "lib")
 _PYTHON = re.compile(r"python(3(\.\d+)?)?")
 _PYTEST = ("pytest", "py.test")
 _FIRST_LINE_BYTES = 512
@@ -46,6 +47,18 @@ class Program:
     @property
     def is_pytest(self) -> bool:
         return self.words[:3] == ("python", "-m", "pytest")
+
+    @property
+    def is_unittest(self) -> bool:
+        return self.words[:3] == ("python", "-m", "unittest")
+
+    def folder_with(self, module: str) -> str:
+        """The user's own that holds the module, as --with takes it. An environment of ours reads no PYTHONPATH."""
+        searched = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), *SOURCE_FOLDERS]
+        for folder in (self.folder / each for each in searched):
+            if (folder / module / "__init__.py").is_file() or (folder / f"{module}.py").is_file():
+                return shlex.quote(os.path.relpath(folder, self.folder))
+        return ""
 
     @property
     def scripts(self) -> list[Path]:
@@ -91,6 +104,8 @@ def _start(first: str, rest: Sequence[str]) -> list[str]:
         return ["python", "-m", "pytest"]
     if _PYTHON.fullmatch(Path(first).name) or Path(first).name in _PYTEST:
         raise InputError(f"{first} would be the same on every side. Write `{Path(first).name}`, and name it as an ENV.")
+    if first.startswith("PYTHONPATH="):
+        raise InputError(f"{first} is not passed on. Give each of its folders to --with, before the `--`.")
     if re.match(r"\w+=", first):
         raise InputError(f"{first} sets a variable, which only a shell can do. Put it before `attnbench`.")
     script = first if Path(first).is_file() else shutil.which(first)

@@ -5,7 +5,7 @@ import pytest
 
 from attnbench._cli.main import main
 from attnbench._cli.parser import build_parser
-from attnbench._suites.programs import read_command
+from attnbench._suites.programs import Program, read_command
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +33,14 @@ def folder(tmp_path, monkeypatch, write):
 )
 def test_a_command_runs_with_the_environments_python(typed, started):
     assert list(read_command(typed).words) == started
+
+
+def test_a_missing_module_is_looked_for_in_the_users_folders(write, tmp_path, monkeypatch):
+    write("src/mine/__init__.py", "")
+    write("my tools/helper.py", "")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "my tools"))
+    program = Program(folder=tmp_path)
+    assert list(map(program.folder_with, ["mine", "helper", "einops"])) == ["src", "'my tools'", ""]
 
 
 def test_the_programs_flags_stay_its_own():
@@ -66,6 +74,7 @@ def test_sizes(text, size):
     [
         ("run --", "A command must follow"),
         ("run -- python", "would wait for input"),
+        ("run -- PYTHONPATH=src pytest", "its folders to --with"),
         ("run -- python modle.py", "There is no script modle.py"),
         ("run -- modle.py", "There is no script modle.py"),
         ("run -- python -I model.py", "Leave -I out"),

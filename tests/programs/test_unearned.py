@@ -84,3 +84,43 @@ def test_namesakes_in_two_packages_are_two_cells(attnbench, write, samples):
     write("both.py", "".join(LAUNCH.replace("small_kernels", f"{name}.kernels") for name in ("first", "second")))
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "both.py")
     assert [each["launches"] for each in run.of("scale")] == [1, 1]
+
+
+INTERRUPTED = """
+    import time
+    import pytest
+    from small_kernels import *
+
+    x = torch.ones(64, device="cuda")
+
+    @pytest.mark.timeout(0.01)
+    def test_with_a_limit():
+        time.sleep(0.1)
+        scale[(1,)](x, x, 2.0, 64)
+
+    def test_interrupted():
+        jitter[lambda _: pytest.fail("as from a signal")](x, x, 64)
+
+    def test_ends_the_session():
+        pytest.exit("no weights here")
+"""
+
+
+def test_neither_a_time_limit_nor_an_interruption_is_a_crash(attnbench, write, samples):
+    run = attnbench(
+        "run",
+        "--env",
+        "triton-3.9",
+        *JSON,
+        "--with",
+        "pytest-timeout",
+        "--",
+        "pytest",
+        write("test_it.py", INTERRUPTED),
+    )
+    assert [(each["status"], each.get("reason", "")) for each in run.of("pytest")] == [
+        ("ok", ""),
+        ("error", "as from a signal"),
+        ("error", "no weights here"),
+    ]
+    assert ([each["status"] for each in run.of("scale")], run.of("jitter")) == (["ok"], [])

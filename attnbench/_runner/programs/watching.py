@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnbench._errors import ExecutionError
+from attnbench._model.message import Message
 from attnbench._model.program_case import PROGRAM
 from attnbench._model.programs import Ended, Watch
 from attnbench._model.protocol import Failed, Failure, Usage
@@ -17,6 +18,7 @@ from attnbench._runner.guards import faults
 from attnbench._runner.programs.observations import Observations, Outcome
 from attnbench._runner.side import Side
 from attnbench._suites.base import Base
+from attnbench._suites.programs import Program
 from attnbench._suites.selection import Selection
 from attnbench._text import counted
 
@@ -64,9 +66,16 @@ def watch(side: Side, selection: Selection, target: str, folder: Path) -> Observ
         seen.notes.append(Watched.TESTS_NOT_RUN(tests=counted(len(seen.tests_left), "test")))
     for failure in _failures(seen):
         _require_sound_machine(failure)
-        if failure.missing_module:
-            failure.notes.append(Watched.HOW_TO_ADD(module=failure.missing_module))
+        failure.notes += _advice(failure, program)
     return seen
+
+
+def _advice(failure: Failure, program: Program) -> list[Message]:
+    if not (module := failure.missing_module):
+        return [Watched.ONE_CELL_FOR_ALL()] if program.is_unittest and failure.reason.made_from(Watched.SAID) else []
+    # By its name, the index would give a release of the user's package, or a stranger's.
+    folder = program.folder_with(module)
+    return [Watched.HOW_TO_ADD_OWN(module=module, folder=folder) if folder else Watched.HOW_TO_ADD(module=module)]
 
 
 # Not `log` alone: beside `--out train`, train.log is likely the user's own.

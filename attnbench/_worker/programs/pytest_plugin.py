@@ -59,11 +59,12 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_protocol(item: Any) -> Generator[None, None, None]:
+def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
     journal().enter(item.nodeid)
     journal().say(Happened.TEST_STARTED)
     startup.seed_again()
-    yield
+    if raised := (yield).excinfo:  # such as by `pytest.exit`, after which there is no report
+        journal().say(Happened.TEST_ENDED, **journal().of_error(raised[1]))
     journal().enter("")
     if _outcome.get("failure") and _gpu_is_lost():  # every later test would fail, so they get a new process
         os._exit(pytest.ExitCode.TESTS_FAILED)
@@ -77,6 +78,12 @@ def _gpu_is_lost() -> bool:
     except RuntimeError:
         return True
     return False
+
+
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_timeout_set_timer() -> bool | None:
+    """True keeps pytest-timeout from setting its own. With no GPU it would time the interpreter."""
+    return True if journal().watch.target else None
 
 
 def pytest_sessionfinish() -> None:

@@ -94,7 +94,12 @@ class _Watcher(Observer):
         if cell.described:
             return launch()
         with self._lock, self._keeping_stderr(), assembler.keeping_logs():
-            return launch()
+            try:
+                return launch()
+            except BaseException as error:
+                if not isinstance(error, Exception):  # from a signal's handler, and so no failure of the launch
+                    journal().say(Happened.NOT_LAUNCHED, kernel=cell.kernel, case=cell.case)
+                raise
 
     @contextlib.contextmanager
     def _keeping_stderr(self) -> Iterator[None]:
