@@ -26,6 +26,7 @@ _FORGOTTEN = (
     replace(_PAGED, head_dim=96),
     replace(_PAGED, heads=64, kv_heads=2),
     replace(_PAGED, window=24),
+    *sweep([replace(_PAGED, head_dim=128, dtype="bf16")], page=(1, 128)),
 )
 
 _PAGED_DECODE = replace(_PAGED, heads=4, kv_heads=4)

@@ -63,6 +63,10 @@ def test_a_paged_kernel_gets_several_queries_only_packed_and_no_feature_that_it_
     }
 
 
+def test_a_paged_kernel_gets_pages_below_and_above_a_usual_block(write):
+    assert {case.page for case in added(write, "SUPPORTS = {'paged'}")} == {0, 1, 16, 128}
+
+
 def test_a_paged_kernel_that_names_the_alignment_gets_a_speculative_decode(write):
     cases = added(write, "SUPPORTS = {'paged', 'bottom_right'}")
     assert [case.seq_len for case in cases if case.page and not case.varlen and case.seq_len > 1] == [4]
