@@ -81,7 +81,8 @@ def capture(args: argparse.Namespace) -> int:
     for why, alike in grouped(launches, lambda launch: launch.unreplayable).items():
         kernels = ", ".join(dict.fromkeys(launch.kernel for launch in alike))
         lines += [f"Without its tensors, for {counted(len(alike), 'cell')} of {kernels}: {why}"] if why else []
-    held = f"{counted(len(launches), 'cell')} for {sum(each.count for each in launches):,} launches"
+    count = sum(each.count for each in launches)
+    held = f"{counted(len(launches), 'cell')} for {count:,} {'launch' if count == 1 else 'launches'}"
     lines += [captures.NOTICE, f"{args.out} holds {held}, with {size(sum(done.capture.contents.values()))} of tensors."]
     print("\n".join(map(one_line, lines)))
     return int(bool(failures))

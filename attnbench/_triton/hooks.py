@@ -22,7 +22,8 @@ from attnbench._triton import limits, sources
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 _COMPILER_VARIABLE = re.compile(
-    r"(TRITON|TORCH(INDUCTOR|DYNAMO|_COMPILE)|MLIR|LLVM|PTXAS|DISABLE_LLVM)_(?!CACHE_DIR|COMPILE_THREADS)"
+    r"(TRITON|TORCH(INDUCTOR|DYNAMO|_COMPILE)|MLIR|LLVM|PTXAS|DISABLE_LLVM)_"
+    r"(?!CACHE_DIR|COMPILE_THREADS|FX_GRAPH_CACHE|AUTOGRAD_CACHE)"
 )
 # As the worker was started, before it set some of its own.
 _USERS_VARIABLES = {name: value for name, value in sorted(os.environ.items()) if _COMPILER_VARIABLE.match(name)}

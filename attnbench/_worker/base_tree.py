@@ -36,6 +36,14 @@ def edited_among(files: Iterable[object]) -> list[str]:
     return [file for file, copy in copies.items() if copy and not filecmp.cmp(file, copy, shallow=False)]
 
 
+def as_in_working_tree(text: str) -> str:
+    """Such as a test's id that holds a path."""
+    if BASE_VARIABLE not in os.environ:
+        return text
+    root, tree = json.loads(os.environ[BASE_VARIABLE])
+    return text.replace(tree, root)
+
+
 def _copy_of(name: str, root: Path, tree: Path) -> Path | None:
     """What git ignores, such as a venv, is a link in the copy. What it has never seen is not there."""
     path = Path(name).resolve()

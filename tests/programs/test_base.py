@@ -148,9 +148,10 @@ PYTEST = ("compare", "triton-3.9", "--base", "HEAD", "--target", "sm90", "--form
 @pytest.mark.slow
 @pytest.mark.integration
 def test_a_new_test_is_no_change_of_the_kernel_and_must_work(attnbench, git, write, samples):
-    tests = write("test_scale.py", TESTS)
+    old = TESTS + "@pytest.mark.parametrize('path', [__file__])\ndef test_old(path):\n    raise ValueError\n"
+    tests = write("test_scale.py", old)
     commit(git)
-    tests.write_text(TESTS.replace("[2.0]", "[0.5, 2.0]") + "def test_new():\n    raise ValueError('unfinished')")
+    tests.write_text(old.replace("[2.0]", "[0.5, 2.0]") + "def test_new():\n    raise ValueError('unfinished')")
     diff = attnbench(*PYTEST)
     assert (diff.code, [(each["kind"], each["case"]) for each in diff.json["findings"]]) == (
         1,

@@ -124,3 +124,9 @@ def test_neither_a_time_limit_nor_an_interruption_is_a_crash(attnbench, write, s
         ("error", "no weights here"),
     ]
     assert ([each["status"] for each in run.of("scale")], run.of("jitter")) == (["ok"], [])
+
+
+def test_a_bool_that_is_no_constant_makes_a_cell_for_each_value(attnbench, write, samples):
+    write("flags.py", LAUNCH + "for flag in (1, True, False, False): scale[(1,)](x, x, flag, 64)")
+    run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "flags.py")
+    assert [each["launches"] for each in run.of("scale")] == [1, 1, 1, 2]

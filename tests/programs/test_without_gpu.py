@@ -136,9 +136,10 @@ def test_many_launches_and_endless_shapes_make_few_cells(attnbench, write, sampl
 @pytest.mark.slow
 def test_what_programs_commonly_ask_of_cuda_is_no_failure(attnbench, samples):
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "pytest", "cuda_habits.py")
-    assert set(statuses(run, "pytest").values()) == {"ok"}
+    failing = {test: status for test, status in statuses(run, "pytest").items() if status != "ok"}
+    assert failing == {"test_a_time_that_is_only_printed_excuses_nothing": "wrong"}
     unchecked = [each["case"].partition("::")[2] for each in run.of("pytest") if "unchecked" in each]
-    assert unchecked == ["test_is_fast", "test_graph"]
+    assert unchecked == ["test_is_fast", "test_is_faster_than_torch", "test_fake_tensors", "test_graph"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """What makes two launches one cell, in one process and across environments.
 
-That is their kernel, its tensors' types, shapes, strides and alignment, its constants, and as much of its integers as
-Triton compiles in. A step, a seed or a scale therefore makes no new cell.
+That is their kernel, its tensors' types, shapes, strides and alignment, its constants and bools, and as much of its
+integers as Triton compiles in. A step, a seed or a scale therefore makes no new cell.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ def _of_other(value: Any) -> Hashable:
         return tuple(map(of_argument, value))
     if isinstance(getattr(value, "base", None), torch.Tensor):  # a descriptor, or a reinterpreted tensor
         return _of_tensor(value.base), str(getattr(value, "dtype", ""))
+    if type(value) is bool:  # as text, since True equals 1
+        return str(value)
     return type(value).__name__ if isinstance(value, (int, float)) or hasattr(value, "data_ptr") else of_constant(value)
 
 

@@ -13,6 +13,7 @@ from attnbench._model.message import Message
 from attnbench._model.programs import Happened
 from attnbench._model.protocol import Failure
 from attnbench._model.result import Status
+from attnbench._worker import base_tree
 from attnbench._worker.programs import startup
 from attnbench._worker.programs.journal import journal, skipped
 
@@ -20,6 +21,10 @@ from attnbench._worker.programs.journal import journal, skipped
 _NESTED = bool(journal().test)
 # The first phase of the present test that did not pass.
 _outcome: dict[str, Any] = {}
+
+
+def _id(item: Any) -> str:
+    return base_tree.as_in_working_tree(item.nodeid)
 
 
 def pytest_addoption(parser: Any, pluginmanager: Any) -> None:
@@ -35,12 +40,12 @@ def pytest_configure(config: Any) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
     if wanted := set(journal().watch.tests):
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid not in wanted])
-        items[:] = [item for item in items if item.nodeid in wanted]
+        config.hook.pytest_deselected(items=[item for item in items if _id(item) not in wanted])
+        items[:] = [item for item in items if _id(item) in wanted]
 
 
 def pytest_collection_finish(session: Any) -> None:
-    journal().say(Happened.COLLECTED, tests=[item.nodeid for item in session.items])
+    journal().say(Happened.COLLECTED, tests=[_id(item) for item in session.items])
     startup.say_imports()
 
 
@@ -60,7 +65,7 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
-    journal().enter(item.nodeid)
+    journal().enter(_id(item))
     journal().say(Happened.TEST_STARTED)
     startup.seed_again()
     if raised := (yield).excinfo:  # such as by `pytest.exit`, after which there is no report

@@ -30,7 +30,7 @@ from attnbench._triton.launches.interception import HOOK, Cell, Interception, Ob
 from attnbench._triton.launches.signatures import tensors_in
 from attnbench._triton.launches.values import Encoder, NotPortable
 from attnbench._worker import process
-from attnbench._worker.programs import contents, interpreting
+from attnbench._worker.programs import contents, interpreting, made_up
 from attnbench._worker.programs.contents import content_of
 from attnbench._worker.programs.journal import journal
 
@@ -47,11 +47,16 @@ def interception() -> Interception:
         driver.install(target_named(target))
         driver.count_arguments(target_named(target))
         autotuner.tune_untimed()
-        triton.testing.do_bench = triton.testing.do_bench_cudagraph = autotuner.call_once
+        triton.testing.do_bench = triton.testing.do_bench_cudagraph = functools.partial(_do_bench, found)
         hooks.wrap(driver.FakeLauncher, "__call__", functools.partial(_on_any_launch, found))
     cache_keys.install()
     found.install()
     return found
+
+
+def _do_bench(found: Interception, /, *args: Any, **kwargs: Any) -> Any:
+    """An autotuner compares its times too, and no assertion depends on that."""
+    return (autotuner.call_once if found.inside else made_up.do_bench)(*args, **kwargs)
 
 
 def _on_any_launch(found: Interception, original: Any, *args: Any) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import triton
 from small_kernels import scale
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -33,6 +34,22 @@ def test_prints_figures():
 
 def test_is_fast():
     assert timed() < 0.9
+
+
+def test_is_faster_than_torch():
+    ours, torchs = (triton.testing.do_bench(each) for each in (double, lambda: torch.ones(64) * 2))
+    assert round(torchs / ours, 2) > 1.1
+
+
+def test_a_time_that_is_only_printed_excuses_nothing():
+    print(f"{1 / triton.testing.do_bench(double):.1f}")
+    assert torch.ones(1, device="cuda") == 2
+
+
+def test_fake_tensors():
+    with torch._subclasses.FakeTensorMode():
+        x = torch.ones(64, device="cuda")
+        scale[(1,)](x, x, 2.0, 64)
 
 
 def test_autocast():
