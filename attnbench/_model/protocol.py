@@ -122,6 +122,8 @@ class Interpreted:
     asserted: bool = False  # the error is a check in the host code, after a launch
     false_hint: Failure | None = None  # it is the kernel's fault only at the true shape
     spoils_worker: bool = False  # after a sample, the host code keeps a tensor that is only partly written
+    wants_length: bool = False  # a sample did not show the last rows
+    wants_heads: bool = False  # a sample did not show the last head, or a program's later tiles
 
 
 @dataclass

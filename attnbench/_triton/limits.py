@@ -83,6 +83,8 @@ class _State:
     stray_access: OutOfBounds | None = None
     race: Race | None = None
     false_hint: FalseHint | None = None  # the launch goes on after it
+    leapt: bool = False  # a sample skipped some tiles of a persistent program
+    cut_off: bool = False  # a program was too long for the sample
     cut_short: str = ""  # the limit at which a launch ended
     made_up: set[str] = field(default_factory=set)  # the nominal figures of a compiled kernel that host code read
 
@@ -98,6 +100,7 @@ def begin_case(*, idle: bool, feared: Callable[[Hazard], bool] | None = None) ->
     state.idle, state.feared = idle, feared
     state.interpreted, state.hazards, state.made_up, state.cut_short = set(), [], set(), ""
     state.stray_access = state.race = state.false_hint = None
+    state.leapt = state.cut_off = False
 
 
 def out_of_bounds(reason: Message) -> OutOfBounds:

@@ -92,6 +92,8 @@ def _with_configs(request: Request, picks: configs.Picks, first: Interpreted) ->
     elif other.result.status is not Status.OK and not _is_fault(other):
         notes.append(Note.CONFIG_UNCHECKED(configs=named, reason=other.result.cause))
     notes += [note for note in other.result.notes if note not in notes]
+    first.wants_length |= other.wants_length
+    first.wants_heads |= other.wants_heads
     if (hint := other.false_hint) and not first.false_hint:
         first.false_hint = replace(hint, reason=Reason.ON_OTHER_CONFIG(configs=named, reason=hint.reason))
     return other
@@ -165,7 +167,7 @@ def _attempt(
     )
     try:
         with checks.recorded_in(attempt.result):
-            _examine(request, attempt.result)
+            _examine(request, attempt)
     except (Unsupported, MemoryError):
         raise
     except Exception as error:
@@ -191,13 +193,13 @@ def _attempt(
     return attempt
 
 
-def _examine(request: Request, result: Result) -> None:
+def _examine(request: Request, attempt: Interpreted) -> None:
     if request.depth is Depth.SAMPLE:
         from attnbench._worker import true_shape  # which needs NumPy
 
-        true_shape.examine(request.backend, result)
+        true_shape.examine(request.backend, attempt)
         return
-    device = Cpu()
+    device, result = Cpu(), attempt.result
     examination = checks.Examination(Trial(request.backend, result.case, device.torch), device, result)
     if request.depth is Depth.ONE_CALL:
         examination.judge_one_call()

@@ -18,7 +18,7 @@ import torch
 
 from attnbench._backends._base import Backend
 from attnbench._model.case import Case
-from attnbench._model.result import Result
+from attnbench._model.protocol import Interpreted
 from attnbench._model.wording import Reason
 from attnbench._triton import limits
 from attnbench._triton.fake_cuda import sparse
@@ -52,9 +52,9 @@ def _values(name: str, dtype: str, factor: float) -> torch.Tensor:
     )
 
 
-def examine(backend: Backend, result: Result) -> None:
+def examine(backend: Backend, attempt: Interpreted) -> None:
     """Raises `Failed` if a row is wrong."""
-    case, device = result.case, Cpu()
+    result, case, device = attempt.result, attempt.result.case, Cpu()
     process.enter_stage("a sample of the programs at the true shape")
     limits.state.sample_work = max(max(case.seq_len, case.kv_len) // _KEYS_PER_ACCESS, _FEWEST_ACCESSES)
     try:
@@ -63,6 +63,7 @@ def examine(backend: Backend, result: Result) -> None:
             results = trial.evaluate()
     finally:
         limits.state.sample_work = 0
+    attempt.wants_heads = limits.state.cut_off
     # A mask of dropout is known only from many calls, and a kernel's own reference computes every row.
     if case.dropout or backend.has_reference or not all(map(sparse.is_whole, trial.inputs.of_variants.values())):
         return
@@ -70,6 +71,7 @@ def examine(backend: Backend, result: Result) -> None:
         pieces = list(_pieces(case, results[name]))
         if not pieces:
             continue
+        _note_gaps(attempt, results[name])
         pieces = pieces[: -1 : math.ceil(len(pieces) / _MOST_PIECES)] + pieces[-1:]
         for piece in pieces:
             if bad := (~piece.of(name, results[name]).isfinite().all(-1)).flatten().nonzero().flatten().tolist():
@@ -79,6 +81,17 @@ def examine(backend: Backend, result: Result) -> None:
             result.accuracy = errors
             raise wrong(reason)
         result.sampled_rows += errors[name].elements // results[name].shape[3] if name == "out" and errors else 0
+
+
+def _note_gaps(attempt: Interpreted, tensor: torch.Tensor) -> None:
+    """The grid's corners nearly always write the far ends. If not, the grid may be too small, or an index may wrap."""
+    if sparse.is_whole(tensor):
+        return
+    case, (batches, heads, rows) = attempt.result.case, map(set, zip(*_known_rows(tensor), strict=True))
+    ends = [queries.stop for queries, _ in reference.sequences(case) if queries.stop - queries.start == case.seq_len]
+    attempt.wants_length |= not any(end - 1 in rows for end in ends)
+    shows_last_head = tensor.shape[0] - 1 in batches and tensor.shape[1] - 1 in heads
+    attempt.wants_heads |= not (shows_last_head or limits.state.leapt)
 
 
 def _pieces(case: Case, tensor: torch.Tensor) -> Iterator[Piece]:

@@ -344,6 +344,38 @@ def test_faults_that_need_length(run):
 
 
 @slow
+def test_rows_that_no_program_writes(run):
+    sources = {
+        "last_rows_first": edited("tl.program_id(0) * BM", "(tl.num_programs(0) - 1 - tl.program_id(0)) * BM"),
+        "few_blocks": edited("triton.cdiv(n, BM),", "min(triton.cdiv(n, BM), 8),"),
+        "returns_early": edited("    head =", "    if first >= 1024:\n        return\n    head ="),
+        "few_heads": edited("b * h)", "min(b * h, 16))"),
+        "head_wraps": edited("tl.program_id(1)", "tl.program_id(1) % 16"),
+    }
+    # The grid is 64 blocks wide, and the loop over keys steps by 64 too.
+    results = run("2x16x8192x64-fp16-fwd", sources)
+    require(results, dict.fromkeys(sources, "wrong out is unwritten") | {"last_rows_first": OK})
+    assert results["last_rows_first"]["sampled_rows"] == 4 * 128
+
+
+@slow
+def test_a_persistent_programs_second_tile(run):
+    """At the reduced shape there are fewer tiles than programs."""
+    right = edited("(8,)", "(100,)", source=PERSISTENT)
+    loop = "for index in range(tl.program_id(0), blocks * units, tl.num_programs(0)):"
+    counted = (
+        "for turn in range(tl.cdiv(blocks * units - tl.program_id(0), 100)):",
+        "        index = tl.program_id(0) + turn * 100",
+    )
+    stale = right.replace("        tile(", "        scale *= 1 + (index >= 100)\n        tile(")
+    sources = {"right": right, "stale": stale}
+    sources |= {f"{name}_counted": edited(loop, "\n".join(counted), source=each) for name, each in sources.items()}
+    results = run("4x16x8192x64-fp16-fwd", sources)
+    require(results, {name: OK if name.startswith("right") else "wrong out is wrong" for name in sources})
+    assert results["right"]["sampled_rows"] == 4 * 2 * 128
+
+
+@slow
 def test_a_sample_spoils_no_later_call(attnbench_once, tmp_path):
     last = "tl.atomic_add(FLAG, 1) == tl.num_programs(0) * tl.num_programs(1) - 1"
     counting = edited("    out = (acc", f"    if {last}:\n        tl.atomic_xchg(FLAG, 0)\n    out = (acc")

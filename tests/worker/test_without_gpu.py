@@ -259,6 +259,16 @@ def test_unequal_counts_stay_unequal(choose):
         assert small.kv_heads**2 != small.heads or kv_heads == group
 
 
+@pytest.mark.parametrize(
+    ("true", "wanted"),
+    [((4, 16), (4, 16, 512)), ((8, 32), (8, 32, 256)), ((64, 32), (2, 32, 256)), ((64, 512), (64, 3, 256))],
+)
+def test_the_most_heads_that_one_call_affords(true, wanted):
+    case = Case(*true, 8192, 64)
+    crowded = reduction.with_most_heads(case, reduction.reduced(case))
+    assert (crowded.batch, crowded.heads, crowded.seq_len) == wanted
+
+
 @pytest.mark.parametrize(("length", "divisor"), [(32768, 512), (6144, 1536), (7680, 192), (8200, 8)])
 def test_a_confirming_length_keeps_divisors_and_the_ragged_block(length, divisor):
     shorter = reduction.confirming(Case(4, 16, length, 64)).seq_len

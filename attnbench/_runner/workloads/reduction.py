@@ -41,6 +41,15 @@ def widest(case: Case, smaller: Case) -> Case:
     return _with_counts(smaller, (smaller.batch if smaller.kv_lens else 1, smaller.kv_heads, _counts(case)[2]))
 
 
+def with_most_heads(case: Case, smaller: Case) -> Case | None:
+    """The true batch and heads, as long as one call affords. Or else `smaller` with one of the two."""
+    (batch, *heads), (few, *few_heads) = _counts(case), _counts(smaller)
+    batch = few if case.kv_lens else batch
+    counts: list[Any] = [(batch, *heads), (few, *heads), (batch, *few_heads)]
+    choices = [*(_shortened(case, length) for length in _LONGER), *(_with_counts(smaller, each) for each in counts)]
+    return next((each for each in choices if each != smaller and _affordable(each, _ONE_CALL)), None)
+
+
 def longest(case: Case) -> list[Case]:
     """As long as one call affords: with the fewest heads, and then with enough to confirm a failure."""
     few = _with_few_heads(case, keep_even=True)

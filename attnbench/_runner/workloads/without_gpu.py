@@ -96,10 +96,12 @@ class TargetCheck:
             return
         if case.heads // case.kv_heads > passed.heads // passed.kv_heads:
             yield self._attempt(reduction.widest(case, passed), compiled, Depth.ONE_CALL)
+        if sample.wants_heads and (crowded := reduction.with_most_heads(case, passed)):
+            yield self._attempt(crowded, compiled, Depth.ONE_CALL)
         # Where one launch needs all of another's results, a sample has no rows to show.
         fewest, few = reduction.longest(case)
         is_longer = fewest.seq_len + fewest.kv_len > passed.seq_len + passed.kv_len
-        wanted = is_longer and (case.backward or not built.sampled_rows)
+        wanted = is_longer and (case.backward or not built.sampled_rows or sample.wants_length)
         if wanted and _is_fault(self._attempt(fewest, compiled, Depth.ONE_CALL)):
             yield self._attempt(few, compiled, Depth.ONE_CALL)
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from triton.runtime import interpreter
 
-from attnbench._triton import limits
+from attnbench._triton import limits, sources
 from attnbench._triton.hooks import wrap_internal
 from attnbench._triton.interpreter import memory
 from attnbench._triton.interpreter.races import Races
@@ -79,10 +79,14 @@ def _take(turn: _Turn, run: Callable[[int], None]) -> None:
     turn.races.end_program()
 
 
-def turns_of(loop: range) -> Sequence[int]:
+def turns_of(loop: range) -> Iterable[int]:
     """All of them, but in a sample for a loop that strides through the tiles by the size of the grid."""
     if _turn.sample and loop.step == _turn.grid[0] and loop.start == interpreter.interpreter_builder.grid_idx[0]:
-        return _turn.sample.shortened(loop)
+        place, striding = sources.running_place(), _turn.sample.striding
+        # In the first program a loop over keys looks the same, if its block has the grid's size. The last runs before.
+        if loop.start or place in striding:
+            striding.add(place)
+            return _turn.sample.shortened(loop)
     return loop
 
 

@@ -1,6 +1,6 @@
 """Runs a few programs of a launch at its true size, and keeps track of which results are then known.
 
-An element is known if a program stored it that ran to its end and read nothing unknown.
+An element is known if a program stored it that ran to its end, read nothing unknown and had skipped no tile.
 Imports Triton, torch and NumPy.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from attnbench._triton.interpreter import memory
 from attnbench._triton.interpreter.memory import Access, Storage
 
 _FEWEST_PROGRAMS, _MOST_PROGRAMS = 4, 12
-_MOST_TILES = 32
+# The second tile shows what a program wrongly keeps from the first.
+_EXACT_TILES, _MOST_TILES = 2, 32
 # Work is counted in accesses to memory, so that every machine picks the same programs.
 _ENOUGH_WORK = 400
 # Its multiples spread evenly, and fall in step with no number of heads or blocks.
@@ -57,9 +58,12 @@ class Sample:
         self._doubtful: _Stores = defaultdict(list)
         self._synchronised = self._untraced = False
         self._whole = True
+        self.striding: set[str] = set()  # the lines of loops over tiles
         # Of the running program.
         self._stores: _Stores = defaultdict(list)
         self._read_unknown = False
+        self._loaded: set[Storage | None] = set()
+        self._before_leap: dict[tuple[Storage, int], int] = {}  # how many of its stores
 
     def run(self, grid: Sequence[int], run_program: Callable[[int], None]) -> None:
         count, done = math.prod(grid), set[int]()
@@ -79,21 +83,35 @@ class Sample:
     def _run_one(self, program: int, run_program: Callable[[int], None]) -> bool:
         """False if it was too much work, as the others then are too."""
         self._stores, self._read_unknown, self._work_before = defaultdict(list), False, self._work
+        self._loaded, self._before_leap = set(), {}
         try:
             run_program(program)
         except _Abandoned:
-            self._read_unknown = True
+            self._read_unknown, self._before_leap = True, {}
         self._whole &= not self._read_unknown
         for key, places in self._stores.items():
-            (self._doubtful if self._read_unknown else self._right)[key] += places
-        return self._work - self._work_before <= self._most_work
+            # A tile that was left out may update what the program reads back.
+            before_leap = 0 if key[0] in self._loaded else self._before_leap.get(key, 0)
+            right = before_leap if self._read_unknown else len(places)
+            self._right[key] += places[:right]
+            self._doubtful[key] += places[right:]
+        too_long = self._work - self._work_before > self._most_work
+        limits.state.cut_off |= too_long
+        return not too_long
 
-    def shortened(self, tiles: range) -> Sequence[int]:
-        """A persistent program's loop. What it carries from tile to tile is then off, so only its addresses count."""
-        if len(tiles) <= _MOST_TILES:
-            return tiles
-        self._read_unknown = True
-        return [tiles[index] for index in sorted(chosen([len(tiles)])[:_FEWEST_PROGRAMS])]
+    def shortened(self, tiles: range) -> Iterator[int]:
+        """A persistent program's loop. After a leap, what it carries from tile to tile is off: only addresses count."""
+        work_before = self._work
+        yield from tiles[:_EXACT_TILES]
+        rest = tiles[_EXACT_TILES:]
+        expected = self._work - self._work_before + (self._work - work_before) / _EXACT_TILES * len(rest)
+        if len(rest) <= _EXACT_TILES or (len(tiles) <= _MOST_TILES and expected <= self._most_work):
+            yield from rest
+            return
+        if not self._read_unknown:
+            self._before_leap = {key: len(places) for key, places in self._stores.items()}
+        self._read_unknown = limits.state.leapt = True
+        yield from (rest[int(len(rest) * _GOLDEN_RATIO)], rest[-1])
 
     def _settle(self) -> None:
         if memory.launch.unbounded and not self._whole:
@@ -108,7 +126,7 @@ class Sample:
             return
         for (storage, size), stores in self._right.items():
             known = sparse.known_of(storage.owner)
-            if known and storage not in self._summed:
+            if known and stores and storage not in self._summed:
                 places = np.unique(np.concatenate([*stores, *([known.places] if known.element_bytes == size else [])]))
                 doubtful = np.concatenate([sparse.NOTHING.places, *self._doubtful.get((storage, size), ())])
                 sparse.set_known(storage.owner, sparse.Known(size, places[~np.isin(places, doubtful)]))
@@ -138,6 +156,7 @@ class Sample:
     def load(self, access: Access) -> None:
         """After an unknown float the program goes on, for its addresses. An integer may be where it looks next."""
         self._count(access)
+        self._loaded.add(access.storage)
         if not (self._read_unknown and access.dtype.is_floating()) and not self._is_known(access):
             self._read_unknown = True
             if not access.dtype.is_floating():
