@@ -452,6 +452,19 @@ def test_every_config(run):
 
 
 @slow
+def test_configs_that_differ_only_in_warps(run):
+    tuner = "@triton.autotune([triton.Config({}, num_warps=each) for each in (4, 8)], key=[])\n@triton.jit"
+    plain = edited("@triton.jit", tuner, ", num_warps=WARPS, num_stages=STAGES", "")
+    sources = {
+        "asks": edited("    first =", "    scale *= tl.extra.cuda.num_warps() / 4\n    first =", source=plain),
+        "takes": edited(
+            "constexpr):", "constexpr, num_warps: tl.constexpr):\n    scale *= num_warps / 4", source=plain
+        ),
+    }
+    require(run("1x1x128x64-fp16-fwd", sources), dict.fromkeys(sources, r"wrong .*\(fwd at num_warps=8\)"))
+
+
+@slow
 def test_calls_that_change_no_value(run, environment):
     asm = 'tl.inline_asm_elementwise("{}", "{}", [{}], tl.{}, {}, 1)'
     calls = {

@@ -126,8 +126,10 @@ def _run_launcher(run: Any, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _values(tuner: Any, config: Any) -> str:
-    """Warps, stages and other launch options mean nothing to the interpreter."""
-    return ", ".join(f"{name}={value}" for name, value in config.kwargs.items() if name in tuner.arg_names)
+    """Warps, stages and other launch options mean nothing to the interpreter, unless the kernel asks for them."""
+    asks = {"num_warps", "num_threads"} & set(tuner.base_fn.__code__.co_names)
+    read = [*tuner.arg_names, *(["num_warps"] if asks else [])]
+    return ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items() if name in read)
 
 
 def _rank(bench: Any, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> list[float]:
