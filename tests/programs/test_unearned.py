@@ -130,3 +130,11 @@ def test_a_bool_that_is_no_constant_makes_a_cell_for_each_value(attnbench, write
     write("flags.py", LAUNCH + "for flag in (1, True, False, False): scale[(1,)](x, x, flag, 64)")
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "flags.py")
     assert [each["launches"] for each in run.of("scale")] == [1, 1, 1, 2]
+
+
+def test_a_script_goes_past_a_pytest_that_has_none_of_the_tests_that_are_left(attnbench, write, samples):
+    write("test_first.py", "def test_it(): pass")
+    write("test_second.py", LAUNCH + "import os\ndef test_dies(): os.abort()\ndef test_last(): pass")
+    write("job.sh", "set -e; pytest test_first.py; pytest test_second.py")
+    run = attnbench("run", "--env", "triton-3.9", *JSON, "--with", "pytest", "--", "job.sh")
+    assert [each["status"] for each in (*run.of("pytest"), *run.of("program"))] == ["ok", "crash", "ok", "ok"]

@@ -91,7 +91,9 @@ def pytest_timeout_set_timer() -> bool | None:
     return True if journal().watch.target else None
 
 
-def pytest_sessionfinish() -> None:
+def pytest_sessionfinish(session: Any) -> None:
+    if journal().watch.tests and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        session.exitstatus = pytest.ExitCode.OK  # a script must go on to the pytest that has the wanted ones
     journal().say(Happened.TESTS_ENDED)
 
 
