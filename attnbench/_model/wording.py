@@ -203,7 +203,7 @@ class Watched(Template):
     OTHER_TENSORS = "its tensors are not laid out as the baseline's"
     OTHER_CONFIG = "the autotuner's pick gives other outputs, under the baseline's compiler too: {reason}"
     OTHER_GENERATED_CODE = "Inductor wrote code that gives other outputs, under the baseline's compiler too: {reason}"
-    OTHER_INPUTS = "the edit changed its inputs, and so its outputs: {reason}"
+    OTHER_INPUTS = "the edit, or a generator with no seed, changed its inputs and so its outputs: {reason}"
     UNORDERED = "its atomics let the order of its programs decide: {reason}"
     FEW_INTEGERS = "a rounding may have tipped a few integers: {reason}"
     TOO_SLOW = "it is too large for the interpreter"
@@ -220,6 +220,7 @@ class Watched(Template):
     # Notes.
     NOT_REACHED = "the program did not get this far here, so the baseline's launch was replayed"
     SAMPLE_AGREES = "the {count} elements that a sample of its programs wrote agree with {reference}"
+    OTHER_SCALAR = "the host code passes {name}={now}, and the baseline's {was}"
     NOT_THERE = "the program did not come to it"
     NEW_TEST = "the test is new"
     MATCHED = "here it is {kernel} {case}"

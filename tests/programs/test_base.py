@@ -257,3 +257,27 @@ def test_a_module_that_pytest_rewrites_is_the_copys_in_the_baseline(attnbench, g
     kernels.write_text(kernels.read_text().replace("* factor", "+ factor"))
     diff = attnbench("compare", spec, *PYTEST[2:])
     assert (diff.code, [(each["kind"], each["backend"]) for each in diff.json["findings"]]) == (1, [("broke", "scale")])
+
+
+DROPOUT = """
+import time, torch, triton
+import triton.language as tl
+
+@triton.jit(do_not_specialize=["seed"])
+def drop(out, seed, rate, BLOCK: tl.constexpr):
+    tl.store(out + tl.arange(0, BLOCK), tl.where(tl.rand(seed, tl.arange(0, BLOCK)) > rate, 1.0, 2.0))
+
+for size, rate in ((64, 0.5), (128, 0.25)):
+    drop[(1,)](torch.empty(size, device="cuda"), time.time_ns() % 1000003, rate, size)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.integration
+def test_another_seed_is_no_finding_and_another_scalar_is_named(attnbench, git, write):
+    write("check.py", DROPOUT)
+    commit(git)
+    write("check.py", DROPOUT.replace("0.25", "0.75"))
+    [finding] = attnbench(*PYTEST[:-1], "check.py").json["findings"]
+    assert (finding["kind"], finding["case"][:4]) == ("broke", "128-")
+    assert finding["evidence"] == ["the host code passes rate=0.75, and the baseline's 0.25"]

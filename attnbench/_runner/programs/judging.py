@@ -13,7 +13,14 @@ from attnbench._model.programs import Deviation
 from attnbench._model.protocol import Failed, Failure
 from attnbench._model.result import Check, Result, Status
 from attnbench._model.wording import Note, Watched
-from attnbench._runner.programs.matching import Row, Transplant, on_inputs_of, with_scalars_of
+from attnbench._runner.programs.matching import (
+    Row,
+    Transplant,
+    on_inputs_of,
+    other_scalars,
+    with_scalars_of,
+    with_seeds_of,
+)
 from attnbench._runner.programs.observations import Key, Seen
 from attnbench._runner.programs.replayer import Outputs, Replayer
 
@@ -32,7 +39,8 @@ class Attempt:
     launch: Launch | None = None  # what it made, with the outputs that it got. This is what is timed
     picks: list[Launch] = field(default_factory=list)  # the same with the configs that other sides' autotuners picked
     sampled: bool = False  # its outputs are those of a few programs
-    other_test: bool = False  # than the reference's made its launch, as after a test is added, or under xdist
+    # Its launch in the program had another seed, or came from another test, as under xdist or after one is added.
+    other_call: bool = False
 
     def fail(self, failure: Failure, *, compiled: bool = False) -> None:
         result, self.launch = self.result, None
@@ -137,8 +145,9 @@ def _give_up(attempt: Attempt, why: Message) -> None:
 def _make(attempt: Attempt, reference: Seen, setting: Setting, *, trusted: bool) -> None:
     """With `trusted`, another side has replayed these inputs."""
     source, own, result = reference.launch, attempt.seen.launch, attempt.result
-    attempt.other_test = attempt.seen.test != reference.test
-    alike = with_scalars_of(source, own) if attempt.other_test else own
+    other_test = attempt.seen.test != reference.test
+    alike = with_scalars_of(source, own) if other_test else with_seeds_of(source, own)
+    attempt.other_call = other_test or alike is not own
     attempt.moved = on_inputs_of(source, alike, edited=setting.edited) if alike else None
     launch, outputs = attempt.moved.launch if attempt.moved else own, own.outputs
     as_in_program = launch.inputs == own.inputs and _what_ran(launch) == _what_ran(own) and not attempt.seen.borrowed
@@ -233,7 +242,7 @@ class _Comparison:
     def _in_program(self) -> Deviation | None:
         """Of the outputs that the edited program got on its own inputs, if those are not the baseline's."""
         own = self._attempt.seen.launch
-        if self._attempt.other_test or not (self._setting.edited and own.ran and own.inputs != self._launch.inputs):
+        if self._attempt.other_call or not (self._setting.edited and own.ran and own.inputs != self._launch.inputs):
             return None
         got = [after or before for after, before in zip(own.outputs, own.inputs, strict=True)]
         # Only where the baseline wrote: the rest may be memory that neither side initialised.
@@ -264,6 +273,8 @@ class _Comparison:
         elif new.autotuned and (old.case, old.code) == (new.case, new.code) and old.config != new.config:
             self._attempt.doubt(Watched.OTHER_CONFIG(reason=differs))
         else:
+            for name, (was, now) in other_scalars(old, new).items():
+                self._attempt.result.notes.append(Watched.OTHER_SCALAR(name=name, was=was, now=now))
             self._wrong(differs)
 
     def _ask_interpreter(self, differs: Message) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from attnbench._grouping import grouped
-from attnbench._model.launch import Launch
+from attnbench._model.launch import Launch, Value
 from attnbench._model.program_case import tensors_of, without_decisions
 from attnbench._runner.programs.observations import Key, Seen
 
@@ -16,6 +16,7 @@ Row = list[Seen | None]  # by side
 
 # The rest of such a name lists the ops that were fused, and changes with torch.
 _INDUCTORS = re.compile(r"triton_(tem|poi|red|per|for)_")
+_SEED = re.compile(r"seed|philox|(\b|_)rng(\b|_)", re.IGNORECASE)
 
 
 def matched(sides: Sequence[Mapping[Key, Seen]]) -> dict[Key, Row]:
@@ -104,6 +105,24 @@ def with_scalars_of(source: Launch, own: Launch) -> Launch | None:
     fits = own.config == source.config and list(own.tensors()) == list(source.tensors())
     fits = fits and own.arguments.keys() == source.arguments.keys()
     return replace(own, arguments=source.arguments, grid=source.grid) if fits else None
+
+
+def with_seeds_of(source: Launch, own: Launch) -> Launch:
+    """Host code draws them from the clock, or from a generator that an added test has moved on."""
+    seeds = {name: source.arguments[name] for name in other_scalars(source, own) if _SEED.search(name)}
+    return replace(own, arguments=own.arguments | seeds) if seeds else own
+
+
+def other_scalars(source: Launch, own: Launch) -> dict[str, tuple[object, object]]:
+    """By name, the numbers that both launches pass, and that differ."""
+    pairs = {name: (_number(source.arguments.get(name)), _number(value)) for name, value in own.arguments.items()}
+    return {name: (old, new) for name, (old, new) in pairs.items() if None not in (old, new) and old != new}
+
+
+def _number(value: Value) -> object:
+    if isinstance(value, dict):
+        return value["value"] if value["kind"] in ("int", "float") else None
+    return value
 
 
 def _places(source: Launch, own: Launch) -> list[int | None]:
