@@ -11,7 +11,7 @@ from attnbench._model.run import Run
 from attnbench._model.wording import Watched
 
 # They hold for the whole run, and the last line must say them.
-_LEFT_OPEN = (Watched.NO_LAUNCH, Watched.RAN_EAGERLY, Watched.TOO_MANY, Watched.TESTS_NOT_RUN)
+_LEFT_OPEN = (Watched.NO_LAUNCH, Watched.RAN_EAGERLY, Watched.SELF_INTERPRETED, Watched.TOO_MANY, Watched.TESTS_NOT_RUN)
 
 
 def shares(run: Run) -> dict[tuple[str, str], float]:

@@ -42,6 +42,7 @@ class Happened(str, enum.Enum):
     NOT_INTERPRETED = "not interpreted"
     TOO_MANY = "too many"
     RAN_EAGERLY = "ran eagerly"  # torch.compile, with no GPU
+    SELF_INTERPRETED = "self interpreted"  # the program has set TRITON_INTERPRET
     COLLECTED = "collected"
     NOT_COLLECTED = "not collected"  # `tests` has the file, folder or class that failed or was skipped
     TEST_STARTED = "test started"

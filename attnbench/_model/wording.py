@@ -230,6 +230,9 @@ class Watched(Template):
     ONE_CELL_FOR_ALL = "All of unittest's tests are one cell, so one failure hides another. Run them with pytest"
     NO_LAUNCH = "The program launched no Triton kernel."
     RAN_EAGERLY = "With no GPU, torch.compile ran eagerly, so its kernels were not checked: capture them on a GPU."
+    SELF_INTERPRETED = (
+        "The program sets TRITON_INTERPRET=1, which hides its launches: set it only where torch finds no CUDA."
+    )
     TOO_MANY = "A process made more than {count} distinct launches, and the later ones were not checked."
     TESTS_NOT_RUN = "pytest ended with {tests} not run."
 

@@ -84,7 +84,7 @@ class Operations:
         else:
             without_gpu.start(role, target)
             version = without_gpu.load(self._backend, self._platform)
-        if self._assignment.file and catalog.installed("triton"):
+        if self._assignment.file and self._may_launch_triton and (target or isinstance(self._device, Gpu)):
             from attnbench._triton import cache_keys  # only now is it settled how Triton is imported
 
             cache_keys.install()

@@ -138,3 +138,12 @@ def test_a_script_goes_past_a_pytest_that_has_none_of_the_tests_that_are_left(at
     write("job.sh", "set -e; pytest test_first.py; pytest test_second.py")
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--with", "pytest", "--", "job.sh")
     assert [each["status"] for each in (*run.of("pytest"), *run.of("program"))] == ["ok", "crash", "ok", "ok"]
+
+
+def test_the_verdict_says_why_a_program_in_tritons_interpreter_has_no_launch(attnbench, write, samples):
+    write("conftest.py", "import os; os.environ['TRITON_INTERPRET'] = '1'")
+    write(
+        "test_it.py", "from small_kernels import scale, torch\ndef test_it(): scale[(1,)](*torch.ones(2, 64), 2.0, 64)"
+    )
+    run = attnbench("run", "--env", "triton-3.9", "--target", "sm90", "--", "pytest", "test_it.py")
+    assert "The program sets TRITON_INTERPRET=1" in run.out.splitlines()[-1]

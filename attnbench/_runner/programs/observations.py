@@ -170,7 +170,11 @@ class Observations:
             self.tests[event.test] = self._outcome(event.test, event)
 
     def _of_process(self, event: Event) -> None:
-        notes = {Happened.TOO_MANY: Watched.TOO_MANY(count=MAX_LAUNCHES), Happened.RAN_EAGERLY: Watched.RAN_EAGERLY()}
+        notes = {
+            Happened.TOO_MANY: Watched.TOO_MANY(count=MAX_LAUNCHES),
+            Happened.RAN_EAGERLY: Watched.RAN_EAGERLY(),
+            Happened.SELF_INTERPRETED: Watched.SELF_INTERPRETED(),
+        }
         if event.what in notes and notes[event.what] not in self.notes:
             self.notes.append(notes[event.what])
         elif event.what is Happened.IMPORTED:

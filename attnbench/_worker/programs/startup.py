@@ -59,6 +59,8 @@ def say_imports() -> None:
         and getattr(module, "__dict__", {}).get("__name__") == name
     }
     journal().say(Happened.IMPORTED, files={name: file for name, file in files.items() if isinstance(file, str)})
+    if "triton" in files and os.environ.get("TRITON_INTERPRET") == "1":
+        journal().say_once(Happened.SELF_INTERPRETED)
     journal().say_edits(getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
 
 
