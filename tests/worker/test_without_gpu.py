@@ -231,6 +231,21 @@ def test_a_break_behind_a_fallback_and_a_lost_check_are_findings(attnbench, tmp_
 
 
 @integration
+@pytest.mark.slow
+@pytest.mark.parametrize("environment", ["triton-3.1", "triton-3.9"])
+@pytest.mark.parametrize(
+    ("error", "fault"),
+    [("CompilationError", ("tl.arange(0, D)", "tl.arange(0, 3)")), ("OutOfResources", ("=STAGES", "=40"))],
+)
+def test_a_fallback_is_checked_if_it_catches_only_tritons_error(attnbench, write, environment, error, fault):
+    assert fault[0] in CONTROL
+    guarded = ("try:", f"    return {TRITON}", f"except triton.{error}:", f"    return {WRONG}")
+    kernel = write("mine.py", around(*guarded, source=CONTROL.replace(*fault)))
+    done = attnbench("run", "--env", environment, "--kernel", kernel, "--case", SHORT, "--format", "json")
+    assert [each["status"] for each in done.of("mine")] == ["wrong"]
+
+
+@integration
 def test_an_overlay_and_an_edited_module_are_named(attnbench, write, tmp_path):
     for side, call in (("lib1", RIGHT), ("lib2", WRONG)):
         write(f"{side}/mylib/__init__.py", "import torch" + function(f"return {call}"))

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import triton
 import triton.language as tl
 from triton.runtime import JITFunction, interpreter
 
@@ -55,9 +56,20 @@ def install(target: Target) -> None:
     interpreter._get_np_dtype = _cached_by_name(interpreter._get_np_dtype)
 
 
+class _NotLaunched(limits.NeedsGpu, triton.CompilationError, triton.OutOfResources):  # type: ignore[misc]
+    """Host code that falls back often catches only one of Triton's errors."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
 def _launch(original: Any, executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if limits.state.idle:
-        raise limits.NeedsGpu(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
+        raise _NotLaunched(f"{executor.fn.__name__} is launched here, and not at the true shape on the target")
     with hooks.ours("the interpreter's launches"):
         handle = _Kernel(executor, args, kwargs)
         _skip_overflow_checks()
