@@ -22,19 +22,26 @@ import triton.language as tl
 from attnbench._triton import hooks
 from attnbench._triton.launches.values import is_kernel, paths_in
 
+HOOK = "the key of the compile cache"
+
 # Theirs change only with the toolchain, which has a cache of its own. Inductor's kernels count as torch's.
 _TOOLCHAIN = ("triton", "torch")
 
 
+def is_off() -> bool:
+    """An override is found by Triton's own key."""
+    return os.environ.get("TRITON_KERNEL_OVERRIDE", "0") != "0"
+
+
 @functools.cache
 def install() -> None:
-    if os.environ.get("TRITON_KERNEL_OVERRIDE", "0") == "0":  # an override is found by Triton's own key
+    if not is_off():
         hooks.wrap(triton.compiler.ASTSource, "hash", _with_globals)
 
 
 def _with_globals(original: Any, source: Any) -> str:
     key: str = original(source)
-    with hooks.ours("the key of the compile cache"):
+    with hooks.ours(HOOK):
         read = list(_globals_in([source.fn, *source.constants.values()], set()))
     return hashlib.sha256(repr([key, read]).encode()).hexdigest() if read else key
 

@@ -84,6 +84,13 @@ CHANGES = {
     "unwatched": ("runtime/jit.py", r"kernel\.launch_metadata\(.*", "None", "the launch recorder", "got []"),
     "quiet": ("backends/nvidia/compiler.py", r"""['"]-v['"], """, "", "the assembler's log", "no count of registers"),
     "unlimited": (COMPILER, "> max_shared", "> 2 * max_shared", "the resource limits", "was not refused"),
+    "keyed otherwise": (
+        "runtime/cache.py",
+        r"\{src\.hash\(\)\}",
+        "{src.fn.cache_key}{src.signature}{src.constants}{src.attrs}",
+        "the key of the compile cache",
+        "expected 2, got 1",
+    ),
     "remembers": ("runtime/autotuner.py", r"self\.cache\b", "self.picks", "Autotuner.run", "no attribute 'cache'"),
 }
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import triton
 
-from attnbench._triton import configs, limits, modes, sources, stalls
+from attnbench._triton import cache_keys, configs, limits, modes, sources, stalls
 from attnbench._triton.fake_cuda import autotuner, driver, torch_api
 from attnbench._triton.fake_cuda.targets import Target
 from attnbench._triton.inspection import artifact, assembler, recorder
@@ -118,6 +118,7 @@ def recorder_proofs(device: str) -> Iterator[Proof]:
     yield Proof(assembler.HOOK, functools.partial(_assembler_log, out))
     yield Proof("the recorder's autotuner hook", functools.partial(_tuned_launch, out))
     yield Proof(stalls.HOOK, functools.partial(_new_constants, out))
+    yield Proof(cache_keys.HOOK, functools.partial(_edited_global, out))
 
 
 def _recorded_launch(out: Any) -> None:
@@ -161,3 +162,14 @@ def _new_constants(out: Any) -> None:
             found and (found[0].tunes, found[1]),
             None if wanted is None else (wanted, ["VALUE"]),
         )
+
+
+def _edited_global(out: Any) -> None:
+    cache_keys.install()
+    if cache_keys.is_off():
+        return
+    code = set()
+    for value in (1, 3):
+        kernels.settings.VALUE = value
+        code.add(triton.jit(kernels.fill_from_settings)[(1,)](out).asm["ttir"])
+    expect("the kernels for two values of a module's attribute", len(code), 2)

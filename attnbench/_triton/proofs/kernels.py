@@ -3,13 +3,15 @@
 # Triton reads the annotations of a kernel's parameters, so its pointers go without.
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-incomplete-defs
 
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
 REFUSED = 2
+settings: Any = ModuleType("settings")
 
 TILE = 16
 ROWS = 40  # not a whole number of tiles, so that masks matter
@@ -21,6 +23,11 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 def fill(out, VALUE: tl.constexpr):
     tl.static_assert(VALUE != 2)
     tl.store(out + tl.arange(0, 32), VALUE)
+
+
+def fill_from_settings(out):
+    """Each `triton.jit` of it starts with nothing compiled in memory."""
+    tl.store(out + tl.arange(0, 32), settings.VALUE)
 
 
 @triton.jit
