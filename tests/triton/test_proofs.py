@@ -168,7 +168,7 @@ def test_a_numpy_that_an_old_interpreter_cannot_use_leaves_the_numerics_unchecke
 def test_the_proofs_for_a_gpu_pass_on_the_fake_driver_and_yield_where_no_launch_works(scenarios, environment):
     answers = scenarios("compiling", environment)
 
-    assert answers["gpu_proofs"] == ["the watch for recompilation", ""]
+    assert answers["gpu_proofs"] == ["the key of the compile cache", ""]
     assert answers["gpu_proofs_with_no_driver"][0] == "a launch without hooks"
 
 
