@@ -195,4 +195,4 @@ def test_the_hooks_prove_themselves_on_a_gpu(attnbench):
 
     assert outcome.code != 3, outcome.err
     assert "The proofs for cuda" not in words
-    assert re.search(r"passed their proofs: \d+ for sm90, 6 for cuda", words)
+    assert re.search(r"passed their proofs: \d+ for sm90, 7 for cuda", words)

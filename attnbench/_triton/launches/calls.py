@@ -139,6 +139,8 @@ class InductorCall(Call):
         launch.options = encoder.each(tuner._create_compile_options(config, meta))
         launch.grid = list(map(operator.index, tuner._interpret_args_grid(self._args, config)[1]))
         launch.generated, launch.autotuned = True, len(getattr(tuner, "compile_results", ())) > 1
+        if not launch.functions:  # it could not be saved
+            return
         # So that the JIT assumes no more of the arguments than Inductor did.
         hinted = {self.kernel.arg_names[path[0]] for path, hints in meta["configs"][0].items() if hints}
         function = launch.functions[0]

@@ -90,8 +90,6 @@ class Encoder:
             address = storage.data_ptr()
         except (RuntimeError, NotImplementedError):
             raise NotPortable(f"a {type(tensor).__name__} has no memory of its own") from None
-        if storage.device.type == "meta":  # a fake tensor's is too
-            raise NotPortable("a meta or fake tensor has no values")
         index = next((index for index, each in enumerate(self.storages) if _same(each, storage)), len(self.storages))
         if index == len(self.storages):
             self.storages.append(storage)

@@ -84,7 +84,20 @@ def _increment(x, flag, HOW: tl.constexpr):
         tl.store(flag, 1)
 
 
+@triton.jit
+def _set_flag(flag):
+    tl.atomic_store(flag, tl.program_id(0) + 1)
+
+
+@triton.jit
+def _await_flag(flag):
+    tl.atomic_poll(flag, 0)
+
+
 def _races() -> None:
+    for call, kernel in (("atomic_store", _set_flag), ("atomic_poll", _await_flag)):
+        if hasattr(tl, call):
+            expect(f"two programs' tl.{call}", _outcome(kernel, 2, torch.zeros(1, dtype=torch.int32)), ())
     for how in ("nothing", "a counter", "a lock", "a flag", "atomics"):
         found = _outcome(_increment, 2, torch.zeros(4), torch.zeros(1, dtype=torch.int32), how)
         racing = how in ("nothing", "a counter")

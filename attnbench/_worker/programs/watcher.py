@@ -142,6 +142,8 @@ class _Watcher(Observer):
             encoder = call.encoded(launch)
             if not cell.described:  # a module that is loaded by its path need not be in sys.modules
                 journal().say_edits([call.kernel.fn.__code__.co_filename])
+            if any(each.device.type == "meta" for each in encoder.storages):  # a fake tensor's is too
+                raise NotPortable("a meta or fake tensor has no values")
             before(encoder)
         try:
             returned = call.run()
