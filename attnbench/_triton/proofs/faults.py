@@ -91,7 +91,10 @@ def _set_flag(flag):
 
 @triton.jit
 def _await_flag(flag):
-    tl.atomic_poll(flag, 0)
+    if tl.program_id(0) == 0:
+        tl.atomic_poll(flag, 1)
+    else:
+        tl.atomic_xchg(flag, 1)
 
 
 def _races() -> None:
