@@ -37,6 +37,8 @@ def program(started: float) -> None:
 
 
 def main() -> None:
+    from attnbench._runner.programs.watching import LOG_ENDING  # here, so that the timed program does not import it
+
     # The shell reads the clock, so that Python's start and the setting of the watch count too.
     command = ["sh", "-c", f'python {Path(__file__).resolve()} "$(date +%s.%N)"']
     plain, watched = [], []
@@ -44,7 +46,7 @@ def main() -> None:
         for _ in range(PAIRS + 1):  # the first pair fills the compile caches
             capture = [sys.executable, "-m", "attnbench", "capture", "--out", f"{folder}/saved", "--", *command]
             subprocess.run(capture, check=True, capture_output=True)
-            watched.append(json.loads(Path(folder, "saved.log").read_text().splitlines()[-1]))
+            watched.append(json.loads(Path(folder, f"saved.{LOG_ENDING}").read_text().splitlines()[-1]))
             plain.append(json.loads(subprocess.check_output([sys.executable, __file__, str(time.time())])))
             print(f"plain {plain[-1]}, watched {watched[-1]}", flush=True)
     for name in plain[0]:
