@@ -136,8 +136,12 @@ def _clearly_worse(old: Accuracy, new: Accuracy, name: str, after: Result) -> bo
 
 
 def _evidence(before: Result, after: Result, kind: Kind) -> list[Message]:
-    lines = codegen.changes(before.evidence, after.evidence, slower=kind is Kind.SLOWER)
-    if stage := codegen.first_differing_stage(before.evidence, after.evidence):
+    old, new = before.evidence, after.evidence
+    # Both sides, since an older run file marks none, and its forward kernel would seem to be launched no more.
+    if kind in (Kind.SLOWER, Kind.FASTER) and all(any(each.untimed for each in side) for side in (old, new)):
+        old, new = ([each for each in side if not each.untimed] for side in (old, new))
+    lines = codegen.changes(old, new, slower=kind is Kind.SLOWER)
+    if stage := codegen.first_differing_stage(old, new):
         lines.append(Cause.FIRST_DIFFERS(stage=stage))
     if before.kernel != after.kernel:
         lines.append(Cause.OTHER_KERNEL(was=before.kernel or "unnamed", now=after.kernel or "unnamed"))

@@ -147,3 +147,4 @@ class KernelEvidence:
     code_hash: str = ""
     stage_hashes: dict[str, str] = field(default_factory=dict)  # in compilation order, source locations left out
     compile_s: float | None = field(default=None, compare=False)  # processor time, whenever it was compiled
+    untimed: bool = field(default=False, compare=False)  # a backward cell launches it only before the timed call

@@ -106,7 +106,14 @@ class Operations:
             result.evidence = recording.evidence() if recording else []
         examination.second_call()
         result.kernel = self._backend.kernel_name(trial.case)
-        result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
+        call = trial.timed_call()
+        with recorder.recording() if result.evidence and claimed.backward else contextlib.nullcontext() as timed:
+            result.peak_memory_bytes = self._device.peak_memory(call)
+        del call  # it holds the forward pass's tensors
+        if timed:
+            launched = {(each.name, each.code_hash) for each in timed.evidence()}
+            for each in result.evidence:
+                each.untimed = (each.name, each.code_hash) not in launched
         if "torch._inductor.compile_fx" in sys.modules and not isinstance(self._device, Gpu):
             result.notes.append(Note.COMPILED_TO_CPP())
         with checks.recorded_in(result):

@@ -147,6 +147,19 @@ def test_compiled_code_decides_only_where_no_time_does():
     assert "pipelin" in slower.evidence[0]
 
 
+@pytest.mark.parametrize("time", [30, 300])
+def test_a_backward_cells_time_is_not_laid_on_its_forward_kernel(time):
+    def evidence(was_marked):
+        old = [KernelEvidence("fwd", registers=100, untimed=was_marked), KernelEvidence("dq", registers=100)]
+        new = [KernelEvidence("fwd", registers=200, untimed=True), KernelEvidence("dq", registers=150)]
+        return (
+            diff([result(evidence=old, times=[99] * 3)], [result(evidence=new, times=[time] * 3)]).findings[0].evidence
+        )
+
+    assert evidence(was_marked=True) == ["dq: registers 100 -> 150"]
+    assert evidence(was_marked=False) == ["fwd: registers 100 -> 200", "dq: registers 100 -> 150"]
+
+
 def test_targets_are_compared_each_with_its_own():
     before = [result(target=target) for target in ("", "sm80", "sm90")]
     found = diff(before, [*before[:2], result(status="error", target="sm90")])

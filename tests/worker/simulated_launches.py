@@ -23,6 +23,8 @@ class Launcher:
 
     def __call__(self, *arguments):
         given = dict(zip(self.names, arguments[9:], strict=True))
+        if "Q" not in given:
+            return
         q, k, v = (given[name] for name in "QKV")
         out = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), scale=given["scale"])
         past_the_end = ctypes.c_uint16.from_address(v.data_ptr() + v.nbytes) if given["seq"] % given["BN"] else None
@@ -31,8 +33,8 @@ class Launcher:
         given["O"].copy_(out * (2 if given["BN"] > given["BM"] else 1))
 
 
-def worker(name):
-    assignment = Assignment("cpu", name, str(KERNELS / f"{name}.py"), "attention")
+def worker(name, folder=KERNELS):
+    assignment = Assignment("cpu", name, str(folder / f"{name}.py"), "attention")
     answering = operations.Operations(assignment)
     answering.load()
     return answering
@@ -58,6 +60,7 @@ CASE = "1x2x128x64-fp16-fwd"
 REPORT = "========= Invalid __global__ read of size 16 bytes\n=========     at fwd+0xec0 in overread.py:25\n"
 answers = {name: worker(name).check(CASE, 1.0) for name in ("mid_config", "retune_len")}
 answers["overread"] = worker("overread").check("1x2x147x64-fp16-fwd", 1.0)
+answers["two_passes"] = worker("two_passes", Path(__file__).parent).check("1x2x128x64-fp16-bwd", 1.0)
 answers |= {"passes": sanitized('shift 8; exec "$@"'), "reports": sanitized(f"echo '{REPORT}'; exit 1")}
 print(json.dumps(plain(answers)), flush=True)
 os._exit(0)

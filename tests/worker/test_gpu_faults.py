@@ -20,6 +20,8 @@ def test_on_a_simulated_gpu(python_with_torch, tmp_path):
         "fwd is tuned again for each new length, since its autotune key holds seq"
     ]
     assert "not finite in 147 rows, first at batch 0, head 1" in answers["overread"]["reason"]
+    untimed = {each["name"]: each.get("untimed", False) for each in answers["two_passes"]["evidence"]}
+    assert untimed == {"in_forward": True, "in_both": False, "in_backward": False}
     assert answers["passes"] == ["no fault under compute-sanitizer"]
     assert (answers["reports"]["status"], answers["reports"]["location"]) == ("crash", "overread.py:25")
 
