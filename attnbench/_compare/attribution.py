@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Collection, Mapping, Sequence
 
 from attnbench._compare import codegen
-from attnbench._compare.cells import Pair
+from attnbench._compare.cells import Pair, cited
 from attnbench._compare.findings import Difference, Finding, Kind
 from attnbench._compare.toolchains import package_of
 from attnbench._model.message import Message
@@ -65,7 +65,7 @@ class Attribution:
 
     def _narrowed(self, parts: list[Message], finding: Finding, before: Result, after: Result) -> Message:
         triton, ptxas = ([part for part in parts if _is_tool(part, name)] for name in ("triton", "ptxas"))
-        stage = codegen.first_differing_stage(before.evidence, after.evidence)
+        stage = codegen.first_differing_stage(*cited(before, after, finding.kind))
         if ptxas and stage == codegen.MACHINE_CODE and finding.kind is not Kind.BROKE:
             return Suspect.SAME_PTX()
         if triton and finding.kind is Kind.BROKE and _failed_in_tritons_compiler(after):

@@ -135,11 +135,17 @@ def _clearly_worse(old: Accuracy, new: Accuracy, name: str, after: Result) -> bo
     return new.overall > max(old.overall * growth, bound * _NEGLIGIBLE_ERROR)
 
 
+def cited(before: Result, after: Result, kind: Kind) -> tuple[list[KernelEvidence], list[KernelEvidence]]:
+    """Each side's kernels that can bear on a finding: for a change in time, those that were timed."""
+    sides = before.evidence, after.evidence
+    old, new = ([each for each in side if not each.untimed] for side in sides)
+    # A side that marks none may be an older run file, whose forward kernel would seem to be launched no more.
+    marked = 0 < len(old) < len(before.evidence) and 0 < len(new) < len(after.evidence)
+    return (old, new) if marked and kind in (Kind.SLOWER, Kind.FASTER) else sides
+
+
 def _evidence(before: Result, after: Result, kind: Kind) -> list[Message]:
-    old, new = before.evidence, after.evidence
-    # Both sides, since an older run file marks none, and its forward kernel would seem to be launched no more.
-    if kind in (Kind.SLOWER, Kind.FASTER) and all(any(each.untimed for each in side) for side in (old, new)):
-        old, new = ([each for each in side if not each.untimed] for side in (old, new))
+    old, new = cited(before, after, kind)
     lines = codegen.changes(old, new, slower=kind is Kind.SLOWER)
     if stage := codegen.first_differing_stage(old, new):
         lines.append(Cause.FIRST_DIFFERS(stage=stage))

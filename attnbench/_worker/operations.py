@@ -17,7 +17,7 @@ from attnbench._model.message import Message
 from attnbench._model.profile import Phase
 from attnbench._model.programs import Watch
 from attnbench._model.protocol import Assignment, Compiled, Depth, Interpreted, Loaded, Probe
-from attnbench._model.result import Check, Result, Round, Status
+from attnbench._model.result import Check, KernelEvidence, Result, Round, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Note
 from attnbench._triton import configs, hooks, modes
@@ -106,14 +106,9 @@ class Operations:
             result.evidence = recording.evidence() if recording else []
         examination.second_call()
         result.kernel = self._backend.kernel_name(trial.case)
-        call = trial.timed_call()
-        with recorder.recording() if result.evidence and claimed.backward else contextlib.nullcontext() as timed:
-            result.peak_memory_bytes = self._device.peak_memory(call)
-        del call  # it holds the forward pass's tensors
-        if timed:
-            launched = {(each.name, each.code_hash) for each in timed.evidence()}
-            for each in result.evidence:
-                each.untimed = (each.name, each.code_hash) not in launched
+        result.peak_memory_bytes = self._device.peak_memory(trial.timed_call())
+        if result.evidence and claimed.mode == "bwd":
+            _mark_untimed(result.evidence, trial)
         if "torch._inductor.compile_fx" in sys.modules and not isinstance(self._device, Gpu):
             result.notes.append(Note.COMPILED_TO_CPP())
         with checks.recorded_in(result):
@@ -230,3 +225,13 @@ class Operations:
         if self._may_launch_triton and isinstance(self._device, Gpu):
             return recorder.recording(self._ir_folder(case))
         return contextlib.nullcontext()
+
+
+def _mark_untimed(evidence: list[KernelEvidence], trial: Trial) -> None:
+    call = trial.timed_call()
+    with recorder.recording() as recording:
+        call()
+    # None is seen where the call replays a CUDA graph, which says nothing of what it launches.
+    if timed := {(each.name, each.code_hash) for each in recording.evidence()}:
+        for each in evidence:
+            each.untimed = (each.name, each.code_hash) not in timed

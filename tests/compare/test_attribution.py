@@ -27,6 +27,15 @@ def test_the_same_ptx_points_at_ptxas():
     assert suspect(timed(120, 100, code="d"), triton="3.9.0", ptxas="13.4").startswith("ptxas (likely")
 
 
+def test_the_forward_kernels_code_does_not_point_at_ptxas_for_a_backward_cell():
+    def side(code, time):
+        kernels = [KernelEvidence("fwd", code_hash=code, untimed=True), KernelEvidence("dq", code_hash="same")]
+        return [result(evidence=kernels, times=[time] * 3)]
+
+    runs = [run("old", side("a", 99)), run("new", side("b", 300), triton="3.9.0", ptxas="13.4")]
+    assert diff_runs(runs, Rules()).findings[0].suspect.startswith("triton or ptxas")
+
+
 def test_a_fault_that_the_interpreter_found_is_not_laid_on_what_had_no_part_in_it():
     def blamed(**before):
         wrong = result(status="wrong", target="sm90", checks=[Check.COMPILED, Check.INTERPRETED])

@@ -160,6 +160,15 @@ def test_a_backward_cells_time_is_not_laid_on_its_forward_kernel(time):
     assert evidence(was_marked=False) == ["fwd: registers 100 -> 200", "dq: registers 100 -> 150"]
 
 
+def test_a_backward_pass_that_launches_no_kernel_any_more_says_so():
+    forward = KernelEvidence("fwd", untimed=True)
+    before, after = (
+        result(evidence=[forward, KernelEvidence("dq")], times=[99] * 3),
+        result(evidence=[forward], times=[300] * 3),
+    )
+    assert diff([before], [after]).findings[0].evidence == ["dq: no longer launched"]
+
+
 def test_targets_are_compared_each_with_its_own():
     before = [result(target=target) for target in ("", "sm80", "sm90")]
     found = diff(before, [*before[:2], result(status="error", target="sm90")])
