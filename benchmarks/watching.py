@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-LAUNCHES, PAIRS = 100_000, 3
+LAUNCHES, PAIRS = 100_000, 5
 
 
 def program(started: float) -> None:

@@ -116,15 +116,19 @@ class Signatures:
         key: list[Hashable] = []
         storages = []
         for read, value in zip(self._in_order, args):  # noqa: B905 (slower)
-            if type(value) is _TENSOR or type(value) is _PARAMETER:
+            kind = type(value)
+            if kind is _TENSOR or kind is _PARAMETER:
                 key += value.dtype, value.shape, value.stride(), value.data_ptr() & 15
                 storages.append(_storage_of(value))
+            elif kind is float and read is of_argument:
+                key.append("float")
             else:
                 key.append(read(value))
-        for name, value in kwargs.items():
+        for name in kwargs:
             if name not in OF_THE_LAUNCH:
-                key += name, self._readers.get(name, of_constant)(value)
-                if type(value) is _TENSOR or type(value) is _PARAMETER:
+                read, kind = self._readers.get(name, of_constant), type(value := kwargs[name])
+                key += name, value if read is of_constant and kind in _PLAIN else read(value)
+                if kind is _TENSOR or kind is _PARAMETER:
                     storages.append(_storage_of(value))
         if len(set(storages)) < len(storages):
             key.append(tuple(map(storages.index, storages)))
