@@ -1,4 +1,4 @@
-"""Replays comparisons of Triton 3.6 with 3.9 and main, recorded on an H200. Only their paths were shortened."""
+"""Replays comparisons of Triton 3.6 with 3.9 and main, recorded on GPUs. Only their paths were shortened."""
 
 import dataclasses
 from pathlib import Path
@@ -55,7 +55,8 @@ def test_a_slowdown_of_three_percent_added_to_the_samples_is_found():
 
 def test_the_readme_shows_what_is_printed(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    assert main(["diff", str(RECORDED / "bundled.json"), str(RECORDED / "main.json")]) == 1
+    folder = RECORDED.with_name("h100")
+    assert main(["diff", str(folder / "bundled.json"), str(folder / "main.json")]) == 1
     assert capsys.readouterr().out in (ROOT / "README.md").read_text()
 
 
