@@ -43,6 +43,7 @@ def test_a_renamed_call_is_fixed_and_reported(explain, kernels, tmp_path):
     )
     assert (finding["component"], finding["kernel"]) == ("triton", "fwd")
     assert settings(finding) == ["make_tensor_descriptor in place of _experimental_make_tensor_descriptor"]
+    assert exit_codes(tmp_path / finding["reproducer"], "triton-3.3", "triton-3.9") == [0, 1]
     report = (tmp_path / finding["reproducer"]).with_suffix(".md").read_text()
     assert (tmp_path / finding["reproducer"]).read_text() in report
     assert all(text in report for text in ("### Describe the bug", "has no attribute", "- Triton: 3.9.0", "- GPU: "))
