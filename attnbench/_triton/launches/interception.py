@@ -18,6 +18,7 @@ from attnbench._model.program_case import with_decisions
 from attnbench._triton import hooks
 from attnbench._triton.launches import calls, signatures
 from attnbench._triton.launches.calls import Call, InductorCall, JitCall
+from attnbench._triton.launches.keys import Keys
 from attnbench._triton.launches.signatures import Signatures
 
 HOOK = "the watch on a program's launches"
@@ -65,6 +66,7 @@ class Observer(abc.ABC):
 class _Kernel:
     name: str
     signatures: Signatures
+    keys: Keys
     heuristics: list[tuple[str, Callable[[dict[str, Any]], Any]]]
     cells: dict[Hashable, Cell] = field(default_factory=dict)
     cases: set[str] = field(default_factory=set)
@@ -77,7 +79,7 @@ class _Kernel:
                 given[name] = decide(given)
             except Exception:  # noqa: BLE001 (it reads an autotuner's pick, or the launch will raise the same)
                 continue
-            decisions.append(self.signatures.read(name, given[name]))
+            decisions.append(self.signatures.reader(name)(given[name]))
         return tuple(decisions)
 
 
@@ -138,7 +140,7 @@ class Interception:
             if cell is not None:
                 return through(cell, original, layer, args, kwargs)
             kernel = kernels.get(id(layer)) or self._kernel(layer)
-            key = kernel.signatures.key(args, kwargs)
+            key = kernel.keys.of_like_types(args, kwargs) or kernel.keys.of_other_types(args, kwargs)
             if kernel.heuristics:
                 key = key, kernel.decided(args, kwargs)
             cell = thread.cell = kernel.cells.get(key) or self._cell(kernel, key, args, kwargs)
@@ -163,7 +165,7 @@ class Interception:
                 name, reader = calls.of_inductor(layer)
             else:
                 name, reader = function.fn.__name__, signatures.of_kernel(function)
-            self._kernels[id(layer)] = _Kernel(name, reader, signatures.heuristics_of(layer))
+            self._kernels[id(layer)] = _Kernel(name, reader, Keys(reader), signatures.heuristics_of(layer))
             weakref.finalize(layer, self._kernels.pop, id(layer), None)
             return self._kernels[id(layer)]
 

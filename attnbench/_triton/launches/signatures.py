@@ -48,9 +48,7 @@ def _of_other(value: Any) -> Hashable:
     return type(value).__name__ if isinstance(value, (int, float)) or hasattr(value, "data_ptr") else of_constant(value)
 
 
-_TENSOR, _PARAMETER = torch.Tensor, torch.nn.Parameter
-_storage_of = torch._C._storage_id
-_PLAIN = frozenset({int, bool, str, type(None)})
+PLAIN = frozenset({int, bool, str, type(None)})
 
 
 def of_argument(value: Any) -> Hashable:
@@ -77,7 +75,7 @@ def _function(function: Any) -> _Function:
 
 
 def of_constant(value: Any) -> Hashable:
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN:
         return value  # type: ignore[no-any-return]
     if isinstance(value, tl.constexpr):
         return of_constant(value.value)
@@ -106,40 +104,16 @@ class Signatures:
             name: of_constant if name in constants else _unspecialised if name in unspecialised else of_argument
             for name in names
         }
-        self._in_order = list(self._readers.values())
 
-    def read(self, name: str, value: Any) -> Hashable:
-        return self._readers.get(name, of_constant)(value)
-
-    def key(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
-        """It is taken at every launch, so it does no more than it must."""
-        key: list[Hashable] = []
-        storages = []
-        for read, value in zip(self._in_order, args):  # noqa: B905 (slower)
-            kind = type(value)
-            if kind is _TENSOR or kind is _PARAMETER:
-                key += value.dtype, value.shape, value.stride(), value.data_ptr() & 15
-                storages.append(_storage_of(value))
-            elif kind is float and read is of_argument:
-                key.append("float")
-            else:
-                key.append(read(value))
-        for name in kwargs:
-            if name not in OF_THE_LAUNCH:
-                read, kind = self._readers.get(name, of_constant), type(value := kwargs[name])
-                key += name, value if read is of_constant and kind in _PLAIN else read(value)
-                if kind is _TENSOR or kind is _PARAMETER:
-                    storages.append(_storage_of(value))
-        if len(set(storages)) < len(storages):
-            key.append(tuple(map(storages.index, storages)))
-        return tuple(key)
+    def reader(self, name: str) -> Callable[[Any], Hashable]:
+        return self._readers.get(name, of_constant)
 
     def case(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, any_shape: bool = False) -> str:
         given = dict(zip(self.names, args, strict=False)) | dict(kwargs)
         given = {name: given[name] for name in [*self.names, *sorted(given.keys() - OF_THE_LAUNCH)] if name in given}
         tensors = [each for name, value in given.items() if name not in self.constants for each in tensors_in(value)]
         shapes = [_type_of(each) if any_shape else f"{_shape_of(each)}-{_type_of(each)}" for each in tensors]
-        parts = {name: self.read(name, value) for name, value in given.items()}
+        parts = {name: self.reader(name)(value) for name, value in given.items()}
         constants = [f"{name}={_shown(part)}" for name, part in parts.items() if name in self.constants]
         if any_shape:
             parts = {name: part for name, part in parts.items() if not any(True for _ in tensors_in(given[name]))}
