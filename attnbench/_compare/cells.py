@@ -27,8 +27,9 @@ _NEGLIGIBLE_ERROR = 0.01
 _FP16_BOUND = 0.002
 _MEMORY_GROWTH = 1.1
 _MEMORY_GROWTH_BYTES = 1 << 20
-# Each side compiles once. From Triton 3.6 to 3.9, each of 36 kernels took 1.4 to 2.3 times as long on a busy host.
+# From Triton 3.6 to 3.9, kernels take 1.4 to 2.7 times as long to compile. One time from a busy host made that 4.1.
 _COMPILE_GROWTH = 3.0
+_UNCONFIRMED_COMPILE_GROWTH = 6.0
 _COMPILE_GROWTH_S = 1.0
 
 Pair = tuple[Result, Result]
@@ -90,16 +91,25 @@ def _changes(
 
 
 def slower_compile(before: Result, after: Result) -> Iterator[Finding]:
-    """For two results from one machine. An autotuner's picks are compared only where they agree."""
+    """For two results from one machine."""
     causes = [
         Cause.COMPILE_TIME_GREW(kernel=new.name, was=f"{old.compile_s:.1f} s", now=f"{new.compile_s:.1f} s")
-        for old, new in _same_kernels(before, after)
-        if old.compile_s
-        and new.compile_s
-        and new.compile_s > max(old.compile_s * _COMPILE_GROWTH, old.compile_s + _COMPILE_GROWTH_S)
+        for old, new in compile_growths(before, after)
+        if (old.compiled_again and new.compiled_again) or _compile_grew(old, new, _UNCONFIRMED_COMPILE_GROWTH)
     ]
-    if causes and before.status is after.status is Status.OK and before.target == after.target:
+    if causes:
         yield Finding(Kind.SLOWER_COMPILE, after.backend, after.case, "; ".join(causes), after.target, causes=causes)
+
+
+def compile_growths(before: Result, after: Result) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:
+    """Confirmed or not. An autotuner's picks are compared only where they agree."""
+    if before.status is after.status is Status.OK and before.target == after.target:
+        yield from (pair for pair in _same_kernels(before, after) if _compile_grew(*pair, _COMPILE_GROWTH))
+
+
+def _compile_grew(old: KernelEvidence, new: KernelEvidence, factor: float) -> bool:
+    was, now = old.compile_s, new.compile_s
+    return bool(was and now and now > max(was * factor, was + _COMPILE_GROWTH_S))
 
 
 def _same_kernels(before: Result, after: Result) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:

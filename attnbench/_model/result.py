@@ -147,4 +147,5 @@ class KernelEvidence:
     code_hash: str = ""
     stage_hashes: dict[str, str] = field(default_factory=dict)  # in compilation order, source locations left out
     compile_s: float | None = field(default=None, compare=False)  # processor time, whenever it was compiled
+    compiled_again: bool = field(default=False, compare=False)  # in this run, to confirm that time
     untimed: bool = field(default=False, compare=False)  # a backward cell launches it only before the timed call

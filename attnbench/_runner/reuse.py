@@ -65,7 +65,7 @@ class Reuse:
             return
         with contextlib.suppress(OSError):  # the next run does the work again
             if not sound or reads.others:
-                self._path(case).unlink(missing_ok=True)
+                self.forget(case)
                 return
             version, modules = run.environment.backends.get(self._backend, ""), run.environment.kernel_modules
             entry = _Entry(
@@ -79,6 +79,10 @@ class Reuse:
             )
             text = json.dumps(plain(entry, typed=True))
             write_whole(self._path(case), f"{text_digest(text)}\n{text}")
+
+    def forget(self, case: Case) -> None:
+        with contextlib.suppress(OSError):
+            self._path(case).unlink()
 
     def _still_holds(self, entry: _Entry) -> bool:
         files = ((entry.reads.contents, True), (entry.reads.presences, False))

@@ -21,6 +21,7 @@ from attnbench._model.wording import Note
 from attnbench._runner import profiling, resuming
 from attnbench._runner.batch_runner import BatchRunner, in_parallel
 from attnbench._runner.batches import batches, default_jobs, most_processes
+from attnbench._runner.compile_times import CompileTimes
 from attnbench._runner.connections.fork_server import Closed
 from attnbench._runner.early_findings import EarlyFindings
 from attnbench._runner.guards.overlay_use import require_all_used
@@ -154,6 +155,7 @@ class Scheduler:
                 cleanup.enter_context(self._until(deadline, state))
             while due := state.due():
                 self._run_due(due, runner, state, hurried=deadline is not None)
+            CompileTimes(state, self._workload, self._progress).confirm(cells)
         runs = [side.writer.run for side in self._sides]
         if state.falls_short():
             return runs

@@ -21,7 +21,7 @@ from attnbench._model.result import Check, KernelEvidence, Result, Round, Status
 from attnbench._model.run import Method
 from attnbench._model.wording import Note
 from attnbench._triton import configs, hooks, modes
-from attnbench._triton.inspection import recorder
+from attnbench._triton.inspection import durations, recorder
 from attnbench._worker import (
     catalog,
     checks,
@@ -125,6 +125,16 @@ class Operations:
     @hooks.surfacing()
     def compile(self, case: str) -> Compiled:
         return without_gpu.compiled(self._assignment, self._backend, self._claimed(case), self._ir_folder(case))
+
+    @hooks.surfacing()
+    def compile_again(self, case: str) -> list[KernelEvidence]:
+        """In a process that has compiled nothing yet."""
+        durations.ignore_caches()
+        if self._assignment.target:
+            return without_gpu.compiled(self._assignment, self._backend, self._claimed(case), None).result.evidence
+        with process.phase(Phase.COMPILING), recorder.recording() as recording:
+            self._filled(case).timed_call()()
+        return recording.evidence()
 
     @hooks.surfacing()
     def interpret(self, case: str, idle: bool, depth: str, unfit: list[str], patient: bool) -> Interpreted:

@@ -257,9 +257,15 @@ def compiled_in(seconds, **fields):
     ("was", "now", "grew"), [(1.0, 3.5, True), (1.4, 3.3, False), (0.1, 0.9, False), (None, 9.0, False)]
 )
 def test_a_clear_growth_of_compile_time_is_a_finding(was, now, grew):
-    found = diff(compiled_in(was), compiled_in(now))
+    found = diff(compiled_in(was, compiled_again=True), compiled_in(now, compiled_again=True))
     assert [each.cause for each in found.findings] == ["fwd: compile time 1.0 s -> 3.5 s"] * grew
     assert found.verdict.exit_code == 0
+
+
+@pytest.mark.parametrize(("now", "grew"), [(2.9, False), (4.3, True)])
+def test_a_compile_time_that_is_not_confirmed_must_grow_twice_as_much(now, grew):
+    assert kinds(diff(compiled_in(0.7), compiled_in(now))) == ["slower_compile"] * grew
+    assert kinds(diff(compiled_in(0.7), compiled_in(now, compiled_again=True))) == ["slower_compile"] * grew
 
 
 def test_a_slower_compile_fails_only_if_asked_and_needs_one_machine_and_one_config():

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from attnbench._model.case import Case
 from attnbench._model.protocol import Failed
-from attnbench._model.result import Check, Result, Round
+from attnbench._model.result import Check, KernelEvidence, Result, Round
 from attnbench._model.storage import structure
 from attnbench._model.wording import Note
 from attnbench._runner.connections.worker import Worker
@@ -48,6 +48,10 @@ class CellRunner(abc.ABC):
     @abc.abstractmethod
     def check(self, case: Case, memory_fraction: float) -> list[Result]:
         """One result, or with no GPU one for each target."""
+
+    def compile_again(self, result: Result) -> list[KernelEvidence]:
+        """The cell's kernels, past every cache, or none if that cannot be done. The runner must be a new one."""
+        return []
 
     def shares_rounds(self, result: Result) -> bool:
         """Whether one process may take several rounds: only if the code is known to make no choice that lasts."""

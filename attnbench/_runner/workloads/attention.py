@@ -9,7 +9,7 @@ from attnbench._errors import ExecutionError
 from attnbench._model.case import Case
 from attnbench._model.message import Message, from_record
 from attnbench._model.protocol import Compiled, Failed
-from attnbench._model.result import Result, Status
+from attnbench._model.result import KernelEvidence, Result, Status
 from attnbench._model.storage import structure
 from attnbench._model.wording import Note, Reason
 from attnbench._runner.reuse import Reuse
@@ -70,6 +70,16 @@ class _Runner(CellRunner):
         if case in self._added:
             results = [self._as_refusal(each, memory_fraction) for each in results]
         return [self._sanitized(each) for each in results] if self._selection.sanitize else results
+
+    def compile_again(self, result: Result) -> list[KernelEvidence]:
+        self._reuses[self._in_full(result.case)].forget(result.case)  # or the next run would recall the old time
+        info = self.side.probe.backends.get(self.backend)
+        role = "native" if not result.target else "inductor" if info and info.triton_on_gpu_only else "compile"
+        try:
+            answer = self.worker(role, result.target).ask("compile_again", case=result.case.id)
+        except Failed:
+            return []
+        return [structure(each, KernelEvidence) for each in answer]
 
     def _results(self, case: Case, memory_fraction: float) -> list[Result]:
         info, reuse = self.side.probe.backends.get(self.backend), self._reuses[self._in_full(case)]

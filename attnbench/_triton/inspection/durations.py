@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import resource
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +30,13 @@ def keeping() -> Iterator[None]:
         for backend in backends.values():
             undo.callback(hooks.wrap(backend.compiler, "add_stages", _add_timed_stages))
         yield
+
+
+def ignore_caches() -> None:
+    """For the rest of the process. Its times replace those that the cache has."""
+    os.environ.update(TRITON_ALWAYS_COMPILE="1", TORCHINDUCTOR_FX_GRAPH_CACHE="0")
+    if config := sys.modules.get("torch._inductor.config"):  # it has read its variables
+        config.fx_graph_cache = False  # type: ignore[attr-defined]
 
 
 def seconds_of(binary: bytes) -> float | None:
