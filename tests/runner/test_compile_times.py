@@ -41,14 +41,22 @@ KERNEL = """
 """
 
 
+ONCE = "4 * (not SEEN.exists())"
+
+
 @pytest.mark.parametrize(
-    ("seconds", "found"), [("4 * (not SEEN.exists())", False), pytest.param("4", True, marks=pytest.mark.slow)]
+    ("env", "seconds", "found"),
+    [
+        ("pytorch", ONCE, False),
+        pytest.param("pytorch", "4", True, marks=pytest.mark.slow),
+        pytest.param("current", ONCE, False, marks=pytest.mark.gpu),
+    ],
 )
-def test_a_compilation_that_was_slow_only_once_is_no_finding(attnbench, write, tmp_path, seconds, found):
+def test_a_compilation_that_was_slow_only_once_is_no_finding(attnbench, write, tmp_path, env, seconds, found):
     write("old.py", KERNEL.format(seconds=0, unique=hash(str(tmp_path)) % 2**30))
     write("new.py", KERNEL.format(seconds=seconds, unique=hash(str(tmp_path)) % 2**30 + 1))
     selection = ("--kernel", "k=old.py,new.py", "--case", "1x1x1x64-fp16-fwd", "--runs", "runs")
-    done = attnbench("compare", "pytorch", "pytorch", *selection, "--fail-on", "slower_compile", "--format", "json")
+    done = attnbench("compare", env, env, *selection, "--fail-on", "slower_compile", "--format", "json")
     assert (done.code, [each["kind"] for each in done.of("k")]) == (int(found), ["slower_compile"] * found)
     runs = [json.loads(file.read_text()) for file in (tmp_path / "runs").glob("*.json")]
     assert [kernel["compiled_again"] for run in runs for kernel in run["results"][0]["evidence"]] == [True, True]
