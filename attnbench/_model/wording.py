@@ -143,6 +143,7 @@ class Note(Template):
     # Only in stored runs.
     OVERREAD = "a load reaches past the end of a tensor; the interpreter gave it zeros, and a GPU may give it anything"
     HAZARD = "{reason}, which did not reach a result here"
+    DISCARDED_LOAD = "a load at {place} reads elements of {tensor} that another program writes, and discards them"
     HAZARD_PASSED_ON = "{reason}; the interpreter assumed the worst, which is NaN for a load, and the program went on"
     CONFIG_UNCHECKED = "an autotune config was not checked ({configs}): {reason}"
     NOT_SAMPLED = "no program was checked at the true shape: {reason}"

@@ -82,6 +82,7 @@ class _State:
     feared: Callable[[Hazard], bool] | None = None  # which of them do their worst, if not all
     stray_access: OutOfBounds | None = None
     race: Race | None = None
+    discarded: list[Message] = field(default_factory=list)  # notes on loads that race and change nothing
     false_hint: FalseHint | None = None  # the launch goes on after it
     leapt: bool = False  # a sample skipped some tiles of a persistent program
     cut_off: bool = False  # a program was too long for the sample
@@ -101,6 +102,7 @@ def begin_case(*, idle: bool, feared: Callable[[Hazard], bool] | None = None) ->
     state.interpreted, state.hazards, state.made_up, state.cut_short = set(), [], set(), ""
     state.stray_access = state.race = state.false_hint = None
     state.leapt = state.cut_off = False
+    state.discarded = []
 
 
 def out_of_bounds(reason: Message) -> OutOfBounds:
@@ -129,7 +131,7 @@ def assume_the_worst(hazard: Hazard) -> bool:
 def hazard_notes(note: Note = Note.HAZARD) -> list[Message]:
     """A hint that is taken at its word leads loads astray that the kernel never makes."""
     hints = [each for each in state.hazards if each.fault is Fault.NOT_CONSECUTIVE]
-    return [note(reason=located(each.reason, each.place)) for each in hints or state.hazards]
+    return [note(reason=located(each.reason, each.place)) for each in hints or state.hazards] + state.discarded
 
 
 def note_missing_value() -> None:

@@ -168,6 +168,66 @@ def test_a_programs_own_sum_hides_no_race(run):
     require(run("2x2x200x64-fp16-fwd", sources), wanted)
 
 
+def with_neighbour(*uses, row="rows + BM", dtype="float32"):
+    """Each program stores its own rows, and loads those of another."""
+    return before_store(
+        "own = TMP + tl.program_id(1) * seq",
+        "tl.store(own + rows, total, mask=rows < seq)",
+        f"near = tl.load(own + ({row}) % seq)",
+        *uses,
+        scratch=f"torch.zeros(b * h * n, dtype=torch.{dtype}, device=q.device)",
+    )
+
+
+DROPPED = "total += tl.where(rows < 0, near, 0.0)"
+DISCARDS = "ok +a load at .* reads elements of {} that another program writes, and discards them$"
+# The output goes over the queries, and a tile's last rows are loaded only to fill it.
+IN_PLACE = edited(
+    "o = torch.empty_like(q)", "o = q = q.clone()", "program_id(0) * BM", "program_id(0) * 96", "n, BM)", "n, 96)",
+    "out, mask=rows[:, None] < seq", "out, mask=rows[:, None] < tl.minimum(first + 96, seq)",
+)  # fmt: skip
+
+
+def test_a_load_that_is_discarded_is_no_race(run, environment):
+    sources = {"dropped": with_neighbour(DROPPED), "in_place": IN_PLACE, "used": with_neighbour("total += 0 * near")}
+    wanted = {"dropped": DISCARDS.format("TMP"), "in_place": DISCARDS.format("Q"), "used": "wrong a race on TMP"}
+    require(run("1x1x256x64-fp16-fwd", sources, environment=environment), wanted)
+
+
+@slow
+def test_a_discarded_load_hides_no_race(run, environment):
+    sources = {
+        "of_earlier_rows": with_neighbour(DROPPED, row="rows + seq - BM", dtype="bfloat16"),
+        "half_used": with_neighbour("total += 0 * tl.where(rows % 2 == 0, near, 0.0)"),
+        "in_a_maximum": with_neighbour("total = tl.maximum(total, near - 1e9)"),
+        "in_a_minimum": with_neighbour("total = tl.minimum(total, near + 1e9)"),
+        "as_a_flag": with_neighbour("total *= 1 + (near == 0) * 1e-4"),
+        "as_an_address": with_neighbour("tl.load(Q + (near > 1e9) * (1 << 28))"),
+        "ends_a_loop": with_neighbour("while tl.max(near) > 1e9:", "    tl.load(Q)"),
+        "written_back": with_neighbour("tl.store(own + (rows + BM) % seq, near)"),
+        "then_a_store": with_neighbour(DROPPED, "tl.store(FLAG, first)"),
+        "then_a_load": with_neighbour(DROPPED, "total += 0 * tl.load(own + (rows + BM) % seq)"),
+    }
+    line = next(n for n, text in enumerate(sources["then_a_load"].splitlines(), 1) if "0 * tl.load" in text)
+    wanted = dict.fromkeys(sources, "wrong a race on TMP") | {
+        "of_earlier_rows": DISCARDS.format("TMP"),
+        "then_a_store": "wrong a race on FLAG",
+        "then_a_load": f"wrong a race on TMP: one program reads at then_a_load.py:{line} ",
+    }
+    require(run("1x1x256x64-fp16-fwd", sources, environment=environment), wanted)
+
+
+@slow
+def test_a_discarded_load_at_the_true_shape(run, environment):
+    sources = {
+        "dropped": with_neighbour(DROPPED),
+        "used_when_long": with_neighbour("total += 0 * tl.where(seq > 4096, near, 0.0)"),
+    }
+    results = run("1x1x8192x64-fp16-fwd", sources, environment=environment)
+    require(results, {"dropped": DISCARDS.format("TMP"), "used_when_long": "wrong .*a race on TMP"})
+    assert results["dropped"]["sampled_rows"] == 4 * 128
+
+
 def handed_over(wait, signal, *, giver=0, flag="FLAG + tl.program_id(0)"):
     """One head's programs pass a number to the other's."""
     return before_store(

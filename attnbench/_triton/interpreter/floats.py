@@ -76,6 +76,13 @@ def nan_of(dtype: Any) -> Any:
     return 0 if dtype.name == "fp8e4b15" else np.nan  # which has none
 
 
+def bits_of(value: float, dtype: Any) -> Any:
+    """Of the nearest number of that type."""
+    data = np.array([value])
+    data = _narrow(data, dtype).data if dtype.name in NARROW else data.astype(interpreter._get_np_dtype(dtype))
+    return data.view(f"u{data.itemsize}")[0]
+
+
 def _converted(data: Any, numpy_type: Any) -> Any:
     """NumPy converts float16 an element at a time."""
     if data.size >= _SMALL_BLOCK and {data.dtype.name, np.dtype(numpy_type).name} == {"float16", "float32"}:

@@ -72,6 +72,7 @@ class _Launch:
     names: dict[int, str] = field(default_factory=dict)  # of the parameters, by address
     storages: list[Storage] = field(default_factory=list)
     unbounded: bool = False  # it makes pointers from integers, which may lead to any tensor
+    replace: Callable[[Access, Any], None] | None = None  # may change the values that a load has read
 
 
 launch = _Launch()
@@ -218,6 +219,8 @@ def _load(original: Any, builder: Any, pointers: Any, mask: Any, other: Any, *re
         data = original(builder, pointers, mask, other, *rest, **more).data
     else:  # several times faster than the interpreter's own
         found = storage.array(interpreter._get_np_dtype(dtype)).take(places)
+        if launch.replace and not volatile:
+            launch.replace(reach.access, found)
         if reach.live is None:
             data = found.reshape(reach.shape)
         else:

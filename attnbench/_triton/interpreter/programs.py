@@ -12,7 +12,7 @@ from triton.runtime import interpreter
 
 from attnbench._triton import limits, sources
 from attnbench._triton.hooks import wrap_internal
-from attnbench._triton.interpreter import memory
+from attnbench._triton.interpreter import discards, memory
 from attnbench._triton.interpreter.races import Races
 from attnbench._triton.interpreter.sampling import Sample
 from attnbench._triton.interpreter.waits import Stuck, Waits
@@ -47,15 +47,29 @@ def launch(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) ->
 
 
 def _run_sample(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> Races:
-    races, sample = Races(), Sample(limits.state.sample_work)
-    memory.begin_launch(arguments, [sample, races])
-    with torch._C._DisableTorchDispatch():  # the interpreter's own use of torch is no host code
+    def take_sample(races: Races, journal: memory.Watcher) -> Sample:
+        sample = Sample(limits.state.sample_work)
+        memory.launch.watchers = [sample, journal, races]
         sample.run(grid, lambda program: _take(_Turn(grid, [program], races, sample), run))
+        return sample
+
+    races, journal = Races(), discards.Journal()
+    memory.begin_launch(arguments, [])
+    with torch._C._DisableTorchDispatch():  # the interpreter's own use of torch is no host code
+        sample = take_sample(races, journal)
+        if not sample.abandoned:  # which may have been about to use what it read
+            races = discards.without_harmless(races, journal.undo, take_sample)
+        sample.settle()
     return races
 
 
 def _run_all(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) -> Races:
     """In stream-K, a tile's owner may wait for the programs after it. They are then run from the last to the first."""
+
+    def repeat(races: Races, journal: memory.Watcher) -> None:
+        memory.launch.watchers = [journal, races]
+        _take(_Turn(grid, programs, races), run)
+
     every = range(math.prod(grid))
     for programs in (every, every[::-1]):
         races, waits = Races(), Waits()
@@ -65,7 +79,7 @@ def _run_all(grid: Grid, arguments: dict[str, Any], run: Callable[[int], None]) 
         except Stuck as stuck:
             place = stuck.place
         else:
-            return races
+            return discards.without_harmless(races, waits.undo, repeat)
         if not waits.undo():
             break
     raise limits.NeedsGpu(f"a program waits for another at {place}, and the interpreter runs one at a time")

@@ -9,6 +9,7 @@ all come to that. Any such chain counts, whatever its memory semantics.
 from __future__ import annotations
 
 import mmap
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +39,18 @@ class _Event(NamedTuple):
     kind: str  # "load", "store", "add", or "idle" for a store of what was there already
 
 
+class Load(NamedTuple):
+    """All the loads that one line makes of one storage."""
+
+    storage: Storage
+    dtype: str
+    place: str
+
+    @classmethod
+    def running(cls, storage: Storage, dtype: Any) -> Load:
+        return cls(storage, dtype.name, sources.running_place())
+
+
 @dataclass
 class _Shadow:
     """For each element of a storage, the index of an event, or 0."""
@@ -54,7 +67,8 @@ class _Shadow:
 class Races:
     """Watches one launch."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: Collection[Load] = ()) -> None:
+        self._ignored = ignored
         self._events, self._indices = [_Event(-1, 0, "", "idle")], dict[_Event, int]()
         self._shadows: dict[tuple[Storage, int], _Shadow] = {}
         self._program = self._interval = self._first_event = 0
@@ -64,6 +78,7 @@ class Races:
         # Reads of what another program stored. They are excused if this one goes on to store the same.
         self._doubtful: list[tuple[Access, _Shadow, Any, int]] = []
         self._found: tuple[Message, str] | None = None
+        self.racing_load: Load | None = None  # if what was found is a load of floats, which may yet be discarded
 
     def end_launch(self) -> None:
         """Not sooner: a store with no mask runs into other programs' rows first, and out of bounds in the end."""
@@ -122,6 +137,8 @@ class Races:
         return next((each for each in others if not (before or 0) >> each.interval & 1), None)
 
     def load(self, access: Access) -> None:
+        if self._ignored and access.storage and Load.running(access.storage, access.dtype) in self._ignored:
+            return
         shadow, places = self._shadow(access), access.places
         if shadow.writers is None:
             if access.storage and shadow.early_elements < _KEPT_READS:
@@ -203,6 +220,8 @@ class Races:
         first, second = sorted((ours, theirs), key=lambda event: event.kind != "load")
         if first.kind == "load":
             fault = Fault.READ_RACE
+            if access.dtype.is_floating():
+                self.racing_load = Load(access.storage, access.dtype.name, first.place)
         elif "add" in (first.kind, second.kind):
             fault, (first, second) = Fault.ADD_RACE, sorted((ours, theirs), key=lambda event: event.kind != "add")
         else:

@@ -58,6 +58,7 @@ class Sample:
         self._doubtful: _Stores = defaultdict(list)
         self._synchronised = self._untraced = False
         self._whole = True
+        self.abandoned = False  # a program did not get to its end
         self.striding: set[str] = set()  # the lines of loops over tiles
         # Of the running program.
         self._stores: _Stores = defaultdict(list)
@@ -78,7 +79,6 @@ class Sample:
                 rest = [program for program in range(count) if program not in done]
                 done.update(itertools.takewhile(lambda program: self._run_one(program, run_program), rest))
         self._whole &= len(done) == count
-        self._settle()
 
     def _run_one(self, program: int, run_program: Callable[[int], None]) -> bool:
         """False if it was too much work, as the others then are too."""
@@ -87,7 +87,7 @@ class Sample:
         try:
             run_program(program)
         except _Abandoned:
-            self._read_unknown, self._before_leap = True, {}
+            self._read_unknown, self._before_leap, self.abandoned = True, {}, True
         self._whole &= not self._read_unknown
         for key, places in self._stores.items():
             # A tile that was left out may update what the program reads back.
@@ -113,7 +113,8 @@ class Sample:
         self._read_unknown = limits.state.leapt = True
         yield from (rest[int(len(rest) * _GOLDEN_RATIO)], rest[-1])
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """After `run`, tells each storage which of its elements are known."""
         if memory.launch.unbounded and not self._whole:
             raise limits.NeedsGpu("it makes pointers from integers, so a few programs do not show what it writes")
         written = {storage for storage, _ in (*self._right, *self._doubtful)} | self._summed

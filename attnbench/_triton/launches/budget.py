@@ -25,11 +25,14 @@ def limited(seconds: float, tick: Callable[[], None], *, give_up_early: bool) ->
     """Of CPU time, so that a busy machine changes nothing. It can give up once the pace shows that it must."""
     builder, started = interpreter.interpreter_builder, time.process_time()
     builder.grid_dim = builder.grid_idx = None
+    begun = 0.0  # it never falls, since a launch with a racing load is repeated
 
     def look(*_: Any) -> None:
+        nonlocal begun
         tick()
+        begun = max(begun, _share_begun(builder))
         spent = time.process_time() - started
-        expected = spent / _share_begun(builder) if give_up_early and spent > _SETTLED_AFTER_S else spent
+        expected = spent / begun if give_up_early and begun and spent > _SETTLED_AFTER_S else spent
         if expected > seconds:
             signal.setitimer(signal.ITIMER_PROF, 0)
             raise OverBudget
@@ -44,6 +47,6 @@ def limited(seconds: float, tick: Callable[[], None], *, give_up_early: bool) ->
 
 def _share_begun(builder: Any) -> float:
     if not (builder.grid_dim and builder.grid_idx):
-        return 1.0
+        return 0.0
     (x, y, z), (_, height, depth) = builder.grid_idx, builder.grid_dim
     return float(((x * height + y) * depth + z + 1) / math.prod(builder.grid_dim))
