@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +53,34 @@ def described(config: Any) -> str:
     return ", ".join(f"{name}={value}" for name, value in {**config.kwargs, **options}.items())
 
 
+def labels(configs: Sequence[Any], describe: Callable[[Any], str] = described) -> list[str]:
+    """Each one's description, with its `pre_hook` where nothing else tells it from another."""
+    descriptions = [describe(each) for each in configs]
+    rivals: dict[str, dict[object, str]] = {}  # by description, the names of the different hooks
+    for description, config in zip(descriptions, configs, strict=True):
+        names, hook = rivals.setdefault(description, {}), getattr(config.pre_hook, "func", config.pre_hook)
+        name = getattr(hook, "__name__", type(hook).__name__) if hook else "None"
+        names.setdefault(_identity(config.pre_hook), f"{name} #{len(names) + 1}" if name in names.values() else name)
+    return [
+        ", ".join(filter(None, (description, f"pre_hook={rivals[description][_identity(config.pre_hook)]}")))
+        if len(rivals[description]) > 1
+        else description
+        for description, config in zip(descriptions, configs, strict=True)
+    ]
+
+
+def _identity(hook: Any) -> object:
+    """A loop over configs may make the same `partial`, method or lambda anew for each."""
+    if isinstance(hook, functools.partial):
+        return _identity(hook.func), tuple(hook.keywords), *map(id, (*hook.args, *hook.keywords.values()))
+    if isinstance(hook, types.MethodType):
+        return _identity(hook.__func__), id(hook.__self__)
+    if isinstance(hook, types.FunctionType):
+        bound = (*(hook.__defaults__ or ()), *(hook.__kwdefaults__ or {}).values(), *(hook.__closure__ or ()))
+        return id(hook.__code__), *map(id, bound)
+    return id(hook)
+
+
 def offered(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """Those that its own pruning leaves for this launch."""
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
@@ -76,7 +106,8 @@ def choosing(wanted: Picks) -> Iterator[Choices]:
     def run_wanted(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if len(tuner.configs) == 1:
             return run(tuner, *args, **kwargs)
-        name, configs = name_of(tuner), {described(each): each for each in offered(tuner, args, kwargs)}
+        name, every = name_of(tuner), offered(tuner, args, kwargs)
+        configs = dict(zip(labels(every), every, strict=True))
         choices.note(name, configs)
         try:
             if wanted.get(name) in configs:
@@ -88,7 +119,8 @@ def choosing(wanted: Picks) -> Iterator[Choices]:
                 raise
         returned = run(tuner, *args, **kwargs)
         with hooks.ours(HOOK):
-            choices.used[name] = described(tuner.best_config)
+            best = (label for label, config in configs.items() if config is tuner.best_config)
+            choices.used[name] = next(best, described(tuner.best_config))
         return returned
 
     undo = hooks.wrap(triton.runtime.Autotuner, "run", run_wanted)

@@ -1,14 +1,30 @@
 """What works with neither torch nor Triton."""
 
+import functools
 import importlib.util
+from types import SimpleNamespace
 
 import pytest
 
 from attnbench._errors import InputError
 from attnbench._model.toolchain import Platform
 from attnbench._model.wording import Reason
-from attnbench._triton import limits, modes
+from attnbench._triton import configs, limits, modes
 from attnbench._triton.inspection import artifact, assembler, identity, recorder
+
+
+def test_a_hook_is_named_only_where_it_tells_configs_apart():
+    def labels(*hooks):
+        return configs.labels([SimpleNamespace(pre_hook=each) for each in hooks], lambda _: "B=1")
+
+    def filling(value):
+        return lambda given: given.fill_(value)
+
+    assert labels(*[lambda given: given for _ in "ab"]) == ["B=1"] * 2
+    assert labels(functools.partial(print, 1), functools.partial(print, 1)) == ["B=1"] * 2
+    assert labels(print, None, print) == ["B=1, pre_hook=print", "B=1, pre_hook=None", "B=1, pre_hook=print"]
+    assert labels(functools.partial(print, 1), functools.partial(print, 2))[1] == "B=1, pre_hook=print #2"
+    assert labels(filling(0), filling(1)) == ["B=1, pre_hook=<lambda>", "B=1, pre_hook=<lambda> #2"]
 
 
 def test_targets():

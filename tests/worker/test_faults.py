@@ -524,6 +524,26 @@ def test_configs_that_differ_only_in_warps(run):
     require(run("1x1x128x64-fp16-fwd", sources), dict.fromkeys(sources, r"wrong .*\(fwd at num_warps=8\)"))
 
 
+def test_configs_that_differ_only_in_their_hook(run, environment):
+    def hooked(*hooks):
+        tuner = f"@triton.autotune([triton.Config({{}}, pre_hook=each) for each in ({', '.join(hooks)})], key=[])"
+        clear = "def clear(given):\n    given['O'].zero_()\n"
+        return edited("@triton.jit", f"{clear}{tuner}\n@triton.jit", ", num_warps=WARPS, num_stages=STAGES", "",
+                      "tl.store", "tl.atomic_add", "empty_like", "ones_like")  # fmt: skip
+
+    sources = {
+        "both_clear": hooked("clear", "lambda given: given['O'].fill_(0)"),
+        "one_has_none": hooked("clear", "None"),
+        "same_name": hooked("lambda given: given['O'].fill_(0)", "lambda given: given['O'].fill_(1)"),
+    }
+    wanted = {
+        "both_clear": OK,
+        "one_has_none": r"wrong .*\(fwd at pre_hook=None\)",
+        "same_name": r"wrong .*\(fwd at pre_hook=<lambda> #2\)",
+    }
+    require(run("1x1x128x64-fp16-fwd", sources, environment=environment), wanted)
+
+
 @slow
 def test_calls_that_change_no_value(run, environment):
     asm = 'tl.inline_asm_elementwise("{}", "{}", [{}], tl.{}, {}, 1)'

@@ -147,8 +147,9 @@ def _run_picked(run: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         return run(tuner, *args, **kwargs)
     name, offered = configs.name_of(tuner), configs.offered(tuner, args, kwargs)
     choices: dict[str, Any] = {}
-    for config in [each for each in offered if _full_name(tuner, each) not in plan.unfit] or offered:
-        choices.setdefault(_values(tuner, config), config)
+    labelled = list(zip(configs.labels(offered, lambda config: _values(tuner, config)), offered, strict=True))
+    for label, config in [each for each in labelled if _full_name(tuner, each[1]) not in plan.unfit] or labelled:
+        choices.setdefault(label, config)
     if plan.wanted.get(name) in choices:
         plan.used[name] = plan.wanted[name]
         return configs.run_with(choices[plan.wanted[name]], run, tuner, *args, **kwargs)
