@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ HOOK = "the watch for recompilation"
 
 
 class Key(NamedTuple):
-    """The numbers by which a launch finds its config, or its compiled code."""
+    """The values by which a launch finds its config, or its compiled code."""
 
     kernel: str
     tunes: bool
@@ -35,7 +36,7 @@ def watching(known: Launches | None = None) -> Iterator[Launches]:
 
     def note(kernel: str, tunes: bool, names: Collection[str], arguments: dict[str, Any]) -> Key:
         values = {name: getattr(arguments.get(name), "value", arguments.get(name)) for name in names}
-        key = Key(kernel, tunes, tuple((name, repr(each)) for name, each in values.items() if _is_numbers(each)))
+        key = Key(kernel, tunes, tuple((name, repr(each)) for name, each in values.items() if _may_follow(each)))
         seen.setdefault(key)
         if known is not None and key not in known:
             raise _NewKey
@@ -62,22 +63,33 @@ def watching(known: Launches | None = None) -> Iterator[Launches]:
         yield seen
 
 
-def _is_numbers(value: Any) -> bool:
-    """One, or a tuple of them, such as a shape or strides."""
-    return all(map(_is_numbers, value)) if isinstance(value, tuple) else type(value) in (int, float)
+def _may_follow(value: Any) -> bool:
+    """Whether it could have a new value at each length. A flag cannot, and would end the call for nothing."""
+    return _is_plain(value) and not isinstance(value, bool | None)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether equal values print alike. A tuple may be a shape, or strides."""
+    value = getattr(value, "value", value)
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, numbers.Real | str | None)
 
 
 def following_the_length(known: Launches, calls: Collection[Callable[[], object]]) -> tuple[Key, list[str]] | None:
-    """Each call has another length. Returns a launch, and its arguments that have a new value in every call."""
+    """Each call has another length. Returns a launch, and its arguments that have a new value in every call.
+
+    With no such argument, every call ended at some new launch, and those after it were not seen.
+    """
     new: list[Key] = []
     for call in calls:
         with watching(known) as seen:
             call()
         key = next((key for key in seen if key not in known), None)
-        if not key or (new and key[:2] != new[0][:2]):
+        if not key:
             return None
+        if new and key[:2] != new[0][:2]:
+            return key, []
         new.append(key)
     before = {item for key in known if key[:2] == new[0][:2] for item in key.values}
     values = [dict(set(key.values) - before) for key in new]
     names = [name for name, _ in new[0].values if len({each[name] for each in values if name in each}) == len(calls)]
-    return (new[0], names) if names else None
+    return new[0], names

@@ -579,11 +579,37 @@ def test_calls_that_change_no_value(run, environment):
     require(run("1x2x147x64-fp16-fwd", sources, environment=environment), dict.fromkeys(sources, OK))
 
 
-@slow
-def test_stalls(run):
-    def constant(value):
-        return edited("LEN,", "LEN: tl.constexpr,", source=with_argument("LEN", value))
+def constant(value):
+    return edited("LEN,", "LEN: tl.constexpr,", source=with_argument("LEN", value))
 
+
+def test_a_stall_on_a_constant_that_is_no_number(run, environment):
+    sources = {
+        "text": constant("f'n{n}'"),
+        "mixed": constant("(n, causal, 'rows')"),
+        "two_words": constant("'even' if n % 64 == 0 else 'ragged'"),
+    }
+    wanted = dict.fromkeys(("text", "mixed"), "ok +fwd is compiled again .* LEN as tl.constexpr$") | {"two_words": OK}
+    require(run("1x1x128x64-fp16-fwd", sources, environment=environment), wanted)
+
+
+def test_a_stall_behind_a_kernel_that_is_compiled_again_only_sometimes(run, environment):
+    def behind(value, length):
+        launch = f"mark[(1,)](torch.empty(1, device=q.device), {value.format('q.shape[2]')})"
+        kernel = "\n@triton.jit\ndef mark(X, N: tl.constexpr):\n    tl.store(X, 1.0)\n"
+        return around(launch, f"return {INNER}", source=constant(length)) + kernel
+
+    sources = {
+        "rounded_up": behind("triton.next_power_of_2({})", "n"),
+        "remainder": behind("int({} % 64 == 0)", "n"),
+        "blocks": behind("triton.cdiv({}, 64)", "1"),
+    }
+    wanted = dict.fromkeys(sources, "ok +fwd is compiled again .* LEN as tl.constexpr$") | {"blocks": OK}
+    require(run("1x1x128x64-fp16-fwd", sources, environment=environment), wanted)
+
+
+@slow
+def test_stalls(run, environment):
     sources = {
         "constant_length": edited("scale, seq,", "scale, seq: tl.constexpr,"),
         "constant_stride": constant("q.stride(1)"),
@@ -594,7 +620,7 @@ def test_stalls(run):
         "same_number": constant("256"),
     }
     wanted = dict.fromkeys(list(sources)[:4], "ok +fwd is compiled again .* (seq|LEN) as tl.constexpr$")
-    require(run("1x1x256x64-fp16-fwd", sources), wanted | dict.fromkeys(list(sources)[4:], OK))
+    require(run("1x1x256x64-fp16-fwd", sources, environment=environment), wanted | dict.fromkeys(list(sources)[4:], OK))
 
 
 @slow

@@ -155,13 +155,14 @@ def _new_constants(out: Any) -> None:
     tuned = triton.autotune([triton.Config({}, num_warps=warps) for warps in (4, 8)], key=["VALUE"])(kernels.fill)
     with stalls.watching() as known:
         kernels.fill[(1,)](out, 1)
-    for kernel, values, wanted in ((kernels.fill, (5, 5), None), (kernels.fill, (5, 6), False), (tuned, (5, 6), True)):
+    for kernel, values, wanted in (
+        (kernels.fill, (1, 1), None),
+        (kernels.fill, (5, 5), (False, list[str]())),
+        (kernels.fill, (5, 6), (False, ["VALUE"])),
+        (tuned, (5, 6), (True, ["VALUE"])),
+    ):
         found = stalls.following_the_length(known, [functools.partial(kernel[(1,)], out, each) for each in values])
-        expect(
-            f"whether it tunes for {values}, and for what",
-            found and (found[0].tunes, found[1]),
-            None if wanted is None else (wanted, ["VALUE"]),
-        )
+        expect(f"whether it tunes for {values}, and for what", found and (found[0].tunes, found[1]), wanted)
 
 
 def _edited_global(out: Any) -> None:
