@@ -19,6 +19,14 @@ def statuses(outcome, backend):
     return {each["case"].rpartition("::")[2]: each["status"] for each in outcome.of(backend)}
 
 
+def test_a_race_is_wrong(attnbench, write, kernels):
+    call = "attention(*torch.randn(3, 1, 2, 128, 64, device='cuda').half(), causal=False, scale=0.125)\n"
+    write("racing.py", (kernels / "scratch_race.py").read_text() + call)
+    run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "python", "racing.py")
+    (launch,) = run.of("fwd")
+    assert (run.code, launch["status"], "a race on TMP" in launch.get("reason", "")) == (1, "wrong", True)
+
+
 def test_a_pytest_file_shows_which_test_broke_in_which_kernel_and_line(attnbench, samples):
     diff = attnbench("compare", "triton-3.6", "triton-3.9", *JSON, "--runs", "runs", "--", "pytest", "users_tests.py")
     line = 1 + next(

@@ -79,12 +79,12 @@ def interpret(
 
 def _judge(error: Exception, answer: Answer) -> None:
     """The kernel has compiled, so only what its values brought about is a fault."""
-    found = limits.state.race or limits.state.stray_access or error
-    if found is error and not limits.is_runtime_assertion(error):
+    found = limits.state.race or limits.state.stray_access
+    if not found and not limits.is_runtime_assertion(error):
         cause = causes.cause_of_exception(error, "")
         answer.limit = Message(limits.limit_of(error)) or Watched.NOT_INTERPRETABLE(reason=cause.message)
     else:
-        answer.fault = _failure(Status.WRONG if limits.state.race else Status.CRASH, found)
+        answer.fault = _failure(Status.WRONG if limits.state.race else Status.CRASH, found or error)
 
 
 def _failure(status: Status, error: Exception) -> Failure:
