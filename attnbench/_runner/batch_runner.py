@@ -212,7 +212,7 @@ class BatchRunner:
         result, index = runner.side.writer.get(runner.backend, case.id), self._state.next_round(runner.backend, case)
         if runner.side.gpu and result and owes(result, index or 0):
             with self._progress.step(f"loading {_label(runner, case)}"):
-                runner.warm(case, memory_fraction)
+                runner.warm(result, memory_fraction)
 
     def _take_round(self, batch: Batch, row: list[CellRunner], case: Case, index: int) -> None:
         state, backend = self._state, row[0].backend

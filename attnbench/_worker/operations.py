@@ -166,11 +166,18 @@ class Operations:
             pass
         return self.modules()
 
-    def warm(self, case: str, memory_fraction: float) -> None:
-        """Does the slow part of a later round, which can be done beside other workers."""
+    def warm(self, case: str, checked_hash: str, memory_fraction: float) -> None:
+        """Does the slow part of a later round, which can be done beside other workers.
+
+        That includes the check after it: a process takes a second to load the kernels of its first reference.
+        """
         self._device.limit_memory(memory_fraction)
-        self._filled(case).timed_call()()
+        trial = self._filled(case)
+        trial.reseed()
+        results = trial.evaluate()
         self._device.synchronize()
+        with process.phase(Phase.CHECKING):
+            checks.recheck(trial, results, self._device, checked_hash)
 
     def time(self, case: str, checked_hash: str, bursts: int = timers.BURSTS) -> Round | str:
         """One round, or why this timer cannot take one."""

@@ -5,13 +5,14 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 import triton
 
 from attnbench._model.protocol import Assignment, Failed, plain
 from attnbench._triton.fake_cuda import autotuner, driver, targets
-from attnbench._worker import device, operations
+from attnbench._worker import device, operations, reference
 
 FOLDER = Path(sys.argv[1])
 KERNELS = Path(__file__).parents[2] / "kernels"
@@ -40,6 +41,12 @@ def worker(name, folder=KERNELS):
     return answering
 
 
+def references_in_warming(checked_hash):
+    with mock.patch.object(reference, "exact", wraps=reference.exact) as exact:
+        worker("retune_len").warm(CASE, checked_hash, 1.0)
+    return exact.call_count
+
+
 def sanitized(program):
     (FOLDER / "compute-sanitizer").write_text(f"#!/bin/sh\n{program}\n")
     (FOLDER / "compute-sanitizer").chmod(0o755)
@@ -61,6 +68,7 @@ REPORT = "========= Invalid __global__ read of size 16 bytes\n=========     at f
 answers = {name: worker(name).check(CASE, 1.0) for name in ("mid_config", "retune_len")}
 answers["overread"] = worker("overread").check("1x2x147x64-fp16-fwd", 1.0)
 answers["two_passes"] = worker("two_passes", Path(__file__).parent).check("1x2x128x64-fp16-bwd", 1.0)
+answers["warming"] = list(map(references_in_warming, (answers["retune_len"].outputs_hash, "of other bits")))
 answers |= {"passes": sanitized('shift 8; exec "$@"'), "reports": sanitized(f"echo '{REPORT}'; exit 1")}
 print(json.dumps(plain(answers)), flush=True)
 os._exit(0)

@@ -22,6 +22,7 @@ def test_on_a_simulated_gpu(python_with_torch, tmp_path):
     assert "not finite in 147 rows, first at batch 0, head 1" in answers["overread"]["reason"]
     untimed = {each["name"]: each.get("untimed", False) for each in answers["two_passes"]["evidence"]}
     assert untimed == {"in_forward": True, "in_both": False, "in_backward": False}
+    assert answers["warming"] == [0, 2]  # the first and the last head
     assert answers["passes"] == ["no fault under compute-sanitizer"]
     assert (answers["reports"]["status"], answers["reports"]["location"]) == ("crash", "overread.py:25")
 

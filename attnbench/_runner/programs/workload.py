@@ -187,8 +187,9 @@ class _Runner(CellRunner):
 
     def check(self, case: Case, memory_fraction: float) -> list[Result]:
         results = self._workload.results_of(self.side, self.backend, case)
-        if any(result.status is Status.OK and Check.EXECUTED in result.checks for result in results):
-            self.warm(case, memory_fraction)
+        executed = (each for each in results if each.status is Status.OK and Check.EXECUTED in each.checks)
+        if result := next(executed, None):
+            self.warm(result, memory_fraction)
         return results
 
     def shares_rounds(self, result: Result) -> bool:

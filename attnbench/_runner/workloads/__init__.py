@@ -57,9 +57,10 @@ class CellRunner(abc.ABC):
         """Whether one process may take several rounds: only if the code is known to make no choice that lasts."""
         return False
 
-    def warm(self, case: Case, memory_fraction: float) -> None:
+    def warm(self, result: Result, memory_fraction: float) -> None:
+        cell = {"case": result.case.id, "checked_hash": result.outputs_hash}
         with contextlib.suppress(Failed):  # a real fault comes back when the cell is timed, and is recorded then
-            self.worker().ask("warm", case=case.id, memory_fraction=memory_fraction)
+            self.worker().ask("warm", **cell, memory_fraction=memory_fraction)
 
     def time(self, result: Result, index: int, *, shared: bool = False) -> Result:
         """The result with one more round, or the failure that replaces it. A round that is `shared` is one burst."""

@@ -116,7 +116,7 @@ class ProgramOperations(Operations):
         return deviation.deviation(Launch.from_record(launch), expected, found, repeats, load, sampled)
 
     @hooks.surfacing()
-    def warm(self, case: str, memory_fraction: float) -> None:
+    def warm(self, case: str, checked_hash: str, memory_fraction: float) -> None:
         self._device.limit_memory(memory_fraction)
         for launch in self._timed(case):
             self._filled_replay(launch)()
