@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from attnbench._triton.launches.signatures import OF_THE_LAUNCH, PLAIN, Signatures, of_constant
+from attnbench._triton.launches.signatures import OF_THE_LAUNCH, PLAIN, Signatures, of_constant, tensors_in
 
 _Key = Callable[[tuple[Any, ...], Mapping[str, Any]], Hashable]
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
@@ -25,7 +25,7 @@ def key(args, kwargs):
 _TENSOR = "v{0}.dtype, v{0}.shape, v{0}.stride(), (address{0} := v{0}.data_ptr()) & 15"
 # A storage is known by where it begins, which is quicker than asking for it.
 _STORAGE = "address{0} - offset * v{0}.element_size() if (offset := v{0}.storage_offset()) else address{0}"
-_ALIASES = "len({{*(storages := ({storages},))}}) < {count} and tuple(map(storages.index, storages))"
+_ALIASES = "len({{*(storages := ({storages},))}}) < len(storages) and tuple(map(storages.index, storages))"
 
 
 class Keys:
@@ -47,7 +47,7 @@ class Keys:
         by_position = enumerate(zip(self._signatures.names, args, strict=False))
         given = [(f"args[{index}]", name, value) for index, (name, value) in by_position]
         given += [(f"kwargs[{name!r}]", name, kwargs[name]) for name in kwargs if name not in OF_THE_LAUNCH]
-        scope: dict[str, Any] = {"keywords": frozenset(kwargs), "known": _KNOWN}
+        scope: dict[str, Any] = {"keywords": frozenset(kwargs), "known": _KNOWN, "storages_in": _storages_in}
         guards, parts, storages = [], [str(len(self._by_types))], []
         for index, (source, name, value) in enumerate(given):
             kind, read = _kind(value), self._signatures.reader(name)
@@ -60,11 +60,20 @@ class Keys:
                 parts.append(f"v{index}" if kind in PLAIN else f"read{index}(v{index})")
             elif kind is not float:
                 parts.append(f"read{index}(v{index})")
-        if len(storages) > 1:
-            parts.append(_ALIASES.format(storages=", ".join(storages), count=len(storages)))
+                storages += [] if kind else [f"*storages_in(v{index})"]
+        if storages:
+            parts.append(_ALIASES.format(storages=", ".join(storages)))
         code = _FUNCTION.format(count=len(args), guards=" and ".join(guards) or True, parts=", ".join(parts) + ",")
         exec(code, scope)
         return scope["key"]  # type: ignore[no-any-return]
+
+
+def _storages_in(value: Any) -> list[int]:
+    """Of a tuple, a descriptor or a tensor's subclass."""
+    try:
+        return [each.data_ptr() - each.storage_offset() * each.element_size() for each in tensors_in(value)]
+    except RuntimeError:  # it has no memory, which the launch will say
+        return []
 
 
 def _kind(value: Any) -> type | None:

@@ -26,6 +26,7 @@ TENSORS = [
 ]
 TENSORS += [whole.view(torch.float64)[2:], torch.nn.Parameter(whole[:2].clone()), whole[:2].T]
 OTHERS = [None, True, 1, 16, 17, 2**31, 0.5, 2.5, (1, 16), (1, 17), torch.zeros(2).as_subclass(Subclass)]
+OTHERS += [whole[2:].as_subclass(Subclass), (whole[:2], whole[2:]), (whole[:2], whole[2:].clone())]
 # A kernel's own arguments may bear the names of the launch's, or of the generated code's.
 NAMES = ["grid", "v0", "MODE"]
 signatures = Signatures(NAMES, {"MODE"}, set(), "origin")
