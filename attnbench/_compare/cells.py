@@ -90,12 +90,13 @@ def _changes(
         yield Kind.CODEGEN, losses, None
 
 
-def slower_compile(before: Result, after: Result) -> Iterator[Finding]:
-    """For two results from one machine."""
+def slower_compile(before: Result, after: Result, *, one_comparison: bool) -> Iterator[Finding]:
+    """For two results from one machine. Times that two comparisons confirmed say nothing of each other."""
     causes = [
         Cause.COMPILE_TIME_GREW(kernel=new.name, was=f"{old.compile_s:.1f} s", now=f"{new.compile_s:.1f} s")
         for old, new in compile_growths(before, after)
-        if (old.compiled_again and new.compiled_again) or _compile_grew(old, new, _UNCONFIRMED_COMPILE_GROWTH)
+        if (one_comparison and old.compiled_again and new.compiled_again)
+        or _compile_grew(old, new, _UNCONFIRMED_COMPILE_GROWTH)
     ]
     if causes:
         yield Finding(Kind.SLOWER_COMPILE, after.backend, after.case, "; ".join(causes), after.target, causes=causes)

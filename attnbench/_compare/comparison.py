@@ -100,7 +100,7 @@ class _Pairing:
         findings += [
             self._explained(finding, attribution, *pair)
             for pair in (declared if self._same_device or self._rules.across_devices else ())
-            for finding in cells.slower_compile(*pair)
+            for finding in cells.slower_compile(*pair, one_comparison=self._interleaved)
         ]
         findings.sort(key=_rank)
         coverage = Coverage(**Counter(_depth(*pair, judged=judged) for pair in declared))

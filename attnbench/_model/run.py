@@ -80,5 +80,5 @@ class Run:
     @property
     def budget_notes(self) -> list[Message]:
         """What stayed open, if --budget ended it."""
-        spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
+        spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING, Note.BUDGET_SPENT_COMPILING)
         return [note for note in map(Message, self.notes) if note.template in spent]

@@ -6,6 +6,7 @@ Its two times are single ones, and may come from the caches of different days. A
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,20 +26,34 @@ class _Binary(NamedTuple):
     code_hash: str
 
 
+def _binary(side: Side, kernel: KernelEvidence) -> _Binary:
+    return _Binary(side, kernel.name, kernel.code_hash)
+
+
+def _growths(pair: list[tuple[Side, Result]]) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:
+    return cells.compile_growths(*(result for _, result in pair))
+
+
 class CompileTimes:
     def __init__(self, state: State, workload: Workload, progress: Progress) -> None:
         self._state, self._workload, self._progress = state, workload, progress
         self._seconds: dict[_Binary, list[float]] = {}  # many cells share a binary
+        self._tries: Counter[_Binary] = Counter()  # one may fail, or an autotuner may pick another config
 
     def confirm(self, planned: Cells) -> None:
         """Where a time has grown, both sides compile again in turn, and each keeps the least of its new times."""
-        for pair in self._pairs(planned):
-            for count in range(1, _MOST_COMPILATIONS + 1):
-                grown = list(cells.compile_growths(*(result for _, result in pair)))
-                for (side, result), kernels in zip(pair, zip(*grown, strict=True), strict=False):
-                    if any(len(self._times_of(side, kernel)) < count for kernel in kernels):
+        tried = -1
+        while tried < (tried := self._tries.total()):  # the baseline's new time may show a growth on an earlier side
+            for pair, count in itertools.product(self._pairs(planned), range(1, _MOST_COMPILATIONS + 1)):
+                for (side, result), kernels in zip(pair, zip(*_growths(pair), strict=True), strict=False):
+                    if any(self._tries[_binary(side, kernel)] < count for kernel in kernels):
                         self._compile(side, result)
                     self._record(side, result)
+
+    def any_is_open(self, planned: Cells) -> bool:
+        """Whether a growth is not confirmed."""
+        grown = (kernels for pair in self._pairs(planned) for kernels in _growths(pair))
+        return not all(old.compiled_again and new.compiled_again for old, new in grown)
 
     def _pairs(self, planned: Cells) -> Iterator[list[tuple[Side, Result]]]:
         first, *others = self._state.sides
@@ -49,9 +64,10 @@ class CompileTimes:
                     yield [(first, before), (side, after)]
 
     def _times_of(self, side: Side, kernel: KernelEvidence) -> list[float]:
-        return self._seconds.setdefault(_Binary(side, kernel.name, kernel.code_hash), [])
+        return self._seconds.setdefault(_binary(side, kernel), [])
 
     def _compile(self, side: Side, result: Result) -> None:
+        self._tries.update({_binary(side, kernel) for kernel in result.evidence})
         runner = self._workload.runner(side, result.backend)
         with self._progress.step(f"compiling again: {side.environment.name}: {result.backend} {result.case.id}"):
             for kernel in runner.compile_again(result):

@@ -18,7 +18,12 @@ from attnbench._runner.run_writer import planned_order
 
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
 _ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
-_OF_AN_INTERRUPTION = (Note.CELLS_LOST, Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING)
+_OF_AN_INTERRUPTION = (
+    Note.CELLS_LOST,
+    Note.BUDGET_SPENT_CHECKING,
+    Note.BUDGET_SPENT_TIMING,
+    Note.BUDGET_SPENT_COMPILING,
+)
 _AFRESH = "or leave out --resume to start afresh"
 
 Key = tuple[str, str]  # backend, case id

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -147,15 +148,16 @@ class Scheduler:
         """Does what `cells` still lack. `cells_in_diff` is given where they are only a shard of the diff."""
         state = State(self._sides, cells, self._selection.planned_targets, self.schedule, cells_in_diff)
         runner = BatchRunner(state, self._workload, self._pool, self._jobs, self._progress, self._findings)
+        compile_times = CompileTimes(state, self._workload, self._progress)
         with contextlib.ExitStack() as cleanup:
             for side in self._sides:
                 cleanup.callback(side.writer.flush)
             cleanup.callback(runner.close)
             if deadline is not None:
-                cleanup.enter_context(self._until(deadline, state))
+                cleanup.enter_context(self._until(deadline, state, lambda: compile_times.any_is_open(cells)))
             while due := state.due():
                 self._run_due(due, runner, state, hurried=deadline is not None)
-            CompileTimes(state, self._workload, self._progress).confirm(cells)
+            compile_times.confirm(cells)
         runs = [side.writer.run for side in self._sides]
         if state.falls_short():
             return runs
@@ -184,7 +186,7 @@ class Scheduler:
             runner.stop(batch)
 
     @contextlib.contextmanager
-    def _until(self, deadline: float, state: State) -> Iterator[None]:
+    def _until(self, deadline: float, state: State, compile_time_is_open: Callable[[], bool]) -> Iterator[None]:
         """Stops the work at the deadline, wherever it is, and notes what stayed open."""
 
         def stop() -> None:
@@ -204,9 +206,11 @@ class Scheduler:
             unchecked, due = (sum(map(len, cells.values())) for cells in (state.unchecked(), state.due()))
             counts = {"unchecked": counted(unchecked, "cell"), "unsettled": counted(due - unchecked, "cell")}
             note = Note.BUDGET_SPENT_CHECKING if unchecked else Note.BUDGET_SPENT_TIMING
-            if due:
-                for side in self._sides:
-                    side.writer.note(note(seconds=f"{self._selection.budget_s:g}", **counts))
+            seconds = f"{self._selection.budget_s:g}"
+            notes = [note(seconds=seconds, **counts)] if due else []
+            notes += [Note.BUDGET_SPENT_COMPILING(seconds=seconds)] if compile_time_is_open() else []
+            for side, each in itertools.product(self._sides, notes):
+                side.writer.note(each)
         finally:
             timer.cancel()
 

@@ -266,6 +266,8 @@ def test_a_clear_growth_of_compile_time_is_a_finding(was, now, grew):
 def test_a_compile_time_that_is_not_confirmed_must_grow_twice_as_much(now, grew):
     assert kinds(diff(compiled_in(0.7), compiled_in(now))) == ["slower_compile"] * grew
     assert kinds(diff(compiled_in(0.7), compiled_in(now, compiled_again=True))) == ["slower_compile"] * grew
+    apart = diff(compiled_in(0.7, compiled_again=True), compiled_in(now, compiled_again=True), comparison="another")
+    assert kinds(apart) == ["slower_compile"] * grew
 
 
 def test_a_slower_compile_fails_only_if_asked_and_needs_one_machine_and_one_config():

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import textwrap
+import uuid
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,16 @@ def test_a_race_is_wrong(attnbench, write, kernels):
     run = attnbench("run", "--env", "triton-3.9", *JSON, "--", "python", "racing.py")
     (launch,) = run.of("fwd")
     assert (run.code, launch["status"], "a race on TMP" in launch.get("reason", "")) == (1, "wrong", True)
+
+
+def test_a_launch_has_its_compile_time(attnbench, write, samples):
+    write("new.py", LAUNCH)
+    kernels = samples / "small_kernels.py"
+    kernels.write_text(
+        kernels.read_text().replace("* factor)", f"* factor + {uuid.uuid4().int % 2**30})")
+    )  # in no cache
+    (launch,) = attnbench("run", "--env", "triton-3.9", *JSON, "--", "python", "new.py").of("scale")
+    assert launch["evidence"][0]["compile_s"] > 0
 
 
 def test_a_pytest_file_shows_which_test_broke_in_which_kernel_and_line(attnbench, samples):

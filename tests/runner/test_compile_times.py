@@ -1,10 +1,16 @@
-"""A growth of compile time is confirmed by compiling again, through the real command."""
+"""A growth of compile time is confirmed by compiling again."""
 
 import json
+from unittest.mock import MagicMock
 
 import pytest
 
-pytestmark = pytest.mark.integration
+from attnbench._model.result import KernelEvidence
+from attnbench._runner.compile_times import CompileTimes
+from attnbench._runner.connections.fork_server import Closed
+from attnbench._runner.progress import Progress
+from attnbench._runner.scheduler import Scheduler
+from tests.model.builders import result
 
 KERNEL = """
     import time
@@ -44,6 +50,7 @@ KERNEL = """
 ONCE = "4 * (not SEEN.exists())"
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("env", "seconds", "found"),
     [
@@ -60,3 +67,43 @@ def test_a_compilation_that_was_slow_only_once_is_no_finding(attnbench, write, t
     assert (done.code, [each["kind"] for each in done.of("k")]) == (int(found), ["slower_compile"] * found)
     runs = [json.loads(file.read_text()) for file in (tmp_path / "runs").glob("*.json")]
     assert [kernel["compiled_again"] for run in runs for kernel in run["results"][0]["evidence"]] == [True, True]
+
+
+def compile_times(cached, again, cells=1):
+    """Both are by side. All cells have one binary, and None in `again` is a failure to compile it."""
+
+    def evidence(seconds):
+        return [KernelEvidence("fwd", compile_s=seconds)] if seconds else []
+
+    def runner(side, backend):
+        return MagicMock(compile_again=lambda _: evidence(again[state.sides.index(side)]))
+
+    results = [[[result(evidence=evidence(seconds))] for seconds in cached] for _ in range(cells)]
+    state = MagicMock(sides=[MagicMock() for _ in cached], results=lambda backend, case: results[case])
+    workload = MagicMock(**{"runner.side_effect": runner})
+    kernels = [each.evidence[0] for [each] in results[0]]
+    return CompileTimes(state, workload, Progress()), {"triton": list(range(cells))}, kernels, workload
+
+
+def test_a_growth_that_shows_only_in_the_baselines_new_time_is_confirmed_too():
+    times, cells, kernels, _ = compile_times(cached=[2.0, 4.0, 9.0], again=[1.0, 4.0, 9.0])
+    assert times.any_is_open(cells)
+    times.confirm(cells)
+    assert [(each.compile_s, each.compiled_again) for each in kernels] == [(1.0, True), (4.0, True), (9.0, True)]
+    assert not times.any_is_open(cells)
+
+
+def test_a_binary_that_gives_no_new_time_is_not_tried_for_each_of_its_cells():
+    times, cells, _, workload = compile_times(cached=[1.0, 4.0], again=[1.0, None], cells=10)
+    times.confirm(cells)
+    assert workload.runner.call_count == 4
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_budget_that_ends_before_the_confirmation_says_so(is_open):
+    side, state = MagicMock(), MagicMock(unchecked=dict, due=dict)
+    scheduler = MagicMock(_sides=[side], **{"_selection.budget_s": 5})
+    with Scheduler._until(scheduler, 0.0, state, lambda: is_open):
+        raise Closed
+    notes = [call.args[0] for call in side.writer.note.call_args_list]
+    assert notes == ["The budget of 5 s ended before a slower compile was confirmed. --resume goes on."] * is_open

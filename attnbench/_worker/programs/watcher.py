@@ -23,7 +23,7 @@ from attnbench._model.wording import Watched
 from attnbench._triton import cache_keys, hooks
 from attnbench._triton.fake_cuda import autotuner, driver
 from attnbench._triton.fake_cuda.targets import target_named
-from attnbench._triton.inspection import assembler
+from attnbench._triton.inspection import assembler, durations
 from attnbench._triton.launches import calls
 from attnbench._triton.launches.calls import Call
 from attnbench._triton.launches.interception import HOOK, Cell, Interception, Observer
@@ -98,7 +98,7 @@ class _Watcher(Observer):
         self._printed = ""
         if cell.described:
             return launch()
-        with self._lock, self._keeping_stderr(), assembler.keeping_logs():
+        with self._lock, self._keeping_stderr(), assembler.keeping_logs(), durations.keeping():
             try:
                 return launch()
             except BaseException as error:
