@@ -14,7 +14,7 @@ from attnbench._grouping import side_by_side
 from attnbench._model.message import Message
 from attnbench._model.result import Accuracy, Check, KernelEvidence, Result, Status
 from attnbench._model.run import Run
-from attnbench._model.wording import Cause, Note, Watched
+from attnbench._model.wording import Cause, Note, Reason, Watched
 from attnbench._text import microseconds, size
 
 # Truncating the output instead of rounding it raises a fused kernel's error 1.6 times; a new tiling, 1.1 at most.
@@ -58,7 +58,8 @@ def findings(before: Result, after: Result, judge: Judge | None, *, same_platfor
 
 def broke(before: Result, after: Result) -> bool:
     """A silent wrong answer is worse than a refusal or an error."""
-    worse = before.status is Status.OK or after.status is Status.WRONG or before.reason.made_from(Watched.NEW_TEST)
+    is_new = before.reason.made_from(Watched.NEW_TEST, Reason.NOT_SELECTED)
+    worse = before.status is Status.OK or after.status is Status.WRONG or is_new
     return worse and after.status is not before.status
 
 

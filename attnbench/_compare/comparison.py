@@ -67,6 +67,12 @@ def diff_runs(runs: Sequence[Run], rules: Rules, names: Sequence[str] = ()) -> D
     return Diff(list(runs), names, comparisons, verdicts.of_diff(runs, comparisons, rules))
 
 
+def _is_silent_fault(result: Result) -> bool:
+    """Also a stray access of a program's launch: if a sample found it, the program's outcome does not show it."""
+    is_stray = result.status is Status.CRASH and result.reason.made_from(Reason.IN_INTERPRETER)
+    return result.status is Status.WRONG or (is_stray and bool(result.launches))
+
+
 def _rank(finding: Finding) -> tuple[float, ...]:
     moved = abs(finding.change.ratio - 1) if finding.change else 0
     return bool(finding.expected), _RANK[finding.kind], -(finding.share or 0), -moved
@@ -147,11 +153,11 @@ class _Pairing:
     def _newly_wrong(self, matched: Match) -> list[Pair]:
         """Wrong cells that the baseline did not select. One that was cut short may not have come to them."""
         added = programs.added_and_failing(self._old, matched.only_new)
-        wrong = {(each.backend, each.case) for each in self._old.results if each.status is Status.WRONG}
+        wrong = {(each.backend, each.case) for each in self._old.results if _is_silent_fault(each)}
         reasons = [
             (after, Watched.NEW_TEST() if after in added else Reason.NOT_SELECTED())
             for after in (matched.only_new if self._old.complete else ())
-            if after in added or (after.status is Status.WRONG and (after.backend, after.case) not in wrong)
+            if after in added or (_is_silent_fault(after) and (after.backend, after.case) not in wrong)
         ]
         return [
             (Result(new.backend, new.case, Status.UNAVAILABLE, why, target=new.target), new) for new, why in reasons

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from attnbench._model.launch import DECORATORS, Function, Launch, Value
+from attnbench._model.launch import ANY_GLOBALS, DECORATORS, Function, Launch, Value
 
 _Origin = tuple[str, str]  # a module, and a name in it
 
@@ -33,6 +33,8 @@ class Source:
         self._elsewhere = dict(x for each in launch.functions for x in _moved(each.names, theirs.get(each.name, {})))
         self._bound: dict[str, object] = dict.fromkeys(reserved, object()) | _ALWAYS
         self._functions: dict[int, str] = {}
+        if launch.any_globals:
+            self.definitions.append(f"{self._standard('os')}.environ[{ANY_GLOBALS!r}] = '1'")
 
     def value(self, value: Value) -> str:
         if not isinstance(value, dict):
@@ -131,6 +133,8 @@ class Source:
     def _module(self, value: dict[str, Any]) -> str:
         """Triton reads attributes of a true module only."""
         members = self._keywords(value["members"])
+        if value.get("is_class"):
+            return f"type('Class', (), dict({members}))"
         self._bound[name := self._name_for("module", object())] = object()
         self.definitions.append(
             f"{name} = {self._standard('types')}.ModuleType({name!r})\nvars({name}).update({members})"

@@ -26,7 +26,7 @@ KINDS = {
     "float": {"value"},
     "enum": {"members", "name", "integers"},
     "object": {"class", "fields"},
-    "module": {"members"},
+    "module": {"members"},  # and "is_class", if Triton takes it for no module
     "import": {"module", "name"},
 }
 # Where each is found.
@@ -35,6 +35,8 @@ DECORATORS = {
     "gluon": ("triton.experimental.gluon", "jit"),
     "constexpr_function": ("triton", "constexpr_function"),
 }
+# With this variable, Triton lets a kernel read a global that is no constexpr.
+ANY_GLOBALS = "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"
 
 _CONTENT_NAME = re.compile(r"[0-9a-f]{32}")
 
@@ -81,6 +83,7 @@ class Launch:
     rounding: float = 0.0  # the unit roundoff of the narrowest float that it computes in
     unordered: bool = False  # it has atomics by which the order of its programs can decide the outputs
     unreplayable: str = ""  # why it can only be compiled
+    any_globals: bool = False  # its program had set ANY_GLOBALS
 
     @property
     def code(self) -> str:

@@ -145,6 +145,7 @@ class Note(Template):
     HAZARD = "{reason}, which did not reach a result here"
     DISCARDED_LOAD = "a load at {place} reads elements of {tensor} that another program writes, and discards them"
     HAZARD_PASSED_ON = "{reason}; the interpreter assumed the worst, which is NaN for a load, and the program went on"
+    HAZARD_IN_OUTPUT = "{reason}; the interpreter assumed the worst, and the launch then wrote NaN to {tensor}"
     CONFIG_UNCHECKED = "an autotune config was not checked ({configs}): {reason}"
     NOT_SAMPLED = "no program was checked at the true shape: {reason}"
     RETUNES = "{kernel} is tuned again for each new length, since its autotune key holds {arguments}"

@@ -66,7 +66,7 @@ def write(capture: Capture, source: Path) -> None:
     head |= {
         name: plain(getattr(capture, name)) for name in ("attnbench", "created", "command", "target", "environment")
     }
-    launches = (json.dumps(plain(each) | {"functions": digest(plain(each.functions))}) for each in capture.launches)
+    launches = map(_line, capture.launches)
     text = json.dumps(head | {"sources": sources}, indent=1).removesuffix("\n}")
     out = capture.folder.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -81,6 +81,11 @@ def write(capture: Capture, source: Path) -> None:
         if out.exists():
             out.rename(Path(aside, "old"))
         new.rename(out)
+
+
+def _line(launch: Launch) -> str:
+    record = plain(launch) | {"functions": digest(plain(launch.functions))}
+    return json.dumps({key: value for key, value in record.items() if value or key != "any_globals"})
 
 
 def read(path: Path) -> Capture:

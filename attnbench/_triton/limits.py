@@ -128,7 +128,7 @@ def assume_the_worst(hazard: Hazard) -> bool:
     return state.feared is None or state.feared(hazard)
 
 
-def hazard_notes(note: Note = Note.HAZARD) -> list[Message]:
+def hazard_notes(note: Callable[..., Message] = Note.HAZARD) -> list[Message]:
     """A hint that is taken at its word leads loads astray that the kernel never makes."""
     hints = [each for each in state.hazards if each.fault is Fault.NOT_CONSECUTIVE]
     return [note(reason=located(each.reason, each.place)) for each in hints or state.hazards] + state.discarded

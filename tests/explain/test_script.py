@@ -2,6 +2,7 @@
 
 import collections
 import math
+import os
 import random
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 from attnbench._explain import script
 from attnbench._explain.source import Source
-from attnbench._model.launch import Function, Launch, Memory, content_name, data_folder
+from attnbench._model.launch import ANY_GLOBALS, Function, Launch, Memory, content_name, data_folder
 
 
 def function(name, body, **names):
@@ -66,6 +67,12 @@ def test_what_the_sides_import_from_different_places_is_found_on_either():
 )
 def test_values(value, expected):
     assert evaluated(Launch("k", ""), value) == expected
+
+
+def test_a_class_stays_one_and_any_global_is_allowed_as_in_the_program(monkeypatch):
+    monkeypatch.setenv(ANY_GLOBALS, "0")
+    made = evaluated(Launch("k", "", any_globals=True), {"kind": "module", "members": {"N": 2}, "is_class": True})
+    assert (type(made), made.N, os.environ[ANY_GLOBALS]) == (type, 2, "1")
 
 
 def with_integers(folder, content):

@@ -10,7 +10,7 @@ from attnbench._model import storage
 from attnbench._model.program_case import as_case
 from attnbench._model.result import Check, Result, Round, Status
 from attnbench._model.run import Flags
-from attnbench._model.wording import Watched
+from attnbench._model.wording import Reason, Watched
 from attnbench._report import formats, reports
 from tests.model import builders
 
@@ -38,6 +38,17 @@ def test_findings_are_ranked_by_their_share_of_the_kernel_time():
     assert (hot.backend, hot.share, rare.share) == ("hot", 0.9999, 0.0001)
     assert hot.evidence[0] == "100.0% of the program's kernel time, in 9,999 launches"
     assert hot.command == "attnbench compare 3.6 3.9 --backend hot --case 4-fp32@a.b -- python 'a b.py'"
+
+
+@pytest.mark.parametrize("status", [Status.WRONG, Status.CRASH])
+def test_a_samples_fault_in_a_launch_that_the_baseline_lacks_broke(status):
+    faulty = launch("renamed", status=status, reason=Reason.IN_INTERPRETER(reason="a fault"))
+    old, new = run("3.6", launch("k"), outcome()), run("3.9", launch("k"), faulty, outcome())
+    diff = diff_runs([old, new], Rules())
+    assert (diff.verdict.exit_code, [(each.kind, each.backend) for each in diff.findings]) == (
+        1,
+        [("broke", "renamed")],
+    )
 
 
 @pytest.mark.parametrize(

@@ -78,14 +78,21 @@ def judge(key: Key, row: Row, replayers: Sequence[Replayer], setting: Setting) -
     for attempt in without_reference:
         attempt.doubt(Watched.NO_REFERENCE())
     for attempt in working:
-        if attempt.launch and not any(attempt.launch.outputs):
-            attempt.doubt(Watched.NO_OUTPUTS())
+        _doubt_outputs_that_show_nothing(attempt)
         if not setting.target:
             _try_other_picks(attempt, working)
         elif attempt.sampled and attempt.result.status is Status.OK:
             attempt.result.checks, attempt.result.unchecked = [Check.COMPILED], ""
             _give_up(attempt, Watched.SAMPLED())
     return attempts
+
+
+def _doubt_outputs_that_show_nothing(attempt: Attempt) -> None:
+    if attempt.launch and not any(attempt.launch.outputs):
+        attempt.doubt(Watched.NO_OUTPUTS())
+    for note in attempt.result.notes if attempt.launch else ():
+        if note.made_from(Note.HAZARD_IN_OUTPUT):  # its NaN is the same on every side
+            attempt.doubt(note)
 
 
 def _try_other_picks(attempt: Attempt, sides: Sequence[Attempt]) -> None:
@@ -160,8 +167,11 @@ def _make(attempt: Attempt, reference: Seen, setting: Setting, *, trusted: bool)
                 return attempt.fail(error.failure)
             return _give_up(attempt, Watched.NOT_REPLAYABLE(reason=error.failure.reason))
         result.notes += [note for note in replayed.notes if note not in result.notes]
-        if replayed.fault and (attempt.seen.borrowed or own.code == source.code):
-            return attempt.fail(replayed.fault, compiled=True)
+        fault = replayed.fault if attempt.seen.borrowed or as_in_program or own.code == source.code else None
+        if not fault and not as_in_program and (setting.edited or own.code != source.code):
+            fault = _fault_on_own_inputs(attempt, setting)
+        if fault:
+            return attempt.fail(fault, compiled=True)
         if replayed.fault or replayed.limit:
             return _give_up(attempt, replayed.limit or Watched.OTHER_TENSORS())
         attempt.sampled = replayed.sampled
@@ -171,6 +181,14 @@ def _make(attempt: Attempt, reference: Seen, setting: Setting, *, trusted: bool)
     result.checks = [Check.COMPILED, Check.INTERPRETED] if setting.target else [Check.EXECUTED]
     result.inputs_hash, result.outputs_hash = digest(launch.inputs), digest(outputs)
     return None if attempt.moved else attempt.doubt(Watched.OTHER_TENSORS())
+
+
+def _fault_on_own_inputs(attempt: Attempt, setting: Setting) -> Failure | None:
+    """Of a launch that was too large to interpret in its program. Another side's inputs may not suit its code."""
+    if setting.target and not (attempt.seen.launch.ran or attempt.seen.borrowed):
+        with contextlib.suppress(Failed):
+            return attempt.replayer.run(attempt.seen.launch, setting.target).fault
+    return None
 
 
 def _repeats(attempt: Attempt) -> list[Outputs]:

@@ -254,7 +254,8 @@ def _add_interpreters_word(seen: Seen, event: Event) -> None:
     if event.what is Happened.FAULT_FOUND and not seen.failure:
         seen.failure, seen.in_interpreter = event.failure, True
     elif event.what is Happened.NOT_INTERPRETED:
-        seen.limit = seen.limit or event.reason
+        # Such a launch is sampled, even if an earlier test could not give it true inputs.
+        seen.limit = event.reason if event.reason.made_from(Watched.TOO_SLOW) else seen.limit or event.reason
     elif event.what is Happened.NOTED and event.reason not in seen.notes:
         seen.notes.append(event.reason)
 

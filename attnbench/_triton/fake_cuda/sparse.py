@@ -29,7 +29,7 @@ _MULTIPLIES = re.compile(r"mm\b|attention|conv")
 _ZEROS = re.compile(r"(new_)?(empty|zeros)")
 _COPIES = ("clone", "_to_copy", "copy_")
 # Left free below a large tensor, where a 32-bit offset that overflows leads, so that it reaches no other tensor.
-_GAP_BYTES, _LARGE_BYTES = 16 << 30, 1 << 30
+_GAP_BYTES, LARGE_BYTES = 16 << 30, 1 << 30
 _MAP_FIXED = 0x10
 _KNOWN = "_attnbench_known"
 
@@ -76,15 +76,15 @@ def known_indices(tensor: Any) -> Any:
     return indices[:, inside & (rest == 0) & bool(tensor.numel())]
 
 
-def _bytes(size: int) -> Any:
-    gap = _GAP_BYTES if size >= _LARGE_BYTES else 0
+def set_apart(size: int) -> Any:
+    gap = _GAP_BYTES if size >= LARGE_BYTES else 0
     return torch.frombuffer(valueless.sparse_memory(gap + size + 1), dtype=torch.uint8, offset=gap, count=size or 1)
 
 
 def repeating(values: Any, shape: tuple[int, ...]) -> Any:
     """`values`, a whole number of pages, again and again. It takes their memory once, until it is written."""
     size = math.prod(shape) * values.element_size()
-    memory, system = _bytes(size), ctypes.CDLL(None, use_errno=True)
+    memory, system = set_apart(size), ctypes.CDLL(None, use_errno=True)
     system.mmap.restype = ctypes.c_void_p
     system.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
     access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED | valueless.MAP_NORESERVE
@@ -99,7 +99,7 @@ def repeating(values: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _zeros(meta: Any) -> Any:
-    storage = _bytes(meta.untyped_storage().nbytes()).untyped_storage()
+    storage = set_apart(meta.untyped_storage().nbytes()).untyped_storage()
     return torch.empty(0, dtype=meta.dtype).set_(storage, meta.storage_offset(), meta.shape, meta.stride())
 
 

@@ -93,6 +93,12 @@ def _take(turn: _Turn, run: Callable[[int], None]) -> None:
     turn.races.end_program()
 
 
+def end_early() -> None:
+    """For a launch that was cut off: raises its race so far, unless that is a load which may yet be discarded."""
+    if not _turn.races.racing_load:
+        _turn.races.end_launch()
+
+
 def turns_of(loop: range) -> Iterable[int]:
     """All of them, but in a sample for a loop that strides through the tiles by the size of the grid."""
     if _turn.sample and loop.step == _turn.grid[0] and loop.start == interpreter.interpreter_builder.grid_idx[0]:

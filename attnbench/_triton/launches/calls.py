@@ -5,12 +5,13 @@ from __future__ import annotations
 import abc
 import contextlib
 import operator
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from attnbench._model.launch import Launch, digest
+from attnbench._model.launch import ANY_GLOBALS, Launch, digest
 from attnbench._model.result import KernelEvidence
 from attnbench._triton.inspection import artifact, recorder
 from attnbench._triton.inspection.artifact import Artifact
@@ -51,6 +52,7 @@ class Call(abc.ABC):
         encoder.function(self.kernel)
         launch.arguments = encoder.each(self.arguments)
         launch.functions, launch.memory = encoder.functions, encoder.memory
+        launch.any_globals = os.environ.get(ANY_GLOBALS, "").lower() in ("1", "true", "on", "yes", "y")
         return encoder
 
 

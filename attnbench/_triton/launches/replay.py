@@ -18,9 +18,9 @@ import torch
 import triton
 import triton.language as tl
 
-from attnbench._model.launch import DECORATORS, Function, Launch, Value, digest
+from attnbench._model.launch import ANY_GLOBALS, DECORATORS, Function, Launch, Value, digest
 from attnbench._model.protocol import plain
-from attnbench._triton import cache_keys
+from attnbench._triton import cache_keys, limits
 
 # On a GPU, a load that overshoots a little must find the same values on every side.
 _SLACK_BYTES = 1 << 16
@@ -28,6 +28,7 @@ _SLACK_BYTES = 1 << 16
 # Inductor has Triton use the ptxas that some builds of torch bundle, unless the user has chosen one.
 _INDUCTORS_PTXAS = Path(torch.__file__).with_name("bin") / "ptxas"
 _PTXAS_IS_OPEN = "TRITON_PTXAS_PATH" not in os.environ and _INDUCTORS_PTXAS.is_file()
+_ANY_GLOBALS_AT_START = os.environ.get(ANY_GLOBALS, "0")
 
 # By the hash of a launch's functions. Building them again would lose what Triton has compiled.
 _built: dict[str, dict[int, Any]] = {}
@@ -41,6 +42,7 @@ class Replay:
             os.environ["TRITON_PTXAS_PATH"] = str(_INDUCTORS_PTXAS)
         elif _PTXAS_IS_OPEN:
             os.environ.pop("TRITON_PTXAS_PATH", None)
+        os.environ[ANY_GLOBALS] = "1" if launch.any_globals else _ANY_GLOBALS_AT_START
         cache_keys.install()
         key = digest(plain(launch.functions))
         self._functions, self._folder = _built.setdefault(key, {}), sources / key
@@ -65,7 +67,8 @@ class Replay:
 
         for index, (whole, memory) in enumerate(zip(self._allocations, self.launch.memory, strict=True)):
             if (known := sparse.known_of(whole.untyped_storage())) and memory.size:
-                elements, places = whole.view(-1, known.element_bytes), torch.from_numpy(known.places)
+                elements = _whole_elements(whole, known.element_bytes).view(-1, known.element_bytes)
+                places = torch.from_numpy(known.places)
                 kept = elements[places]
                 self.storages[index].copy_(torch.frombuffer(inputs[index], dtype=torch.uint8))
                 elements[places] = kept
@@ -81,7 +84,10 @@ class Replay:
         return compiled
 
     def _allocate(self, size: int) -> Any:
-        size += -size % 8  # so that it can be viewed as any type
+        if limits.state.interpreting:  # where a byte to spare would hide a stray access
+            from attnbench._triton.fake_cuda import sparse  # it needs NumPy
+
+            return sparse.set_apart(size) if size >= sparse.LARGE_BYTES else torch.empty(size, dtype=torch.uint8)
         if self._device.type == "cpu":
             return torch.empty(size, dtype=torch.uint8)
         return torch.zeros(size + _SLACK_BYTES, dtype=torch.uint8, device=self._device)
@@ -115,13 +121,14 @@ class Replay:
             "float": lambda: float(value["value"]),
             "enum": lambda: _enum(tuple(value["members"].items()), value["integers"])[value["name"]],
             "object": lambda: self._value(value["class"])(**self._each(value["fields"])),
-            "module": lambda: _module(self._each(value["members"])),
+            "module": lambda: (_class if value.get("is_class") else _module)(self._each(value["members"])),
             "import": lambda: _imported(value["module"], value["name"]),
         }
         return makers[value["kind"]]()
 
     def _tensor(self, value: Value) -> Any:
-        typed = self._allocations[value["memory"]].view(getattr(torch, value["dtype"]))
+        dtype = getattr(torch, value["dtype"])
+        typed = _whole_elements(self._allocations[value["memory"]], dtype.itemsize).view(dtype)
         offset = self.launch.memory[value["memory"]].misalignment // typed.element_size() + value["offset"]
         return typed.as_strided(value["shape"], value["strides"], offset)
 
@@ -139,6 +146,10 @@ class Replay:
                 raise
             self._functions[index].fn.__globals__.update(self._each(function.names))
         return self._functions[index]
+
+
+def _whole_elements(allocation: Any, element_bytes: int) -> Any:
+    return allocation[: len(allocation) - len(allocation) % element_bytes]
 
 
 def _define(function: Function, scope: dict[str, Any], folder: Path) -> Any:
@@ -182,6 +193,10 @@ def _named(fields: tuple[str, ...]) -> Callable[..., tuple[Any, ...]]:
 def _enum(members: tuple[tuple[str, Any], ...], integers: bool) -> Any:
     kind: Any = enum.IntEnum if integers else enum.Enum
     return kind("Choice", members)
+
+
+def _class(members: dict[str, Any]) -> type:
+    return type("Class", (), members)
 
 
 def _module(members: dict[str, Any]) -> ModuleType:

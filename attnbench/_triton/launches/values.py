@@ -122,7 +122,15 @@ class Encoder:
         if not (paths and isinstance(value, (ModuleType, type))) or _is_everywhere(home):
             return self.value(value)
         scope = {path[0]: getattr(value, path[0]) for path in paths if hasattr(value, path[0])}
-        return {"kind": "module", "members": self._members(scope, paths)}
+        saved = {"kind": "module", "members": self._members(scope, paths)}
+        return saved if _may_be_global(value) else saved | {"is_class": True}
+
+
+def _may_be_global(value: Any) -> bool:
+    """As a kernel's, by Triton's rule. It refuses any other class, and so must a replay."""
+    marks = ("__triton_aggregate__", "__triton_builtin__")
+    is_named_tuple = isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
+    return type(value) is ModuleType or is_named_tuple or any(getattr(value, each, False) for each in marks)
 
 
 def _is_plain_named_tuple(value: Any) -> bool:

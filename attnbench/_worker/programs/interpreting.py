@@ -6,6 +6,7 @@ A crash or a stray store in the interpreter therefore costs one launch, and leav
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -16,12 +17,14 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import torch
+
 from attnbench._errors import ExecutionError
 from attnbench._model.launch import Launch
 from attnbench._model.message import NOTHING, Message, from_record
 from attnbench._model.protocol import Failure, plain
 from attnbench._model.result import Status
-from attnbench._model.wording import Note, Reason, Watched
+from attnbench._model.wording import Fault, Note, Reason, Watched
 from attnbench._triton import hooks, limits, modes
 from attnbench._worker import causes, process
 from attnbench._worker.programs.contents import content_of
@@ -48,6 +51,7 @@ def interpret(
     """After `modes.start_interpreter`. With `sample` only a few programs run, and only what they settle is changed."""
     if refusal := modes.numpy_refusal():
         return Answer(limit=Message(refusal))
+    from attnbench._triton.interpreter import programs
     from attnbench._triton.launches import budget
     from attnbench._triton.launches.replay import Replay
 
@@ -64,6 +68,10 @@ def interpret(
                 replay.forget_unknown(inputs)
     except budget.OverBudget:
         answer.limit = Watched.TOO_SLOW()
+        try:  # a sample has no neighbouring programs, and may not show it again
+            programs.end_early()
+        except limits.Race as race:
+            _judge(race, answer)
     except (ExecutionError, MemoryError):
         raise
     except Exception as error:  # noqa: BLE001 (it is the kernel's fault or the interpreter's limit)
@@ -73,8 +81,23 @@ def interpret(
     answer.notes = limits.hazard_notes(Note.HAZARD_PASSED_ON)
     outputs = map(content_of, replay.storages if replay and not (answer.fault or answer.limit) else ())
     answer.contents = [bytearray() if new == old else new for new, old in zip(outputs, inputs, strict=False)]
+    overreads = any(each.fault is Fault.OVERREAD for each in limits.state.hazards)
+    if overreads and (tensor := _with_new_nan(launch, inputs, answer.contents)):
+        answer.notes = limits.hazard_notes(functools.partial(Note.HAZARD_IN_OUTPUT, tensor=tensor))
     answer.seconds = time.process_time() - started
     return answer
+
+
+def _with_new_nan(launch: Launch, inputs: Sequence[bytearray], outputs: Sequence[bytearray]) -> str:
+    """The name of a tensor to which the launch wrote one."""
+    for name, tensor in launch.tensors() if outputs else ():
+        dtype, index = getattr(torch, tensor["dtype"]), tensor["memory"]
+        if dtype.is_floating_point and (count := len(outputs[index]) // dtype.itemsize):
+            old, new = (torch.frombuffer(each[index], dtype=dtype, count=count) for each in (inputs, outputs))
+            with contextlib.suppress(RuntimeError):  # a packed type, such as float4
+                if (new.isnan() & ~old.isnan()).any():
+                    return name
+    return ""
 
 
 def _judge(error: Exception, answer: Answer) -> None:

@@ -47,9 +47,9 @@ class Journal:
         self._last_said = time.monotonic()
 
     def say_once(self, what: Happened, kernel: str = "", case: str = "", **details: Any) -> None:
-        """In each test."""
-        if (what, kernel, case) not in self._said:
-            self._said.add((what, kernel, case))
+        """In each test, for each reason."""
+        if (said := (what, kernel, case, details.get("reason"))) not in self._said:
+            self._said.add(said)
             self.say(what, kernel=kernel, case=case, **details)
 
     def say_edits(self, loaded: Iterable[object]) -> None:
