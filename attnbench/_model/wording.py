@@ -145,6 +145,7 @@ class Note(Template):
     HAZARD = "{reason}, which did not reach a result here"
     DISCARDED_LOAD = "a load at {place} reads elements of {tensor} that another program writes, and discards them"
     HAZARD_PASSED_ON = "{reason}; the interpreter assumed the worst, which is NaN for a load, and the program went on"
+    HAZARD_IN_OUTPUT = "{reason}; the interpreter assumed the worst, and the launch then wrote NaN to {tensor}"
     CONFIG_UNCHECKED = "an autotune config was not checked ({configs}): {reason}"
     NOT_SAMPLED = "no program was checked at the true shape: {reason}"
     RETUNES = "{kernel} is tuned again for each new length, since its autotune key holds {arguments}"
@@ -169,6 +170,7 @@ class Note(Template):
     CPU_SHARED = "Several jobs timed their cells on one CPU at once, so the times may be disturbed."
     BUDGET_SPENT_CHECKING = "The budget of {seconds} s ended with {unchecked} not checked. --resume goes on."
     BUDGET_SPENT_TIMING = "The budget of {seconds} s ended with the times of {unsettled} still open. --resume goes on."
+    BUDGET_SPENT_COMPILING = "The budget of {seconds} s ended before a slower compile was confirmed. --resume goes on."
     REUSED = "reused the results of {cells}. --fresh checks all again."
     CELLS_LOST = (
         "not run: {lost} of a job's {cells} cell(s), and the others may lack rounds: {reason}. --resume runs them."
