@@ -5,6 +5,7 @@ import pytest
 from attnbench._envs.environment import Environment
 from attnbench._runner.guards import cache_index
 from attnbench._runner.guards.scratch import Scratch
+from attnbench._triton.inspection import durations
 
 
 @pytest.fixture
@@ -33,6 +34,13 @@ def test_only_the_damaged_entry_goes(cache, content):
 
 def test_a_restored_copy_with_other_times_is_kept(cache):
     os.utime(cache / "A" / "fwd.ptx", (1, 1))
+    assert left_after_check(cache) == ["A", "B"]
+
+
+def test_a_new_compile_time_is_no_damage(cache, write):
+    for seconds in ("2.90", "1.3"):
+        write(f"triton/A/{durations.FILE}", seconds)
+        cache_index.record_new(cache)
     assert left_after_check(cache) == ["A", "B"]
 
 

@@ -107,3 +107,13 @@ def test_a_budget_that_ends_before_the_confirmation_says_so(is_open):
         raise Closed
     notes = [call.args[0] for call in side.writer.note.call_args_list]
     assert notes == ["The budget of 5 s ended before a slower compile was confirmed. --resume goes on."] * is_open
+
+
+@pytest.mark.slow
+def test_compiling_again_changes_no_file_that_the_next_run_would_take_for_damaged(attnbench, write, tmp_path):
+    write("old.py", KERNEL.format(seconds=0, unique=hash(str(tmp_path)) % 2**30))
+    write("new.py", KERNEL.format(seconds=2, unique=hash(str(tmp_path)) % 2**30 + 1))
+    command = ("compare", "pytorch", "pytorch", "--kernel", "k=old.py,new.py", "--case", "1x1x1x64-fp16-fwd")
+    *_, last = (attnbench(*command, "--format", "json") for _ in range(3))
+    assert [each["kind"] for each in last.of("k")] == ["slower_compile"]
+    assert "could not be trusted" not in last.out

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attnbench._files import write_whole
+from attnbench._triton.inspection import durations
 
 Index = dict[str, list[int]]  # "entry/file": its size, its time of change, and its checksum
 
@@ -68,6 +69,8 @@ def _record(file: Path) -> list[int]:
 
 def _intact(file: Path, record: list[int]) -> bool:
     """As git does, it reads only a file whose size or time has changed."""
+    if file.name == durations.FILE:  # each compilation of a binary replaces it
+        return True
     try:
         status = file.stat()
         return [status.st_size, status.st_mtime_ns] == record[:2] or _record(file)[2:] == record[2:]

@@ -85,7 +85,9 @@ class _LoggingSubprocess:
             words = shlex.split(command) if isinstance(command, str) else list(command)
             log = Path(words[words.index("2>") + 1] if "2>" in words else kwargs["stderr"].name).read_text()
             self.logs.append(log)
-            cache_for(Path(words[words.index("-o") + 1]).read_bytes()).put(log, LOG_FILE, binary=False)
+            cache = cache_for(Path(words[words.index("-o") + 1]).read_bytes())
+            if not cache.get_file(LOG_FILE):  # each log has its own times, and a file that changes counts as damaged
+                cache.put(log, LOG_FILE, binary=False)
         return result
 
 

@@ -19,7 +19,7 @@ from attnbench._triton import hooks
 from attnbench._triton.inspection.assembler import cache_for
 
 HOOK = "the compile time"
-_FILE = "compile_seconds"
+FILE = "compile_seconds"
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ def ignore_caches() -> None:
 
 def seconds_of(binary: bytes) -> float | None:
     """None for one that was compiled elsewhere."""
-    stored = cache_for(binary).get_file(_FILE)
+    stored = cache_for(binary).get_file(FILE)
     try:
         return float(Path(stored).read_bytes()) if stored else None
     except ValueError:  # it is damaged
@@ -60,7 +60,7 @@ def _timed(stage: Any, spent: list[float], /, *args: Any, **kwargs: Any) -> Any:
     spent.append(_processor_seconds() - started)
     if isinstance(product, bytes):
         with hooks.ours(HOOK):
-            cache_for(product).put(f"{sum(spent):.2f}", _FILE, binary=False)
+            cache_for(product).put(f"{sum(spent):.2f}", FILE, binary=False)
     return product
 
 
