@@ -93,20 +93,22 @@ def _changes(
 
 def slower_compile(before: Result, after: Result, *, one_comparison: bool) -> Iterator[Finding]:
     """For two results from one machine. Times that two comparisons confirmed say nothing of each other."""
-    causes = [
-        Cause.COMPILE_TIME_GREW(kernel=new.name, was=f"{old.compile_s:.1f} s", now=f"{new.compile_s:.1f} s")
-        for old, new in compile_growths(before, after)
-        if (one_comparison and old.compiled_again and new.compiled_again)
-        or _compile_grew(old, new, _UNCONFIRMED_COMPILE_GROWTH)
-    ]
+    causes = []
+    for old, new in compile_growths(before, after):
+        confirmed = one_comparison and old.compiled_again and new.compiled_again
+        if _compile_grew(old, new, _COMPILE_GROWTH if confirmed else _UNCONFIRMED_COMPILE_GROWTH):
+            was, now = f"{old.compile_s:.1f} s", f"{new.compile_s:.1f} s"
+            causes.append(Cause.COMPILE_TIME_GREW(kernel=new.name, was=was, now=now))
     if causes:
         yield Finding(Kind.SLOWER_COMPILE, after.backend, after.case, "; ".join(causes), after.target, causes=causes)
 
 
 def compile_growths(before: Result, after: Result) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:
-    """Confirmed or not. An autotuner's picks are compared only where they agree."""
+    """Confirmed or not, and those that one side's lack of a time may hide."""
     if before.status is after.status is Status.OK and before.target == after.target:
-        yield from (pair for pair in _same_kernels(before, after) if _compile_grew(*pair, _COMPILE_GROWTH))
+        for old, new in _same_kernels(before, after):
+            if _compile_grew(old, new, _COMPILE_GROWTH) or (old.compile_s is None) != (new.compile_s is None):
+                yield old, new
 
 
 def _compile_grew(old: KernelEvidence, new: KernelEvidence, factor: float) -> bool:
@@ -115,6 +117,7 @@ def _compile_grew(old: KernelEvidence, new: KernelEvidence, factor: float) -> bo
 
 
 def _same_kernels(before: Result, after: Result) -> Iterator[tuple[KernelEvidence, KernelEvidence]]:
+    """An autotuner's picks are compared only where they agree."""
     for olds, news in side_by_side([before.evidence, after.evidence], lambda kernel: kernel.name).values():
         yield from (
             pair for pair in zip(olds, news, strict=False) if not pair[1].autotuned or pair[0].config == pair[1].config

@@ -93,6 +93,14 @@ def test_a_growth_that_shows_only_in_the_baselines_new_time_is_confirmed_too():
     assert not times.any_is_open(cells)
 
 
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_time_that_one_sides_cache_lacks_is_taken_again(lost):
+    times, cells, kernels, _ = compile_times(cached=[1.0, 4.0], again=[1.0, 4.0])
+    kernels[lost].compile_s = None
+    times.confirm(cells)
+    assert [(each.compile_s, each.compiled_again) for each in kernels] == [(1.0, True), (4.0, True)]
+
+
 def test_a_binary_that_gives_no_new_time_is_not_tried_for_each_of_its_cells():
     times, cells, _, workload = compile_times(cached=[1.0, 4.0], again=[1.0, None], cells=10)
     times.confirm(cells)
