@@ -10,6 +10,8 @@ from attnbench._model.result import Result
 from attnbench._model.toolchain import Fingerprint
 from attnbench._model.wording import Note
 
+BUDGET_NOTES = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING, Note.BUDGET_SPENT_COMPILING)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -80,5 +82,4 @@ class Run:
     @property
     def budget_notes(self) -> list[Message]:
         """What stayed open, if --budget ended it."""
-        spent = (Note.BUDGET_SPENT_CHECKING, Note.BUDGET_SPENT_TIMING, Note.BUDGET_SPENT_COMPILING)
-        return [note for note in map(Message, self.notes) if note.template in spent]
+        return [note for note in map(Message, self.notes) if note.template in BUDGET_NOTES]

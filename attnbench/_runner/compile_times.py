@@ -42,13 +42,20 @@ class CompileTimes:
 
     def confirm(self, planned: Cells) -> None:
         """Where a time has grown, both sides compile again in turn, and each keeps the least of its new times."""
-        tried = -1
-        while tried < (tried := self._tries.total()):  # the baseline's new time may show a growth on an earlier side
-            for pair, count in itertools.product(self._pairs(planned), range(1, _MOST_COMPILATIONS + 1)):
-                for (side, result), kernels in zip(pair, zip(*_growths(pair), strict=True), strict=False):
-                    if any(self._tries[_binary(side, kernel)] < count for kernel in kernels):
-                        self._compile(side, result)
-                    self._record(side, result)
+        tried = None
+        while tried != self._tries.total():  # the baseline's new time may show a growth on an earlier side
+            tried = self._tries.total()
+            for pair in self._pairs(planned):
+                self._confirm_pair(pair)
+
+    def _confirm_pair(self, pair: list[tuple[Side, Result]]) -> None:
+        for count in range(1, _MOST_COMPILATIONS + 1):
+            if not (grown := list(_growths(pair))):
+                return
+            for index, (side, result) in enumerate(pair):
+                if any(self._tries[_binary(side, kernels[index])] < count for kernels in grown):
+                    self._compile(side, result)
+                self._record(side, result)
 
     def any_is_open(self, planned: Cells) -> bool:
         """Whether a growth is not confirmed."""

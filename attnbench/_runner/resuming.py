@@ -11,19 +11,14 @@ from attnbench._errors import InputError
 from attnbench._model import storage
 from attnbench._model.case import Case
 from attnbench._model.result import Check, Result, Status
-from attnbench._model.run import Run
+from attnbench._model.run import BUDGET_NOTES, Run
 from attnbench._model.wording import Note, Part, Reason
 from attnbench._runner.rounds import owes
 from attnbench._runner.run_writer import planned_order
 
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
 _ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
-_OF_AN_INTERRUPTION = (
-    Note.CELLS_LOST,
-    Note.BUDGET_SPENT_CHECKING,
-    Note.BUDGET_SPENT_TIMING,
-    Note.BUDGET_SPENT_COMPILING,
-)
+_OF_AN_INTERRUPTION = (Note.CELLS_LOST, *BUDGET_NOTES)
 _AFRESH = "or leave out --resume to start afresh"
 
 Key = tuple[str, str]  # backend, case id
