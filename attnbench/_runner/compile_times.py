@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from attnbench._compare import cells
 from attnbench._model.result import KernelEvidence, Result
+from attnbench._model.wording import Note
 from attnbench._runner.progress import Progress
 from attnbench._runner.side import Side
 from attnbench._runner.state import State
@@ -47,6 +48,10 @@ class CompileTimes:
             tried = self._tries.total()
             for pair in self._pairs(planned):
                 self._confirm_pair(pair)
+        for side, old, new in self._unconfirmed(planned):
+            if old.compile_s and new.compile_s:
+                was, now = f"{old.compile_s:.1f} s", f"{new.compile_s:.1f} s"
+                side.writer.note(Note.COMPILE_TIME_OPEN(kernel=new.name, was=was, now=now))
 
     def _confirm_pair(self, pair: list[tuple[Side, Result]]) -> None:
         for count in range(1, _MOST_COMPILATIONS + 1):
@@ -59,8 +64,14 @@ class CompileTimes:
 
     def any_is_open(self, planned: Cells) -> bool:
         """Whether a growth is not confirmed."""
-        grown = (kernels for pair in self._pairs(planned) for kernels in _growths(pair))
-        return not all(old.compiled_again and new.compiled_again for old, new in grown)
+        return any(self._unconfirmed(planned))
+
+    def _unconfirmed(self, planned: Cells) -> Iterator[tuple[Side, KernelEvidence, KernelEvidence]]:
+        for pair in self._pairs(planned):
+            side, _ = pair[1]
+            yield from (
+                (side, old, new) for old, new in _growths(pair) if not (old.compiled_again and new.compiled_again)
+            )
 
     def _pairs(self, planned: Cells) -> Iterator[list[tuple[Side, Result]]]:
         first, *others = self._state.sides

@@ -107,6 +107,15 @@ def test_a_binary_that_gives_no_new_time_is_not_tried_for_each_of_its_cells():
     assert workload.runner.call_count == 4
 
 
+@pytest.mark.parametrize("again", [None, 1.0, 4.0])
+def test_a_growth_that_cannot_be_confirmed_is_told(again):
+    times, cells, _, _ = compile_times(cached=[1.0, 4.0], again=[1.0, again])
+    times.confirm(cells)
+    told = "fwd took 4.0 s to compile, and 1.0 s in the baseline. It could not be compiled again to confirm that."
+    notes = [[call.args[0] for call in side.writer.note.call_args_list] for side in times._state.sides]
+    assert notes == [[], [] if again else [told]]
+
+
 @pytest.mark.parametrize("is_open", [False, True])
 def test_a_budget_that_ends_before_the_confirmation_says_so(is_open):
     side, state = MagicMock(), MagicMock(unchecked=dict, due=dict)
