@@ -187,8 +187,11 @@ class _Solver:
         return tensor.to(self._storage[0]).to(tensor.dtype) if self._storage else tensor
 
     def _scores(self, rows: slice, keys: slice, variants: Iterable[Variant]) -> torch.Tensor:
-        case = self._case
-        scores = self._stored(_product(self._q[:, :, rows], self._k[:, :, keys].mT)).mul_(case.softmax_scale)
+        case, q, k = self._case, self._q[:, :, rows], self._k[:, :, keys].mT
+        if self._storage:
+            scores = self._stored(_product(q, k)).mul_(case.softmax_scale)
+        else:  # the passes over the scores are what a reference costs
+            scores = _product(q * case.softmax_scale, k)
         for variant in variants:
             scores = variant.scores(case, scores)
         return scores
@@ -215,14 +218,10 @@ class _Solver:
             scores.masked_fill_(~visible(case, diagonal, key), mistake.masked_score)
         if mistake.dropped_keys:
             scores.masked_fill_(key >= kv_len - mistake.dropped_keys, -math.inf)
-        top = scores.amax(-1, keepdim=True).nan_to_num_(neginf=0.0)
-        weights = scores.sub_(top).exp_()
-        total = weights.sum(-1, keepdim=True)
-        of_keys = top + total.log()
+        weights, largest, of_keys = _softmax(scores)
         lse = self._answers["lse"][:, :, rows] = of_keys if self._sink is None else of_keys.logaddexp(self._sink)
-        if self._storage and case.dtype == "fp8":
-            weights = weights.to(self._storage[1]).to(weights.dtype)  # before they are normalised, or most would vanish
-        weights.div_(total.clamp_min(1.0))  # the total is 0 with no keys, and else at least 1
+        if self._storage and case.dtype == "fp8":  # rounded before they are normalised, or most would vanish
+            weights = weights.div_(largest).to(self._storage[1]).to(weights.dtype).mul_(largest)
         return self._stored(weights if self._sink is None else weights.mul_((of_keys - lse).exp()))
 
     def _dropped(self, tensor: torch.Tensor, rows: slice, keys: slice) -> torch.Tensor:
@@ -255,6 +254,17 @@ class _Solver:
         squares["dq"][:, :, rows] = ds2 * _product(p2, v2 * self._k2[:, :, keys])
         squares["dk"][:, :, keys] += v2 * _summed_over_queries(p2, ds2 * self._q2[:, :, rows])
         squares["dv"][:, :, keys] += _summed_over_queries(p2, dout2)
+
+
+def _softmax(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The weights, and each row's largest weight and LSE. A row with no keys has weights of 0. Spoils `scores`."""
+    top, place = scores.max(-1, keepdim=True)
+    empty = top.isneginf()
+    scores[..., :1].masked_fill_(empty, 0.0)  # one key for now, or the whole row would be NaN
+    weights = scores.softmax(-1)
+    largest = weights.gather(-1, place).masked_fill_(empty, 1.0)
+    weights[..., :1].masked_fill_(empty, 0.0)
+    return weights, largest, top - largest.log()
 
 
 def _squares(tensor: torch.Tensor) -> torch.Tensor:
