@@ -164,9 +164,14 @@ class Gpu(Cpu):
         evict: Callable[[], object] = self._bytes(2 * size).zero_
         return evict
 
+    @property
+    def can_spin(self) -> bool:
+        """XPU has no kernel for it."""
+        return hasattr(self.api, "_sleep")
+
     def spin(self, cycles: int) -> None:
-        """Keeps the device busy while drawing next to no power. XPU has no such kernel."""
-        if hasattr(self.api, "_sleep"):
+        """Keeps the device busy while drawing next to no power."""
+        if self.can_spin:
             self.api._sleep(cycles)
 
     def _bytes(self, count: int) -> Any:

@@ -161,7 +161,9 @@ class _GpuTimer:
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
         clocks, throttles, kept = [], set(), 0
         while kept < self._bursts:
-            self._lead_in(idle_s * 2**taken.retaken, first=not kept)
+            # A spin draws no more power than idling, so it is part of the pause.
+            spin_s = self._spin_s(calls) if burst == self._events and self._device.can_spin else 0
+            self._lead_in(max(idle_s * 2**taken.retaken - spin_s, 0), first=not kept)
             samples = burst(calls)
             clock, reasons = nvml.sm_mhz(), nvml.throttles()
             if (self._starved or (reasons and not sustained)) and taken.retaken < _RETAKES:
@@ -189,10 +191,13 @@ class _GpuTimer:
             self._restore()
             self._call()
 
+    def _spin_s(self, calls: int) -> float:
+        return max((calls + 1) * self._host_s + calls * _QUEUEING_S, self._shortest_spin_s)
+
     def _events(self, calls: int) -> list[float]:
         """The device spins until the host has queued the whole burst, so that launching is not timed."""
         events = [[self._device.api.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
-        spin_s = max((calls + 1) * self._host_s + calls * _QUEUEING_S, self._shortest_spin_s)
+        spin_s = self._spin_s(calls)
         spins = not self._method.sustained or self._call_s < 2 * self._host_s
         if spins:
             self._device.spin(int(spin_s * _FASTEST_CLOCK_HZ))

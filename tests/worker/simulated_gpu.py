@@ -17,8 +17,10 @@ CLOCK_HZ, THROTTLED_PACE = 2e9, 1.1
 
 
 class Simulated(Gpu):
+    can_spin = True
+
     def __init__(self, throttled_until=0.0):
-        self.now = self.free_at = self.busy_s = 0.0
+        self.now = self.free_at = self.busy_s = self.slept_s = 0.0
         self.throttled_until, self.idled, self.spins_s = throttled_until, False, []
         self.nvml, self.api = self, SimpleNamespace(Event=self.event)
 
@@ -43,6 +45,7 @@ class Simulated(Gpu):
 
     def sleep(self, seconds):
         self.now += seconds
+        self.slept_s += seconds
         self.idled = True
 
     def perf_counter(self):
@@ -75,7 +78,8 @@ def timed(host_s, device_s, throttled_until=0.0, slower_after_idling=1, waits=()
         gpu.launch(host_s * (slower_after_idling if gpu.idled else 1) + late_s, device_s)
 
     taken = timers.take_round(call, gpu, Method())
-    return {**asdict(taken), "typical_us": taken.typical_us, "seconds": gpu.now, "spins_s": gpu.spins_s[1:]}
+    spent = {"seconds": gpu.now, "spins_s": gpu.spins_s[1:], "slept_s": gpu.slept_s}
+    return {**asdict(taken), "typical_us": taken.typical_us, **spent}
 
 
 rounds = {
@@ -87,6 +91,7 @@ rounds = {
     "far slower after idling": timed(110e-6, 14e-6, slower_after_idling=40),
     "stalls in every burst": timed(40e-6, 14e-6, stalls={1: 0.003, 2: 0.005, 3: 0.004, 4: 0.004}),
     "stalls while sizing the bursts": timed(110e-6, 14e-6, slower_after_idling=4, stalls={0: 0.005}),
+    "usual": timed(200e-6, 250e-6),
     "long": timed(50e-6, 0.024),
     "after a throttling one": timed(20e-6, 15e-6, THROTTLED_S),
     "always throttled": timed(20e-6, 15e-6, math.inf),

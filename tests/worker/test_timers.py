@@ -24,6 +24,14 @@ def test_a_long_call_is_timed_without_throttling_the_gpu(rounds):
     assert taken["seconds"] < 0.6  # simulated ones: it never waited for the GPU to recover
 
 
+def test_the_spin_counts_towards_the_pause_before_a_burst(rounds):
+    taken = rounds["usual"]
+    pauses_s = 3 * sum(taken["samples_us"]) / 1e6
+    assert taken["slept_s"] < 0.7 * pauses_s
+    assert taken["slept_s"] + sum(taken["spins_s"]) >= pauses_s
+    assert rounds["slow to launch"]["slept_s"] == 0
+
+
 def test_throttling_that_an_earlier_cell_caused_is_waited_out(rounds):
     taken = rounds["after a throttling one"]
     assert (taken["typical_us"], taken["sm_mhz"], taken["throttle"]) == (pytest.approx(15), 1980, [])
