@@ -39,6 +39,8 @@ def variable(name: str, value: str) -> str:
 
 def shareable(text: str) -> str:
     """Paths become relative to the working folder, to attnbench's own, or to the home folder."""
+    if not text:  # as are most parts of a result, which is recorded again in each round
+        return text
     package = Path(__file__).parent
     for folder, short in ((package, "attnbench/"), (Path.cwd(), ""), (Path("~").expanduser(), "~/")):
         if folder.name:

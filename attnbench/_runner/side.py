@@ -103,6 +103,7 @@ class Side:
         target = next(iter(self._selection.targets), DEFAULT_TARGET)
         if not self.environment.image:  # which has limits of its own
             faults.require_usable_limits()
+        self._inductor.expect(self._selection)
         assignment = Assignment(self._selection.wanted_device, target=target, overlays=self.overlay_use.expected)
         process = WorkerProcess(self.fork_server, assignment)
         process.send("probe", PROBE_TIMEOUT_S, {"modules": list(self.environment.promises)})

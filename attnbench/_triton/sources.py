@@ -86,6 +86,7 @@ def _being_hashed(error: BaseException) -> tuple[object, object]:
 
 def _definitions(source: str) -> Iterable[Place]:
     """Nothing leads from the error to the function, which may be a helper in another file, or a closure."""
+    gc.unfreeze()  # what the fork server imported
     for candidate in gc.get_objects():
         if type(candidate).__name__.endswith("JITFunction") and getattr(candidate, "src", None) == source:
             try:

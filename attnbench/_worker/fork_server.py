@@ -7,6 +7,7 @@ which is why no worker outlives one.
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import math
 import os
@@ -17,11 +18,12 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
 from attnbench._model.protocol import Assignment, Ending, decode, encode
-from attnbench._worker import process
+from attnbench._worker import gpu_files, process
 
 # A death is seen by polling, since a grandchild may hold the worker's socket open.
 _POLL_S = 0.02
@@ -29,6 +31,7 @@ _POLL_S = 0.02
 _STACK_DUMP_S = 0.3
 # A longer gap between two polls means that this process was not running, as in a suspended job or a paused container.
 _LONGEST_POLL_S = 0.5
+_NUMPY_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @dataclass
@@ -186,16 +189,41 @@ def _reports(pid: int, events: int) -> bool:
     return os.waitid(os.P_PID, pid, events | os.WNOHANG | os.WNOWAIT) is not None
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports, whose objects last. The garbage collector would go over them in each fork, and so copy them all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_uncollected()
+def _import_torch() -> None:
+    """It loads NumPy, whose threads would wait for each other, and make the interpreter three times as slow."""
+    chosen = os.environ.keys() & {"OMP_NUM_THREADS", _NUMPY_THREADS}
+    if not chosen:
+        os.environ[_NUMPY_THREADS] = "1"
+    importlib.import_module("torch")
+    importlib.import_module("attnbench._worker.loop")
+    if not chosen:  # a user's program starts without it
+        del os.environ[_NUMPY_THREADS]
+
+
+@_uncollected()
 def _preload(device: str, *, backward: bool) -> None:
     """Pays once for what each worker would otherwise load. A failure here comes back there, and is reported there."""
     with contextlib.suppress(Exception):
         if backward:  # autograd's first call imports it, which takes seconds
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
         # Triton's interpreter must be chosen before Triton is imported.
-        if importlib.import_module("attnbench._worker.probe").rules_out_cpu(device):
+        if gpu_files.rules_out_cpu(device):
             importlib.import_module("attnbench._triton.inspection.identity").preload()
 
 
+@_uncollected()
 def _preload_inductor(variables: dict[str, str]) -> None:
     """Only in a fork server of its own, since a user's kernel may set what these modules read as they are imported."""
     before = os.environ.copy()
@@ -205,6 +233,8 @@ def _preload_inductor(variables: dict[str, str]) -> None:
         importlib.import_module("torch._inductor.compile_fx")
         importlib.import_module("attnbench._triton.inspection.identity").preload()
         importlib.import_module("torch._inductor.codecache").torch_key()
+        importlib.import_module("torch._inductor.codegen.common").init_backend_registration()
+        importlib.import_module("torch.distributed.tensor")  # Dynamo's first trace does
     os.environ.clear()
     os.environ.update(before)
 
@@ -215,6 +245,5 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     process.raise_limits()
-    importlib.import_module("torch")
-    importlib.import_module("attnbench._worker.loop")
+    _import_torch()
     _ForkServer(requests, replies).serve()

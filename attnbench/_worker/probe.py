@@ -17,7 +17,7 @@ from attnbench._backends._base import Unavailable
 from attnbench._model.protocol import Probe
 from attnbench._model.toolchain import Fingerprint
 from attnbench._triton.inspection import identity
-from attnbench._worker import catalog, reads
+from attnbench._worker import catalog, gpu_files, reads
 from attnbench._worker.device import open_device
 
 _RELEVANT = re.compile(
@@ -26,8 +26,6 @@ _RELEVANT = re.compile(
 )
 # These say where things are kept or which GPU to take, and change no result.
 _IRRELEVANT = re.compile(r"CACHE_(DIR|PATH)$|VISIBLE_DEVICES$")
-_GPU_FILES = ("nvidia[0-9]*", "kfd")
-_HIDING_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 def probe(device_name: str, target: str, modules: list[str]) -> Probe:
@@ -60,11 +58,6 @@ def probe(device_name: str, target: str, modules: list[str]) -> Probe:
     return Probe(fingerprint, str(device.torch), device.memory_bytes(), backends, versions, packages)
 
 
-def rules_out_cpu(device_name: str) -> bool:
-    """Whether a run on this device gets a GPU or stops. It does not touch the device."""
-    return _has_visible_gpu() if device_name == "auto" else device_name != "cpu"
-
-
 def _chosen_device(name: str) -> str:
     if name == "cpu":
         return name
@@ -75,7 +68,7 @@ def _chosen_device(name: str) -> str:
     kind, _, index = name.partition(":")
     if name == "auto":
         kind = next((kind for kind, count in counts.items() if count), "cpu")
-        if kind == "cpu" and _has_visible_gpu():
+        if kind == "cpu" and gpu_files.has_visible_gpu():
             raise Unavailable(f"this machine has a GPU that torch cannot use ({why}). Pass --device cpu to do without")
         return kind
     if not counts[kind]:
@@ -88,12 +81,6 @@ def _chosen_device(name: str) -> str:
 def _device_count(kind: str) -> int:
     api = getattr(torch, kind, None)
     return int(api.device_count()) if api and api.is_available() else 0
-
-
-def _has_visible_gpu() -> bool:
-    hidden = any(os.environ.get(name) in ("", "-1") for name in _HIDING_VARIABLES)
-    files = (file for pattern in _GPU_FILES for file in Path("/dev").glob(pattern))
-    return not hidden and any(os.access(file, os.R_OK | os.W_OK) for file in files)
 
 
 def _module(name: str) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import uuid
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -13,6 +14,7 @@ from attnbench._runner.connections.inductor_server import InductorServer
 from attnbench._runner.progress import Progress
 from attnbench._runner.side import Side
 from attnbench._suites.selection import Selection
+from attnbench._worker import gpu_files
 
 pytestmark = pytest.mark.integration
 
@@ -161,7 +163,42 @@ def test_flex_runs_from_the_fork_server_that_has_inductor_or_else_from_the_first
     """The CPU stands in for a GPU, on which alone that server is used."""
     tried, real = [], InductorServer._try
     monkeypatch.setattr(Side, "gpu", True)
+    monkeypatch.setattr(gpu_files, "rules_out_cpu", lambda device: True)
     monkeypatch.setattr(InductorServer, "_try", lambda *arguments: (tried.append(real(*arguments)), usable)[1])
     selection = Selection(device="cpu", backends=("flex",), cases=(parse_case(PLAIN),))
     [run] = scheduler.execute([resolve("pytorch", report=print)], selection, [None], Progress())
     assert (tried, bool(run.results[0].time_us)) == ([True], True)
+
+
+@pytest.mark.parametrize(
+    ("options", "early"),
+    [
+        ({"device": "cuda"}, True),
+        ({"device": "cuda", "backends": ("triton", "flex")}, True),
+        ({"device": "cuda", "backends": ("triton",)}, False),
+        ({"device": "cpu", "backends": ("flex",)}, False),
+        ({"targets": ("sm90",)}, False),
+    ],
+)
+def test_the_fork_server_for_inductor_starts_early_only_where_it_will_be_needed(options, early):
+    server = InductorServer(MagicMock())
+    server.expect(Selection(**options))
+    server._background.shutdown()
+    assert server.fork_server.start.call_count == early
+
+
+def test_numpy_has_one_thread_in_a_worker_and_the_programs_that_it_starts_are_left_alone(attnbench, write, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    write(
+        "threads.py",
+        """
+        import os, numpy
+
+        def attention(q, k, v, *, causal, scale):
+            numpy.ones((512, 512)) @ numpy.ones((512, 512))
+            raise ValueError(f"{len(os.listdir('/proc/self/task'))} thread, {os.environ.get('OPENBLAS_NUM_THREADS')}")
+        """,
+    )
+    selection = ["--kernel", "threads.py", "--device", "cpu", "--case", PLAIN, "--format", "json"]
+    assert "1 thread, None" in attnbench("run", "--env", "pytorch", *selection).out

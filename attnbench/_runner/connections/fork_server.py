@@ -38,12 +38,16 @@ class ForkServer:
         self._inboxes: dict[int, Inbox] = {}
         self._numbers = itertools.count()
         self._first_worker = 0  # of the present fork server
-        self._starting, self._sending = threading.Lock(), threading.Lock()
+        self._starting, self._sending = threading.RLock(), threading.Lock()
 
-    def start_worker(self, assignment: Assignment) -> tuple[int, Inbox]:
+    def start(self) -> None:
         with self._starting:
             if not self._alive:
                 self._start()
+
+    def start_worker(self, assignment: Assignment) -> tuple[int, Inbox]:
+        with self._starting:
+            self.start()
             number, inbox = next(self._numbers), Inbox()
             self._inboxes[number] = inbox
         self.send(op="start", worker=number, assignment=assignment)
