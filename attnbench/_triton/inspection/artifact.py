@@ -127,7 +127,7 @@ def _amd_figure(assembly: str, name: str) -> int | None:
 def without_locations(stage: str, text: str) -> str:
     """A form that does not depend on where the kernel's source lay."""
     if stage == "llir":
-        text = _renumbered(re.sub(r"(?m),? !dbg !\d+|^!.*|^\s*#dbg_.*", "", text), "!", r"\d+")
+        text = _renumbered(_without_llvm_metadata(text), "!", r"\d+")
     elif stage == "ptx":
         text = re.sub(r"(?m)//.*|^\s*\.(?:loc|file)\b.*|^\$L__(?:tmp|func_)\w+:", "", _before_debug_sections(text))
     elif stage == "amdgcn":
@@ -159,6 +159,12 @@ def _lines_in_loops(mlir: str) -> Iterator[str]:
 
 def _before_debug_sections(assembly: str) -> str:
     return re.split(r"\.section\s+\.debug_", assembly, maxsplit=1)[0]
+
+
+def _without_llvm_metadata(llir: str) -> str:
+    """In steps, since one pattern for them all takes three times as long, and the text is most of a megabyte."""
+    code = "\n".join(line for line in llir.split("\n") if line[:1] != "!" and not line.lstrip().startswith("#dbg_"))
+    return re.sub(r" !dbg !\d+", "", code.replace(", !dbg !", " !dbg !"))
 
 
 def _without_mlir_locations(mlir: str) -> str:
