@@ -66,6 +66,10 @@ _CPU_NOISE = _Noise(per_round=0.085, per_process=0.085, interleaved=0.04, apart=
 _FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.35
 
 
+def threshold_us(threshold: float, time_us: float) -> float:
+    return max(threshold * time_us, _RESOLUTION_US)
+
+
 @dataclass(frozen=True)
 class Judge:
     threshold: float
@@ -84,7 +88,7 @@ class Judge:
         ratio = _bounded_exp(estimate.centre)
         # Not the other side's own median, which under drift can lie on the wrong side of this one.
         change = Change(ratio, low, high, estimate.rounds, before_us, before_us * ratio)
-        limit = 1 + max(self.threshold, _RESOLUTION_US / before_us)
+        limit = 1 + threshold_us(self.threshold, before_us) / before_us
         slower, faster = ratio > limit and low > math.sqrt(limit), ratio < 1 / limit and high < 1 / math.sqrt(limit)
         plain = change.rounds > 1 and max(low, 1 / high) > _PLAIN_CHANGE
         if (slower or faster) and self.cut_short and not (plain or self._confirmed(change, after)):
@@ -111,7 +115,7 @@ class Judge:
         """Whether the cell's own interval is still wide beside the threshold."""
         before_us = before.time_us or 0.0
         low, high = self._log_ratio(before, after, before_us).interval(_CELL_RISK)
-        return high - low > _NARROW * max(self.threshold, _RESOLUTION_US / before_us)
+        return high - low > _NARROW * threshold_us(self.threshold, before_us) / before_us
 
     def _may_become_a_change(self, change: Change, rounds: int) -> bool:
         """A CPU's noise is above any usual threshold, so that only a large change can be settled there."""

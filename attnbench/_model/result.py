@@ -52,6 +52,11 @@ class Accuracy:
     elements: int
 
 
+# Of a round, unless it shares its process or its samples scatter.
+BURSTS = 3
+MOST_CALLS_PER_BURST = 16
+
+
 @dataclass
 class Round:
     """The samples that one process took at one time."""

@@ -215,19 +215,20 @@ class BatchRunner:
                 runner.warm(result, memory_fraction)
 
     def _take_round(self, batch: Batch, row: list[CellRunner], case: Case, index: int) -> None:
-        state, backend = self._state, row[0].backend
+        state, backend, shared = self._state, row[0].backend, self._shares_rounds(row, case)
+        bursts = state.schedule.bursts(state.native(backend, case), index, shared=shared)
         # The order turns about, so that going first favours neither side.
         for runner in row if (state.positions[backend, case] + index) % 2 == 0 else reversed(row):
             if (result := runner.side.writer.get(backend, case.id)) and owes(result, index):
-                self._time(batch, runner, result, index, shared=self._shares_rounds(row, case))
+                self._time(batch, runner, result, index, bursts, shared=shared)
         if self._findings and state.next_round(backend, case) is None:
             self._findings.checked(state.results(backend, case))  # it may have failed in this round
             results = [side.writer.get(backend, case.id) for side in state.sides]
             self._findings.timed(results, state.schedule.judge(state.timed_cells))
 
-    def _time(self, batch: Batch, runner: CellRunner, result: Result, index: int, *, shared: bool) -> None:
+    def _time(self, batch: Batch, runner: CellRunner, result: Result, index: int, bursts: int, *, shared: bool) -> None:
         with self._progress.step(f"round {index + 1}: {_label(runner, result.case)}"), self._left.round(runner.backend):
-            [timed] = self._with_room(batch, runner, lambda: [runner.time(result, index, shared=shared)])
+            [timed] = self._with_room(batch, runner, lambda: [runner.time(result, index, bursts, shared=shared)])
             on_gpu = timed.rounds[-1].gpu_processes if timed.rounds else None
             if (on_gpu or 0) > sum(worker.alive for each in batch.cases for worker in each.workers.values()):
                 runner.side.writer.note(Note.GPU_SHARED())

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attnbench._compare import speed
 from attnbench._compare.drift import SHORT_US
 from attnbench._compare.findings import Kind
-from attnbench._model.result import Check, Result, Status
+from attnbench._model.result import BURSTS, MOST_CALLS_PER_BURST, Check, Result, Round, Status
 from attnbench._model.wording import Note
 
 _FIRST_ROUNDS = 3
 _MOST_ROUNDS = {True: 14, False: 5}  # by whether there is a GPU: on a CPU, more rounds settle little
-# Where rounds share processes on a GPU. A round is then one burst, and pairs of them cancel the order of the sides.
+# Where rounds share processes on a GPU. A round is then mostly one burst, and a pair cancels the order of the sides.
 _FIRST_SHARED_ROUNDS, _MOST_SHARED_ROUNDS = 2, 10
 # The same, while it is noise that keeps the verdict open, and not a change that is near the threshold.
 _MOST_NOISY_ROUNDS = 34
 # More would say little, since they cannot show what that process has of its own.
 ROUNDS_PER_PROCESS = 4
+# Started at once where the first ones have left a cell open. Most such cells need one or two.
+_PROCESSES_FOR_NOISE = 3
+# A round gets the bursts that keep its standard error under this share of the threshold, up to so many.
+_ROUND_ERROR, _MOST_BURSTS = 0.25, 8
+# Fewer samples have no quartiles to speak of.
+_FEW_SAMPLES = 8
+_NORMAL_QUARTILE_RANGE = 1.35
 
 
 def owes(result: Result, index: int) -> bool:
@@ -31,6 +39,12 @@ def owes(result: Result, index: int) -> bool:
 
 def _is_short(results: Sequence[Result]) -> bool:
     return any((result.time_us or math.inf) < SHORT_US for result in results)
+
+
+def _burst_error_us(taken: Round) -> float:
+    """The standard error of one burst's time, by the scatter of the samples that count."""
+    low, _, high = statistics.quantiles(taken.samples_us)
+    return (high - low) / _NORMAL_QUARTILE_RANGE / math.sqrt(min(len(taken.samples_us), MOST_CALLS_PER_BURST))
 
 
 @dataclass(frozen=True)
@@ -79,15 +93,28 @@ class Schedule:
             open_ones = [other for other in open_ones if judge.is_noisy(first, other)]
         return index if open_ones else None
 
+    def bursts(self, results: Sequence[Result], index: int, *, shared: bool) -> int:
+        """Of that round, on every side. Some kernels take one of two times at random, which only samples even out."""
+        usual = 1 if shared else BURSTS
+        earlier = [each for result in results for each in result.rounds if each.index < index]
+        earlier = [each for each in earlier if len(each.samples_us) >= _FEW_SAMPLES]
+        if not (earlier and self.gpu and self.most > self.sure):
+            return usual
+        wanted_us = _ROUND_ERROR * speed.threshold_us(self.threshold, earlier[0].typical_us)
+        needed = (statistics.fmean(map(_burst_error_us, earlier)) / wanted_us) ** 2
+        return min(max(round(needed), usual), _MOST_BURSTS)
+
     def wants_another_process(self, results: Sequence[Result], timed_cells: int) -> bool:
         """For an open cell, in place of a second pair of rounds in this one."""
         return _is_short(results) or self.has_changed(results, timed_cells)
 
     def later_processes(self, results: Sequence[Result], index: int) -> int:
-        """To start at once for a cell whose rounds share them: those that would confirm a change, or more for noise."""
+        """To start at once for a cell whose rounds share them: those that would confirm a change, then a few."""
         if not self.gpu:
             return 1
-        return (4 if _is_short(results) else 2) + 2 * (index > ROUNDS_PER_PROCESS)
+        if index > ROUNDS_PER_PROCESS:
+            return _PROCESSES_FOR_NOISE
+        return 4 if _is_short(results) else 2
 
     def has_changed(self, results: Sequence[Result], timed_cells: int) -> bool:
         """By the rounds so far. Only other processes can confirm that."""

@@ -179,7 +179,7 @@ class Operations:
         with process.phase(Phase.CHECKING):
             checks.recheck(trial, results, self._device, checked_hash)
 
-    def time(self, case: str, checked_hash: str, bursts: int = timers.BURSTS) -> Round | str:
+    def time(self, case: str, checked_hash: str, bursts: int) -> Round | str:
         """One round, or why this timer cannot take one."""
         device = self._device
         device.limit_memory(1.0)

@@ -109,3 +109,44 @@ def test_only_noise_gets_more_than_ten_rounds():
 def test_a_narrow_threshold_fixed_rounds_and_a_single_run_keep_fresh_processes(options):
     assert SCHEDULE.shares_processes
     assert not Schedule(**vars(SCHEDULE) | options).shares_processes
+
+
+def of_two_times(rng, bursts):
+    """As SDPA's flash kernel at 2x8x2240x64 on an H200, where some calls take one wave of programs less."""
+    return [rng.gauss(112 if rng.random() < 0.3 else 133, 1) for _ in range(16 * bursts)]
+
+
+def test_a_kernel_that_takes_one_of_two_times_gets_the_bursts_that_settle_it():
+    rng, verdicts = random.Random(0), Counter()
+    for _ in range(40):
+        results = sides(1)
+        for index in itertools.count():
+            bursts = SCHEDULE.bursts(results, index, shared=True)
+            for each in results:
+                each.rounds.append(Round(of_two_times(rng, bursts), index, process=index // 4 * 4))
+            if SCHEDULE.next_round(results, CELLS) is None:
+                break
+        verdicts[verdict(results)] += 1
+    assert verdicts == {None: 40}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "samples", "shared", "bursts"),
+    [
+        (SCHEDULE, [112, 133] * 8, True, 8),
+        (SCHEDULE, [112, 133] * 8, False, 8),
+        (SCHEDULE, [132, 133] * 8, True, 1),
+        (SCHEDULE, [132, 133] * 8, False, 3),
+        (SCHEDULE, [133] * 15 + [400], True, 1),
+        (SCHEDULE, [13, 14] * 8, True, 1),
+        (SCHEDULE, [4000], True, 1),
+        (Schedule(sides=2, rounds=5, gpu=True, threshold=0.02), [112, 133] * 8, False, 3),
+        (Schedule(sides=2, rounds=0, gpu=False, threshold=0.02), [112, 133] * 8, True, 1),
+    ],
+)
+def test_both_sides_get_more_bursts_where_the_samples_of_earlier_rounds_scatter(schedule, samples, shared, bursts):
+    results = sides(1)
+    for each in results:
+        each.rounds.append(Round(samples))
+    assert schedule.bursts(results, 1, shared=shared) == bursts
+    assert schedule.bursts(results, 0, shared=shared) == (1 if shared else 3)

@@ -39,7 +39,7 @@ class Steady(CellRunner):
     def check(self, case, memory_fraction):
         return [Result(self.backend, case, Status.OK, checks=[Check.EXECUTED])]
 
-    def time(self, result, index, time_us=100.0, shared=False):
+    def time(self, result, index, bursts, shared, time_us=100.0):
         result.rounds.append(Round([time_us], index))
         result.checks = [Check.EXECUTED, Check.TIMED]
         return result
@@ -49,8 +49,8 @@ class Changed(Steady):
     def check(self, case, memory_fraction):
         return [Result("norm", case, Status.ERROR, "it is gone")] if self.backend == "norm" else super().check(case, 1)
 
-    def time(self, result, index, shared):
-        return super().time(result, index, 1000.0 if result.case.id == "m=4096" else 100.0)
+    def time(self, result, index, bursts, shared):
+        return super().time(result, index, bursts, shared, 1000.0 if result.case.id == "m=4096" else 100.0)
 
 
 @pytest.mark.integration

@@ -195,8 +195,8 @@ class _Runner(CellRunner):
     def shares_rounds(self, result: Result) -> bool:
         return True  # a launch has its config, so no process chooses anything
 
-    def time(self, result: Result, index: int, *, shared: bool = False) -> Result:
-        timed = super().time(result, index, shared=shared)
+    def time(self, result: Result, index: int, bursts: int, *, shared: bool) -> Result:
+        timed = super().time(result, index, bursts, shared=shared)
         timed.launches, timed.test = result.launches, result.test  # a failure is a new result
         return timed
 

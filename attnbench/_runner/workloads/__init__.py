@@ -62,11 +62,10 @@ class CellRunner(abc.ABC):
         with contextlib.suppress(Failed):  # a real fault comes back when the cell is timed, and is recorded then
             self.worker().ask("warm", **cell, memory_fraction=memory_fraction)
 
-    def time(self, result: Result, index: int, *, shared: bool = False) -> Result:
-        """The result with one more round, or the failure that replaces it. A round that is `shared` is one burst."""
-        options = {"bursts": 1} if shared else {}
+    def time(self, result: Result, index: int, bursts: int, *, shared: bool) -> Result:
+        """The result with one more round, or the failure that replaces it. It is `shared` if its process is."""
         try:
-            answer = self.worker().ask("time", case=result.case.id, checked_hash=result.outputs_hash, **options)
+            answer = self.worker().ask("time", case=result.case.id, checked_hash=result.outputs_hash, bursts=bursts)
         except Failed as error:
             failed = error.failure.result(self.backend, result.case)
             failed.notes.append(Note.FAILED_IN_TIMING(round=index + 1))

@@ -123,7 +123,7 @@ class ProgramOperations(Operations):
         self._device.synchronize()
 
     @hooks.surfacing()
-    def time(self, case: str, checked_hash: str, bursts: int = timers.BURSTS) -> Round:
+    def time(self, case: str, checked_hash: str, bursts: int) -> Round:
         self._device.limit_memory(1.0)
         return min((self._round(launch, bursts) for launch in self._timed(case)), key=lambda each: each.typical_us)
 
