@@ -30,9 +30,10 @@ _SHARED_MEMORY = 0.8
 # For the time left: a process's start, the rounds that a cell takes beyond its sure ones, and what loading the cells
 # for those costs, as a share of checking them all.
 _START_S, _EXTRA_ROUNDS, _RELOAD_SHARE = 1.5, 2.5, 0.3
-_LATER_PROCESSES = 4  # for each backend and side
+# That a backend still needs on each side, before its first rounds and after them.
+_PROCESSES_TO_COME = 6, 2
 # A GPU's driver makes and ends contexts one at a time.
-_CONTEXT_S = 0.3
+_CONTEXT_S = 0.12
 
 
 def in_parallel(pool: ThreadPoolExecutor, function: Callable[[_T], None], items: Iterable[_T]) -> None:
@@ -152,10 +153,13 @@ class BatchRunner:
         nexts = [self._state.next_round(backend, case) or 0 for case in cases]
         extra = _EXTRA_ROUNDS if schedule.most > schedule.sure else 0
         rounds = schedule.sides * sum(max(schedule.sure - index, 1) + extra for index in nexts)
-        starts = schedule.most - min(nexts) - 1 if schedule.rounds else bool(extra)
-        reload_s = steps_s / self._jobs * (1 if min(nexts) else _RELOAD_SHARE)
-        contexts_s = _LATER_PROCESSES * schedule.sides * _CONTEXT_S if schedule.gpu else 0
-        return Timing(rounds, starts * (reload_s + contexts_s))
+        if schedule.rounds:
+            processes = schedule.most - min(nexts) - 1
+            reloads = processes * (1 if min(nexts) else _RELOAD_SHARE)
+        else:
+            processes, reloads = (_PROCESSES_TO_COME[bool(min(nexts))], _RELOAD_SHARE) if extra else (0, 0)
+        contexts_s = processes * schedule.sides * _CONTEXT_S if schedule.gpu else 0
+        return Timing(rounds, reloads * steps_s / self._jobs + contexts_s)
 
     def _batch(self, tasks: list[Task], processes: int) -> Batch:
         sides, batch = self._state.sides, Batch(tasks, [], {})
