@@ -54,7 +54,6 @@ class Accuracy:
 
 # Of a round, unless it shares its process or its samples scatter.
 BURSTS = 3
-MOST_CALLS_PER_BURST = 16
 
 
 @dataclass
@@ -69,6 +68,7 @@ class Round:
     retaken: int = 0  # bursts thrown away
     gpu_processes: int | None = None  # on the GPU at the time, attnbench's own included
     process: int | None = None  # where rounds share a process: the index of its first
+    bursts: int | None = None  # on a GPU: those that the samples come from
 
     @functools.cached_property  # a diff asks some ten times, and nothing asks before the round is complete
     def typical_us(self) -> float:

@@ -171,9 +171,7 @@ class Note(Template):
     BUDGET_SPENT_CHECKING = "The budget of {seconds} s ended with {unchecked} not checked. --resume goes on."
     BUDGET_SPENT_TIMING = "The budget of {seconds} s ended with the times of {unsettled} still open. --resume goes on."
     BUDGET_SPENT_COMPILING = "The budget of {seconds} s ended before a slower compile was confirmed. --resume goes on."
-    COMPILE_TIME_OPEN = (
-        "{kernel} took {now} to compile, and {was} in the baseline. It could not be compiled again to confirm that."
-    )
+    COMPILE_TIME_OPEN = "{backend}: {kernel} took {now} to compile, and {was} in the baseline. That is not confirmed."
     REUSED = "reused the results of {cells}. --fresh checks all again."
     CELLS_LOST = (
         "not run: {lost} of a job's {cells} cell(s), and the others may lack rounds: {reason}. --resume runs them."

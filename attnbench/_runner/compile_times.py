@@ -48,10 +48,10 @@ class CompileTimes:
             tried = self._tries.total()
             for pair in self._pairs(planned):
                 self._confirm_pair(pair)
-        for side, old, new in self._unconfirmed(planned):
+        for side, backend, old, new in self._unconfirmed(planned):
             if old.compile_s and new.compile_s:
                 was, now = f"{old.compile_s:.1f} s", f"{new.compile_s:.1f} s"
-                side.writer.note(Note.COMPILE_TIME_OPEN(kernel=new.name, was=was, now=now))
+                side.writer.note(Note.COMPILE_TIME_OPEN(backend=backend, kernel=new.name, was=was, now=now))
 
     def _confirm_pair(self, pair: list[tuple[Side, Result]]) -> None:
         for count in range(1, _MOST_COMPILATIONS + 1):
@@ -66,12 +66,12 @@ class CompileTimes:
         """Whether a growth is not confirmed."""
         return any(self._unconfirmed(planned))
 
-    def _unconfirmed(self, planned: Cells) -> Iterator[tuple[Side, KernelEvidence, KernelEvidence]]:
+    def _unconfirmed(self, planned: Cells) -> Iterator[tuple[Side, str, KernelEvidence, KernelEvidence]]:
         for pair in self._pairs(planned):
-            side, _ = pair[1]
-            yield from (
-                (side, old, new) for old, new in _growths(pair) if not (old.compiled_again and new.compiled_again)
-            )
+            side, result = pair[1]
+            for old, new in _growths(pair):
+                if not (old.compiled_again and new.compiled_again):
+                    yield side, result.backend, old, new
 
     def _pairs(self, planned: Cells) -> Iterator[list[tuple[Side, Result]]]:
         first, *others = self._state.sides

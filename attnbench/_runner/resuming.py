@@ -18,7 +18,8 @@ from attnbench._runner.run_writer import planned_order
 
 # A scheduler or a shutdown ends the workers too, and the controller may record that before its own end.
 _ENDED_FROM_OUTSIDE = ("SIGTERM", "SIGHUP")
-_OF_AN_INTERRUPTION = (Note.CELLS_LOST, *BUDGET_NOTES)
+# Of work that a resumed run does, or else notes again.
+_OF_WORK_LEFT = (Note.CELLS_LOST, Note.COMPILE_TIME_OPEN, *BUDGET_NOTES)
 _AFRESH = "or leave out --resume to start afresh"
 
 Key = tuple[str, str]  # backend, case id
@@ -58,7 +59,7 @@ def salvaged(runs: list[Run]) -> list[Run]:
     """Takes out, in place, all that the interruption itself left behind."""
     for run in runs:
         run.results = [result for result in run.results if run.complete or not _is_stand_in(result)]
-        run.notes = [note for note in run.notes if note.template not in _OF_AN_INTERRUPTION]
+        run.notes = [note for note in run.notes if note.template not in _OF_WORK_LEFT]
     for sides in table(runs).values():
         drop_unpaired_rounds(sides)
     return runs

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from attnbench._compare import speed
 from attnbench._compare.drift import SHORT_US
 from attnbench._compare.findings import Kind
-from attnbench._model.result import BURSTS, MOST_CALLS_PER_BURST, Check, Result, Round, Status
+from attnbench._model.result import BURSTS, Check, Result, Round, Status
 from attnbench._model.wording import Note
 
 _FIRST_ROUNDS = 3
@@ -44,7 +44,7 @@ def _is_short(results: Sequence[Result]) -> bool:
 def _burst_error_us(taken: Round) -> float:
     """The standard error of one burst's time, by the scatter of the samples that count."""
     low, _, high = statistics.quantiles(taken.samples_us)
-    return (high - low) / _NORMAL_QUARTILE_RANGE / math.sqrt(min(len(taken.samples_us), MOST_CALLS_PER_BURST))
+    return (high - low) / _NORMAL_QUARTILE_RANGE / math.sqrt(len(taken.samples_us) / (taken.bursts or 1))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from attnbench._model.profile import Phase
-from attnbench._model.result import BURSTS, MOST_CALLS_PER_BURST, Round
+from attnbench._model.result import BURSTS, Round
 from attnbench._model.run import Method
 from attnbench._worker import process
 from attnbench._worker.device import Cpu, Gpu
@@ -23,6 +23,7 @@ Call = Callable[[], Any]
 
 # A Hopper GPU holds its top clock for tens of milliseconds of full load, if it then idles three times as long.
 _BURST_S = 0.004
+_MOST_CALLS = 16
 _IDLE_PER_BUSY = 3
 _LONGEST_IDLE_S = 0.25
 _RETAKES = 3
@@ -153,8 +154,8 @@ class _GpuTimer:
 
     def take_round(self) -> Round:
         nvml, sustained = self._device.nvml, self._method.sustained
-        taken = Round([], gpu_processes=nvml.processes())
-        calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), MOST_CALLS_PER_BURST)
+        taken = Round([], gpu_processes=nvml.processes(), bursts=self._bursts)
+        calls = min(math.ceil((_SUSTAINED_BURST_S if sustained else _BURST_S) / self._call_s), _MOST_CALLS)
         idle_s = min(_IDLE_PER_BUSY * calls * self._call_s, _LONGEST_IDLE_S)
         burst = {"profiler": self._profiled, "wall": self._wall}.get(self._method.timer, self._events)
         clocks, throttles, kept = [], set(), 0

@@ -6,11 +6,12 @@ from unittest.mock import MagicMock
 import pytest
 
 from attnbench._model.result import KernelEvidence
+from attnbench._runner import resuming
 from attnbench._runner.compile_times import CompileTimes
 from attnbench._runner.connections.fork_server import Closed
 from attnbench._runner.progress import Progress
 from attnbench._runner.scheduler import Scheduler
-from tests.model.builders import result
+from tests.model.builders import result, run
 
 KERNEL = """
     import time
@@ -111,9 +112,12 @@ def test_a_binary_that_gives_no_new_time_is_not_tried_for_each_of_its_cells():
 def test_a_growth_that_cannot_be_confirmed_is_told(again):
     times, cells, _, _ = compile_times(cached=[1.0, 4.0], again=[1.0, again])
     times.confirm(cells)
-    told = "fwd took 4.0 s to compile, and 1.0 s in the baseline. It could not be compiled again to confirm that."
+    told = "triton: fwd took 4.0 s to compile, and 1.0 s in the baseline. That is not confirmed."
     notes = [[call.args[0] for call in side.writer.note.call_args_list] for side in times._state.sides]
     assert notes == [[], [] if again else [told]]
+    stored = run("new", [result()])
+    stored.notes = notes[1]
+    assert resuming.salvaged([stored])[0].notes == []
 
 
 @pytest.mark.parametrize("is_open", [False, True])

@@ -160,14 +160,19 @@ def test_a_kernel_that_may_depend_on_anything_is_never_reused(reused, write, lin
 @pytest.mark.slow
 @pytest.mark.parametrize("usable", [True, False])
 def test_flex_runs_from_the_fork_server_that_has_inductor_or_else_from_the_first(monkeypatch, usable):
-    """The CPU stands in for a GPU, on which alone that server is used."""
+    """The CPU stands in for a GPU, on which alone that server is used. It has started before it is tried."""
     tried, real = [], InductorServer._try
     monkeypatch.setattr(Side, "gpu", True)
     monkeypatch.setattr(gpu_files, "rules_out_cpu", lambda device: True)
-    monkeypatch.setattr(InductorServer, "_try", lambda *arguments: (tried.append(real(*arguments)), usable)[1])
+
+    def try_it(server, assignment):
+        tried.extend([server.fork_server._alive, real(server, assignment)])
+        return usable
+
+    monkeypatch.setattr(InductorServer, "_try", try_it)
     selection = Selection(device="cpu", backends=("flex",), cases=(parse_case(PLAIN),))
     [run] = scheduler.execute([resolve("pytorch", report=print)], selection, [None], Progress())
-    assert (tried, bool(run.results[0].time_us)) == ([True], True)
+    assert (tried, bool(run.results[0].time_us)) == ([True, True], True)
 
 
 @pytest.mark.parametrize(

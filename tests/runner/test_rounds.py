@@ -123,7 +123,7 @@ def test_a_kernel_that_takes_one_of_two_times_gets_the_bursts_that_settle_it():
         for index in itertools.count():
             bursts = SCHEDULE.bursts(results, index, shared=True)
             for each in results:
-                each.rounds.append(Round(of_two_times(rng, bursts), index, process=index // 4 * 4))
+                each.rounds.append(Round(of_two_times(rng, bursts), index, process=index // 4 * 4, bursts=bursts))
             if SCHEDULE.next_round(results, CELLS) is None:
                 break
         verdicts[verdict(results)] += 1
@@ -150,3 +150,11 @@ def test_both_sides_get_more_bursts_where_the_samples_of_earlier_rounds_scatter(
         each.rounds.append(Round(samples))
     assert schedule.bursts(results, 1, shared=shared) == bursts
     assert schedule.bursts(results, 0, shared=shared) == (1 if shared else 3)
+
+
+@pytest.mark.parametrize(("taken", "wanted"), [(1, 1), (2, 3), (4, 6)])
+def test_a_burst_of_fewer_calls_says_less(taken, wanted):
+    results = sides(1)
+    for each in results:
+        each.rounds.append(Round([984, 1016] * 8, bursts=taken))
+    assert SCHEDULE.bursts(results, 1, shared=True) == wanted

@@ -11,6 +11,7 @@ from attnbench._model.result import Check, Result, Round, Status
 from attnbench._report import formats, reports
 from attnbench._runner import scheduler
 from attnbench._runner.progress import Progress
+from attnbench._runner.rounds import Schedule
 from attnbench._runner.workloads import CellRunner, CompileCost
 from attnbench._suites.selection import Selection
 
@@ -40,7 +41,7 @@ class Steady(CellRunner):
         return [Result(self.backend, case, Status.OK, checks=[Check.EXECUTED])]
 
     def time(self, result, index, bursts, shared, time_us=100.0):
-        result.rounds.append(Round([time_us], index))
+        result.rounds.append(Round([time_us], index, bursts=bursts))
         result.checks = [Check.EXECUTED, Check.TIMED]
         return result
 
@@ -66,3 +67,11 @@ def test_another_kind_of_cell_is_scheduled_judged_and_shown():
     for form in formats.FORMATS:
         assert "m=4096" in formats.render(report, form)
         assert "rows=8" in formats.render(reports.of_run(runs[1]), form)
+
+
+@pytest.mark.integration
+def test_every_side_takes_the_bursts_that_the_schedule_asks_for(monkeypatch):
+    monkeypatch.setattr(Schedule, "bursts", lambda self, results, index, shared: 5 + index)
+    environments, selection = [resolve("pytorch", report=print)] * 2, Selection(device="cpu", rounds=2)
+    runs = scheduler.execute(environments, selection, [None, None], Progress(), workload=Launches())
+    assert [[each.bursts for each in run.results[0].rounds] for run in runs] == [[5, 6], [5, 6]]

@@ -1,6 +1,7 @@
 """What works with neither torch nor Triton."""
 
 import functools
+import gc
 import importlib.util
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 from attnbench._errors import InputError
 from attnbench._model.toolchain import Platform
 from attnbench._model.wording import Reason
-from attnbench._triton import configs, limits, modes
+from attnbench._triton import configs, limits, modes, sources
 from attnbench._triton.inspection import artifact, assembler, identity, recorder
 
 
@@ -101,3 +102,13 @@ def test_an_attribute_that_a_fake_lacks_is_a_limit_even_if_another_error_quotes_
     assert "'uuid'" in limits.limit_of(error_of(limits.PartialFake(), repr))
     assert limits.limit_of(error_of(limits.PartialFake(), lambda error: "the kernel's own fault")) == ""
     assert limits.limit_of(error_of(object())) == ""
+
+
+def test_an_error_is_placed_in_a_function_that_the_fork_server_imported():
+    class JITFunction:
+        src, fn = "def helper(): ...", sources.running_places
+
+    function, error = JITFunction(), ValueError()
+    error.src = function.src
+    gc.freeze()
+    assert [file for file, _ in sources.compiled_places(error)] == [sources.__file__]

@@ -26,6 +26,7 @@ def test_a_long_call_is_timed_without_throttling_the_gpu(rounds):
 
 def test_the_spin_counts_towards_the_pause_before_a_burst(rounds):
     taken = rounds["usual"]
+    assert (taken["bursts"], len(taken["samples_us"])) == (3, 48)
     pauses_s = 3 * sum(taken["samples_us"]) / 1e6
     assert taken["slept_s"] < 0.7 * pauses_s
     assert taken["slept_s"] + sum(taken["spins_s"]) >= pauses_s
