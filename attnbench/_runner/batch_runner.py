@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import TypeVar
@@ -92,6 +93,8 @@ class BatchRunner:
         def prepare(runner: CellRunner) -> None:
             for case in batch.cases[runner]:
                 with self._left.step(runner):
+                    if runner in starts:
+                        starts[runner].result()
                     if self._state.holds(runner.side, runner.backend, case):
                         self._warm(runner, case, memory)
                     elif any(map(may_be_a_neighbours, results := self._check(runner, case, memory))) and memory < 1:
@@ -106,7 +109,9 @@ class BatchRunner:
             seconds = sum(self._steps_s(runner, batch.cases[runner]))
             return not runner.side.is_ready_for(runner.backend), seconds if quickest_first else -seconds
 
-        in_parallel(self._pool, prepare, sorted(batch.cases, key=order))
+        runners = sorted(batch.cases, key=order)
+        with self._started_ahead(runners, batch) as starts:
+            in_parallel(self._pool, prepare, runners)
         for runner, case in again_alone:
             check = functools.partial(self._check, runner, case, 1.0)
             self._record_check(runner, case, self._with_room(batch, runner, check))
@@ -143,6 +148,15 @@ class BatchRunner:
     def close(self) -> None:
         for durations in self._durations.values():
             durations.save()
+
+    @contextlib.contextmanager
+    def _started_ahead(self, runners: list[CellRunner], batch: Batch) -> Iterator[dict[CellRunner, Future[None]]]:
+        """A later round's process mostly waits for the driver to make its context, for which it needs no job."""
+        pool = ThreadPoolExecutor(self._jobs)
+        try:
+            yield {each: pool.submit(each.start) for each in runners if self._to_warm(each, batch.cases[each][0])}
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # after an error, closing the sides ends the others
 
     def _await_stops(self) -> None:
         while self._stopping:
@@ -212,9 +226,12 @@ class BatchRunner:
         if self._findings and self._state.is_checked(runner.backend, case):
             self._findings.checked(self._state.results(runner.backend, case))
 
-    def _warm(self, runner: CellRunner, case: Case, memory_fraction: float) -> None:
+    def _to_warm(self, runner: CellRunner, case: Case) -> Result | None:
         result, index = runner.side.writer.get(runner.backend, case.id), self._state.next_round(runner.backend, case)
-        if runner.side.gpu and result and owes(result, index or 0):
+        return result if runner.side.gpu and result and owes(result, index or 0) else None
+
+    def _warm(self, runner: CellRunner, case: Case, memory_fraction: float) -> None:
+        if result := self._to_warm(runner, case):
             with self._progress.step(f"loading {_label(runner, case)}"):
                 runner.warm(result, memory_fraction)
 

@@ -1,6 +1,7 @@
 """Scheduling, statistics and reports know only cells: here they get some that are no attention."""
 
 import json
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -12,6 +13,7 @@ from attnbench._report import formats, reports
 from attnbench._runner import scheduler
 from attnbench._runner.progress import Progress
 from attnbench._runner.rounds import Schedule
+from attnbench._runner.side import Side
 from attnbench._runner.workloads import CellRunner, CompileCost
 from attnbench._suites.selection import Selection
 
@@ -75,3 +77,20 @@ def test_every_side_takes_the_bursts_that_the_schedule_asks_for(monkeypatch):
     environments, selection = [resolve("pytorch", report=print)] * 2, Selection(device="cpu", rounds=2)
     runs = scheduler.execute(environments, selection, [None, None], Progress(), workload=Launches())
     assert [[each.bursts for each in run.results[0].rounds] for run in runs] == [[5, 6], [5, 6]]
+
+
+@pytest.mark.integration
+def test_on_a_gpu_the_processes_of_later_rounds_start_while_every_job_is_busy(monkeypatch):
+    started, more_than_jobs, warmed = [], threading.Event(), []
+
+    def start(runner):
+        started.append(runner)
+        if len(started) > 2:
+            more_than_jobs.set()
+
+    monkeypatch.setattr(Side, "gpu", True)
+    monkeypatch.setattr(Steady, "start", start)
+    monkeypatch.setattr(Steady, "warm", lambda runner, *_: warmed.append(runner in started and more_than_jobs.wait(20)))
+    environments, selection = [resolve("pytorch", report=print)] * 2, Selection(device="cpu", rounds=3, jobs=2)
+    scheduler.execute(environments, selection, [None, None], Progress(), workload=Launches())
+    assert set(warmed) == {True}

@@ -57,6 +57,11 @@ class CellRunner(abc.ABC):
         """Whether one process may take several rounds: only if the code is known to make no choice that lasts."""
         return False
 
+    def start(self) -> None:
+        """Loads the backend for a later round."""
+        with contextlib.suppress(Failed):  # it comes back when a cell is timed
+            self.worker().load()
+
     def warm(self, result: Result, memory_fraction: float) -> None:
         cell = {"case": result.case.id, "checked_hash": result.outputs_hash}
         with contextlib.suppress(Failed):  # a real fault comes back when the cell is timed, and is recorded then
