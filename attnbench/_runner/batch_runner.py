@@ -31,8 +31,8 @@ _SHARED_MEMORY = 0.8
 # For the time left: a process's start, the rounds that a cell takes beyond its sure ones, and what loading the cells
 # for those costs, as a share of checking them all.
 _START_S, _EXTRA_ROUNDS, _RELOAD_SHARE = 1.5, 2.5, 0.3
-# That a backend still needs on each side, before its first rounds and after them.
-_PROCESSES_TO_COME = 6, 2
+# For each backend and side. A cell that is open after some of them is as likely to need as many more.
+_PROCESSES_TO_COME = 6
 # A GPU's driver makes and ends contexts one at a time.
 _CONTEXT_S = 0.12
 
@@ -171,7 +171,7 @@ class BatchRunner:
             processes = schedule.most - min(nexts) - 1
             reloads = processes * (1 if min(nexts) else _RELOAD_SHARE)
         else:
-            processes, reloads = (_PROCESSES_TO_COME[bool(min(nexts))], _RELOAD_SHARE) if extra else (0, 0)
+            processes, reloads = (_PROCESSES_TO_COME, _RELOAD_SHARE) if extra else (0, 0)
         contexts_s = processes * schedule.sides * _CONTEXT_S if schedule.gpu else 0
         return Timing(rounds, reloads * steps_s / self._jobs + contexts_s)
 
