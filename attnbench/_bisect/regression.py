@@ -108,17 +108,19 @@ class Regression:
                 Mark.SKIP, f"another failure: {result.outcome}", failed_otherwise=True, repeatable=repeatable
             )
         if self.timed:
-            return self._speed(result_of(runs[0], self.finding), result, gpu=runs[0].environment.platform != "cpu")
+            return self._speed(runs[0], result)
         if self.bad.fallback and result.fallback.gist == self.bad.fallback.gist != self.good.fallback.gist:
             return Judgement(Mark.BAD, f"it falls back, as {result.fallback}")
         if gap := self._unchecked(result):
             return Judgement(Mark.SKIP, "; ".join([gap, *result.notes]))
         return self._working(result)
 
-    def _speed(self, good: Result, result: Result, *, gpu: bool) -> Judgement:
+    def _speed(self, good_run: Run, result: Result) -> Judgement:
+        good, gpu = result_of(good_run, self.finding), good_run.environment.platform != "cpu"
         if not (good.time_us and result.time_us):
             return Judgement(Mark.SKIP, "it or the good end could not be timed", repeatable=False)
-        verdict, change = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True).weigh(good, result)
+        judge = Judge(self.threshold, cells=1, gpu=gpu, interleaved=True, fixed_rounds=bool(good_run.flags.rounds))
+        verdict, change = judge.weigh(good, result)
         if verdict is Kind.SLOWER:
             return Judgement(Mark.BAD, f"time {change}", change=change)
         if change.high <= 1 + self.threshold:

@@ -143,9 +143,9 @@ class _Pairing:
         gpu = self._old.environment.platform != "cpu"
         measured = drift.measure(pair for pair in controls if pair[1].backend != backend)  # none is its own control
         clock_scatter = speed.clock_scatter(self._old, self._new, controlled=bool(measured))
-        cut_short = self._interleaved and not self._new.flags.rounds and bool(self._new.budget_notes)
-        threshold = self._rules.threshold
-        return speed.Judge(threshold, timed_cells, gpu, self._interleaved, clock_scatter, measured, cut_short)
+        fixed, threshold = bool(self._new.flags.rounds), self._rules.threshold
+        cut_short = self._interleaved and not fixed and bool(self._new.budget_notes)
+        return speed.Judge(threshold, timed_cells, gpu, self._interleaved, clock_scatter, measured, cut_short, fixed)
 
     def _is_comparable(self, before: Result, after: Result) -> bool:
         return after.status is Status.WRONG or not (_undeclared(before, self._old) or _undeclared(after, self._new))

@@ -7,12 +7,15 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from attnbench._compare import sampling
 from attnbench._model.result import Result
 
 # A shorter call differs more from process to process than from burst to burst: by 3 %, if it has several launches.
 # That would drown a drift, so it is no control.
 SHORT_US = 100
 FEWEST_CONTROLS = 6
+# Nor is a cell whose own samples leave its change open by more than this: that is no noise of the other cells.
+_MOST_SAMPLING_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ def measure(controls: Iterable[tuple[Result, Result]]) -> Drift | None:
         (before.backend, math.log(after.time_us / before.time_us))
         for before, after in controls
         if before.time_us and after.time_us and before.time_us >= SHORT_US
+        if sampling.variance(before, after) <= _MOST_SAMPLING_ERROR**2
     ]
     if len(ratios) < FEWEST_CONTROLS:
         return None

@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 
+from attnbench._compare import sampling
 from attnbench._compare.drift import SHORT_US, Drift
 from attnbench._compare.findings import Change, Kind
 from attnbench._grouping import grouped
@@ -29,8 +30,6 @@ _PLAIN_CHANGE = 1.1
 _NARROW = 0.6
 # Of every so many rounds, the highest and the lowest are drawn in: one disturbed round must not decide.
 _ROUNDS_PER_TRIM = 7
-# Between two events, the samples of even the shortest kernel scatter by this much either way.
-_RESOLUTION_US = 1.0
 # Each process launches kernels at a pace of its own, which moves a short call by this share, up to the resolution.
 _LAUNCH_SCATTER = 0.02
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
@@ -67,7 +66,7 @@ _FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.35
 
 
 def threshold_us(threshold: float, time_us: float) -> float:
-    return max(threshold * time_us, _RESOLUTION_US)
+    return max(threshold * time_us, sampling.RESOLUTION_US)
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,7 @@ class Judge:
     clock_scatter: float = 0.0  # which paired rounds share, and others do not
     drift: Drift | None = None  # measured, in place of the noise that is assumed between runs of different times
     cut_short: bool = False  # so a change may lack the rounds that would have confirmed it
+    fixed_rounds: bool = False  # by the user, however open a verdict is
 
     def weigh(self, before: Result, after: Result) -> tuple[Kind | None, Change]:
         """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
@@ -134,11 +134,14 @@ class Judge:
         else:
             seen, groups = _estimate(list(new.values())).minus(_estimate(list(old.values()))), []
             processes = min(_effective_count(_by_process(side)) for side in (before, after))
-        launches = min(_LAUNCH_SCATTER, _RESOLUTION_US / before_us)
+        launches = min(_LAUNCH_SCATTER, sampling.RESOLUTION_US / before_us)
         # The launches' scatter counts as one more process, so it fades as the real ones come to show it.
         assumed = noise.per_round**2 / seen.rounds + noise.per_process**2 / processes + (launches / processes) ** 2
         if not self.gpu and seen.rounds < _FEW_CPU_ROUNDS:
             assumed += _NEIGHBOUR_SCATTER**2
+        is_final = not paired or self.fixed_rounds or self.cut_short
+        if self.gpu and is_final and seen.rounds < _CONFIRMING_ROUNDS:  # too few to show what the samples do
+            assumed += max(sampling.variance(before, after) - seen.variance, 0.0)
         measured, shift = [(seen.variance, seen.freedom)], 0.0
         if paired:
             assumed += noise.interleaved**2

@@ -72,7 +72,8 @@ class Schedule:
 
     def judge(self, timed_cells: int) -> speed.Judge:
         """The more cells a diff has, the wider its intervals."""
-        return speed.Judge(self.threshold, timed_cells * (self.sides - 1), gpu=self.gpu, interleaved=True)
+        cells = timed_cells * (self.sides - 1)
+        return speed.Judge(self.threshold, cells, gpu=self.gpu, interleaved=True, fixed_rounds=bool(self.rounds))
 
     def next_round(self, results: Sequence[Result], timed_cells: int) -> int | None:
         """The index of the round that a cell needs now, if any. `results` are its own, from every side."""

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from attnbench._compare.comparison import Rules, diff_runs
-from attnbench._model.result import KernelEvidence
+from attnbench._model.result import KernelEvidence, Round
+from attnbench._model.run import Flags
 from attnbench._model.storage import load_run
+from attnbench._model.wording import Note
 from tests.model.builders import result, run
 
 RECORDED = Path(__file__).parents[1] / "fixtures" / "h200"
@@ -23,7 +25,8 @@ def recorded(name):
 
 
 def test_recorded_runs_of_the_same_code_are_settled_as_unchanged():
-    assert not kinds(recorded("baseline"), recorded("again"))
+    """All but one of 120 cells, whose samples scatter."""
+    assert kinds(recorded("baseline"), recorded("again")) == {("sdpa_efficient", "inconclusive"): 1}
 
 
 def test_a_planted_five_percent_is_found_between_recorded_runs():
@@ -31,6 +34,7 @@ def test_a_planted_five_percent_is_found_between_recorded_runs():
         ("planted", "slower"): 39,
         ("planted", "inconclusive"): 1,
         ("sdpa_flash", "inconclusive"): 3,
+        ("sdpa_efficient", "inconclusive"): 2,
     }
 
 
@@ -91,3 +95,30 @@ def test_a_users_kernel_is_no_control():
 @pytest.mark.parametrize("seen", [{}, {"torch": "2.12.0"}])
 def test_a_clock_that_was_set_lower_is_no_regression(seen):
     assert of_triton(stored(), stored(triton=600, mhz=1410, **seen)) == {"inconclusive"}
+
+
+def of_two_times(longer):
+    """As SDPA's flash kernel at 1x8x6144x128 on an H100, which had 14, 5 and 9 longer calls of 27 in three runs."""
+    return Round([586.0] * longer + [468.0] * (27 - longer), bursts=3)
+
+
+@pytest.mark.parametrize("longer", [(14, 5), (5, 14), (0, 14), (0, 9), (9, 9)])
+def test_a_control_that_takes_one_of_two_times_is_no_finding_and_hides_none(longer):
+    runs = [stored(), stored(triton=525)]
+    for each, count in zip(runs, longer, strict=True):
+        each.results[-1].rounds = [of_two_times(count)]
+    assert set(kinds(*runs)) == {("triton", "slower"), ("sdpa_flash", "inconclusive")}
+
+
+@pytest.mark.parametrize("why", ["--rounds", "--budget"])
+@pytest.mark.parametrize(
+    ("longer", "factor", "kind"), [(12, 1, "inconclusive"), (5, 1, "inconclusive"), (5, 2, "slower")]
+)
+def test_nor_do_a_few_interleaved_rounds_of_it_settle_anything_but_a_large_change(why, longer, factor, kind):
+    runs = []
+    for count, scale in ((5, 1), (longer, factor)):
+        samples, cell = [each * scale for each in of_two_times(count).samples_us], result(times=[1])
+        cell.rounds = [Round(samples, index, bursts=3) for index in range(2)]
+        runs.append(dataclasses.replace(run("env", [cell]), flags=Flags(rounds=2 * (why == "--rounds"))))
+        runs[-1].notes += [Note.BUDGET_SPENT_TIMING(seconds=1, unsettled="1 cell")] * (why == "--budget")
+    assert of_triton(*runs) == {kind}
