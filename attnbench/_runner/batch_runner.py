@@ -28,9 +28,10 @@ _T = TypeVar("_T")
 
 # What workers that run together may take of the device's memory; their contexts need the rest.
 _SHARED_MEMORY = 0.8
-# For the time left: a process's start, the rounds that a cell takes beyond its sure ones, and what loading the cells
-# for those costs, as a share of checking them all.
-_START_S, _EXTRA_ROUNDS, _RELOAD_SHARE = 1.5, 2.5, 0.3
+# For the time left, by whether there is a GPU: a process's start, and a cell's rounds beyond its sure ones.
+_START_S, _EXTRA_ROUNDS = {True: 1.5, False: 0.3}, {True: 2.5, False: 1.0}
+# What loading the cells on a GPU for later rounds costs, as a share of checking them all.
+_RELOAD_SHARE = 0.3
 # For each backend and side. A cell that is open after some of them is as likely to need as many more.
 _PROCESSES_TO_COME = 6
 # A GPU's driver makes and ends contexts one at a time.
@@ -165,15 +166,16 @@ class BatchRunner:
     def _timing(self, backend: str, cases: list[Case], steps_s: float) -> Timing:
         schedule = self._state.schedule
         nexts = [self._state.next_round(backend, case) or 0 for case in cases]
-        extra = _EXTRA_ROUNDS if schedule.most > schedule.sure else 0
+        extra = _EXTRA_ROUNDS[schedule.gpu] if schedule.most > schedule.sure else 0
         rounds = schedule.sides * sum(max(schedule.sure - index, 1) + extra for index in nexts)
+        if not schedule.gpu:
+            return Timing(rounds)
         if schedule.rounds:
             processes = schedule.most - min(nexts) - 1
             reloads = processes * (1 if min(nexts) else _RELOAD_SHARE)
         else:
             processes, reloads = (_PROCESSES_TO_COME, _RELOAD_SHARE) if extra else (0, 0)
-        contexts_s = processes * schedule.sides * _CONTEXT_S if schedule.gpu else 0
-        return Timing(rounds, reloads * steps_s / self._jobs + contexts_s)
+        return Timing(rounds, reloads * steps_s / self._jobs + processes * schedule.sides * _CONTEXT_S)
 
     def _batch(self, tasks: list[Task], processes: int) -> Batch:
         sides, batch = self._state.sides, Batch(tasks, [], {})
@@ -204,7 +206,7 @@ class BatchRunner:
             each.compiling + (0 if self._state.holds(runner.side, runner.backend, case) else each.checking)
             for case, each in zip(cases, expected, strict=True)
         )
-        return [first + _START_S, *others]
+        return [first + _START_S[runner.side.gpu], *others]
 
     def _shares_rounds(self, row: list[CellRunner], case: Case) -> bool:
         results = ((runner, runner.side.writer.get(runner.backend, case.id)) for runner in row)
