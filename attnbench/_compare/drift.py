@@ -14,8 +14,8 @@ from attnbench._model.result import Result
 # That would drown a drift, so it is no control.
 SHORT_US = 100
 FEWEST_CONTROLS = 6
-# Nor is a cell whose own samples leave its change open by more than this: that is no noise of the other cells.
-_MOST_SAMPLING_ERROR = 0.01
+# A control whose own samples range further than this may have moved so by itself, which says nothing of other cells.
+_WIDE_SPREAD = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,17 @@ class Drift:
 
 
 def measure(controls: Iterable[tuple[Result, Result]]) -> Drift | None:
-    ratios = [
-        (before.backend, math.log(after.time_us / before.time_us))
-        for before, after in controls
-        if before.time_us and after.time_us and before.time_us >= SHORT_US
-        if sampling.variance(before, after) <= _MOST_SAMPLING_ERROR**2
-    ]
-    if len(ratios) < FEWEST_CONTROLS:
+    pairs = [(before, after) for before, after in controls if after.time_us and (before.time_us or 0) >= SHORT_US]
+    if len(pairs) < FEWEST_CONTROLS:
         return None
-    backends, logs = zip(*ratios, strict=True)
+    logs = [math.log((after.time_us or 1) / (before.time_us or 1)) for before, after in pairs]
+    shift = statistics.median(logs)
     # Not a robust scatter: what disturbed one control may have disturbed any cell.
-    return Drift(statistics.median(logs), statistics.stdev(logs), len(logs), tuple(sorted(set(backends))))
+    moves = [_unexplained(log - shift, *pair) for log, pair in zip(logs, pairs, strict=True)]
+    return Drift(shift, statistics.stdev(moves), len(logs), tuple(sorted({before.backend for before, _ in pairs})))
+
+
+def _unexplained(move: float, before: Result, after: Result) -> float:
+    down, up = sampling.of_ratio(before, after)
+    back = down if move > 0 else up
+    return math.copysign(max(abs(move) - back, 0.0), move) if back > _WIDE_SPREAD else move

@@ -34,6 +34,7 @@ _ROUNDS_PER_TRIM = 7
 _LAUNCH_SCATTER = 0.02
 # In logs: a million-fold. Two rounds that disagree give an interval beyond any float.
 _WIDEST = 14.0
+_NO_SPREAD = sampling.Spread()
 
 # A kernel may follow the controls' drift less, or more, by this share of it. So a large drift settles nothing.
 _UNSHARED_DRIFT = 0.5
@@ -61,8 +62,8 @@ class _Noise:
 _GPU_NOISE = _Noise(per_round=0.0035, per_process=0.002, interleaved=0.0, apart=0.01)
 # Each environment's processes share one memory layout, and a CPU's time depends on it and on its neighbours.
 _CPU_NOISE = _Noise(per_round=0.085, per_process=0.085, interleaved=0.04, apart=0.15)
-# A neighbour on the core's other thread can halve the speed of a whole round, which fewer than so many cannot show.
-_FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.35
+# A neighbour on the core's other thread can make a whole round 2.5 times as long, which fewer than so many cannot show.
+_FEW_CPU_ROUNDS, _NEIGHBOUR_SCATTER = 3, 0.55
 
 
 def threshold_us(threshold: float, time_us: float) -> float:
@@ -84,7 +85,10 @@ class Judge:
         """The verdict, which is None if the time is unchanged, and the change with its interval for the whole diff."""
         before_us = before.time_us or 0.0
         estimate = self._log_ratio(before, after, before_us)
-        low, high = estimate.interval(FAMILY_RISK / max(self.cells, 1))
+        # Too few rounds cannot show what the samples do. Where more may come, they will.
+        few, final = self.gpu and estimate.rounds < _CONFIRMING_ROUNDS, self.fixed_rounds or not self.interleaved
+        spread = sampling.of_ratio(before, after) if few and (final or self.cut_short) else _NO_SPREAD
+        low, high = estimate.interval(FAMILY_RISK / max(self.cells, 1), spread)
         ratio = _bounded_exp(estimate.centre)
         # Not the other side's own median, which under drift can lie on the wrong side of this one.
         change = Change(ratio, low, high, estimate.rounds, before_us, before_us * ratio)
@@ -96,7 +100,7 @@ class Judge:
         if slower or faster:
             return Kind.SLOWER if slower else Kind.FASTER, change
         # Any cell can raise a false alarm, but only one that has changed can be missed: no allowance for the others.
-        own_low, own_high = estimate.interval(_CELL_RISK)
+        own_low, own_high = estimate.interval(_CELL_RISK, spread if final else _NO_SPREAD)
         return (None if own_low >= 1 / limit and own_high <= limit else Kind.INCONCLUSIVE), change
 
     def is_open(self, before: Result, after: Result, most_rounds: int = 0) -> bool:
@@ -139,9 +143,6 @@ class Judge:
         assumed = noise.per_round**2 / seen.rounds + noise.per_process**2 / processes + (launches / processes) ** 2
         if not self.gpu and seen.rounds < _FEW_CPU_ROUNDS:
             assumed += _NEIGHBOUR_SCATTER**2
-        is_final = not paired or self.fixed_rounds or self.cut_short
-        if self.gpu and is_final and seen.rounds < _CONFIRMING_ROUNDS:  # too few to show what the samples do
-            assumed += max(sampling.variance(before, after) - seen.variance, 0.0)
         measured, shift = [(seen.variance, seen.freedom)], 0.0
         if paired:
             assumed += noise.interleaved**2
@@ -173,10 +174,11 @@ class _Estimate:
         freedom, rounds = min(self.freedom, other.freedom), min(self.rounds, other.rounds)
         return _Estimate(self.centre - other.centre, self.variance + other.variance, freedom, rounds)
 
-    def interval(self, risk: float) -> tuple[float, float]:
+    def interval(self, risk: float, spread: sampling.Spread = _NO_SPREAD) -> tuple[float, float]:
         """Of the ratio whose log this is."""
         margin = critical_value(risk, self.freedom) * math.sqrt(self.variance)
-        return _bounded_exp(self.centre - margin), _bounded_exp(self.centre + margin)
+        down, up = (math.hypot(margin, each) for each in spread)
+        return _bounded_exp(self.centre - down), _bounded_exp(self.centre + up)
 
 
 def _by_process(result: Result) -> list[list[int]]:

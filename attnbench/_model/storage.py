@@ -84,6 +84,8 @@ def _make_converter() -> cattrs.Converter:
         taken: Round = fields_of_round(value, Round)
         if min(taken.samples_us, default=0) < _SHORTEST_SAMPLE_US:
             raise ValueError("expected samples_us to hold times above zero")
+        if taken.bursts is not None and taken.bursts < 1:
+            raise ValueError("expected bursts to be 1 or more")
         return taken
 
     converter.register_structure_hook(Round, sampled_round)

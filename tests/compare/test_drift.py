@@ -110,15 +110,46 @@ def test_a_control_that_takes_one_of_two_times_is_no_finding_and_hides_none(long
     assert set(kinds(*runs)) == {("triton", "slower"), ("sdpa_flash", "inconclusive")}
 
 
+def interleaved(why, *samples):
+    """Two rounds on each side, after which no more can come."""
+    runs = [run("env", [result(times=[1])]) for _ in samples]
+    for each, own in zip(runs, samples, strict=True):
+        each.results[0].rounds = [Round(own, index) for index in range(2)]
+        each.flags = Flags(rounds=2 * (why == "--rounds"))
+        each.notes += [Note.BUDGET_SPENT_TIMING(seconds=1, unsettled="1 cell")] * (why == "--budget")
+    return runs
+
+
 @pytest.mark.parametrize("why", ["--rounds", "--budget"])
+@pytest.mark.parametrize(("longer", "factor", "kind"), [(14, 1, "inconclusive"), (5, 2, "slower")])
+def test_nor_do_a_few_interleaved_rounds_of_it_show_anything_but_a_large_change(why, longer, factor, kind):
+    after = [each * factor for each in of_two_times(longer).samples_us]
+    assert of_triton(*interleaved(why, of_two_times(5).samples_us, after)) == {kind}
+
+
+@pytest.mark.parametrize(("why", "found"), [("--rounds", {"inconclusive"}), ("--budget", set())])
+def test_rounds_of_it_that_agree_pass_only_where_the_schedule_was_content_with_them(why, found):
+    assert of_triton(*interleaved(why, *[of_two_times(5).samples_us] * 2)) == found
+
+
 @pytest.mark.parametrize(
-    ("longer", "factor", "kind"), [(12, 1, "inconclusive"), (5, 1, "inconclusive"), (5, 2, "slower")]
+    ("before", "after"),
+    [
+        ([500] * 24, [650] * 21 + [2000] * 3),
+        ([500, 501, 2500], [600, 601, 602]),
+        ([500, 501, 502], [600, 601, 9e99]),
+    ],
 )
-def test_nor_do_a_few_interleaved_rounds_of_it_settle_anything_but_a_large_change(why, longer, factor, kind):
-    runs = []
-    for count, scale in ((5, 1), (longer, factor)):
-        samples, cell = [each * scale for each in of_two_times(count).samples_us], result(times=[1])
-        cell.rounds = [Round(samples, index, bursts=3) for index in range(2)]
-        runs.append(dataclasses.replace(run("env", [cell]), flags=Flags(rounds=2 * (why == "--rounds"))))
-        runs[-1].notes += [Note.BUDGET_SPENT_TIMING(seconds=1, unsettled="1 cell")] * (why == "--budget")
-    assert of_triton(*runs) == {kind}
+def test_neither_a_tail_of_slow_calls_nor_an_outlier_hides_a_slowdown(before, after):
+    runs = [stored(), stored()]
+    for each, samples in zip(runs, (before, after), strict=True):
+        each.results[0].rounds = [Round(samples)]
+    assert of_triton(*runs) == {"slower"}
+
+
+@pytest.mark.parametrize(("triton", "control"), [(540, 540), (500, 465)])
+def test_controls_whose_samples_scatter_still_show_a_large_drift(triton, control):
+    disturbed = stored(triton, control)
+    for each in disturbed.results:
+        each.rounds = [Round([each.time_us * share for share in (0.96, 0.98, 1, 1.02, 1.04)] * 4)]
+    assert of_triton(stored(), disturbed) == {"inconclusive"}

@@ -109,7 +109,8 @@ def test_the_times_shown_agree_with_the_change():
 
 
 @pytest.mark.parametrize(
-    ("rounds", "after", "expected"), [(1, 145, Kind.INCONCLUSIVE), (1, 300, Kind.SLOWER), (5, 145, Kind.SLOWER)]
+    ("rounds", "after", "expected"),
+    [(1, 145, Kind.INCONCLUSIVE), (1, 222, Kind.INCONCLUSIVE), (1, 300, Kind.SLOWER), (5, 145, Kind.SLOWER)],
 )
 def test_one_round_on_a_cpu_may_have_had_a_busy_neighbour(rounds, after, expected):
     """The first figures are of one environment against itself."""

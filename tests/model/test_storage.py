@@ -56,6 +56,7 @@ def test_fields_from_a_later_release_are_passed_over(tmp_path):
         (TEXT.replace('"crash"', '"fine"'), r"damaged.*results\[1\].status"),
         (TEXT.replace("[10.5]", "[NaN]"), "expected a number"),
         (TEXT.replace("[10.5]", "[]"), "above zero"),
+        (TEXT.replace("[10.5]", '[10.5], "bursts": -1').replace(', "bursts": null', ""), "bursts to be 1 or more"),
         (TEXT.replace("[10.5]", f"[1{'0' * 400}]"), "damaged"),
         (TEXT.replace('"complete": true', '"complete": "no"'), "expected bool"),
         (TEXT.replace('"backend": "k"', '"backend": null'), "expected str"),
