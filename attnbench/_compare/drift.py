@@ -29,14 +29,17 @@ class Drift:
 
 
 def measure(controls: Iterable[tuple[Result, Result]]) -> Drift | None:
-    pairs = [(before, after) for before, after in controls if after.time_us and (before.time_us or 0) >= SHORT_US]
-    if len(pairs) < FEWEST_CONTROLS:
+    ratios = [
+        (math.log(after.time_us / before.time_us), before, after)
+        for before, after in controls
+        if before.time_us and after.time_us and before.time_us >= SHORT_US
+    ]
+    if len(ratios) < FEWEST_CONTROLS:
         return None
-    logs = [math.log((after.time_us or 1) / (before.time_us or 1)) for before, after in pairs]
-    shift = statistics.median(logs)
+    shift = statistics.median(log for log, _, _ in ratios)
     # Not a robust scatter: what disturbed one control may have disturbed any cell.
-    moves = [_unexplained(log - shift, *pair) for log, pair in zip(logs, pairs, strict=True)]
-    return Drift(shift, statistics.stdev(moves), len(logs), tuple(sorted({before.backend for before, _ in pairs})))
+    scatter = statistics.stdev(_unexplained(log - shift, before, after) for log, before, after in ratios)
+    return Drift(shift, scatter, len(ratios), tuple(sorted({before.backend for _, before, _ in ratios})))
 
 
 def _unexplained(move: float, before: Result, after: Result) -> float:
